@@ -1,0 +1,1 @@
+//! Levee: an HTTP read-through cache for Postgres rows that is never silently stale.
