@@ -1,0 +1,35 @@
+//! What every test is built from. All of it blocks, and panics on the unexpected; concurrency is threads.
+//!
+//! ```ignore
+//! let world = World::with_redis();                  // private servers, with `products` and `users`
+//! let levee = world.levee("cache.ttl = '1s'");      // the real binary, ready to serve
+//! assert_eq!(levee.get("/products/1").source(), Source::Postgres);
+//! assert_eq!(world.loads(), 1);                     // what Postgres itself counted
+//! world.sql("UPDATE products SET name = 'new' WHERE id = 1");
+//! levee.shows("/products/1", |reply| reply.name() == "new");
+//! ```
+
+#![allow(dead_code, unused_imports)]
+
+mod command;
+mod config;
+mod http;
+mod levee;
+mod relay;
+mod reply;
+mod session;
+mod wait;
+mod world;
+
+pub use self::levee::Levee;
+pub use command::{Finished, clean, command, run};
+pub use config::{Config, TOKEN};
+pub use http::{Client, Request};
+pub use relay::{ALL, FEED, READ, Relay, UPKEEP, WRITE};
+pub use reply::{Reply, Source};
+pub use session::Session;
+pub use wait::{PATIENCE, eventually, in_parallel, meanwhile};
+pub use world::World;
+
+pub use ::levee::sandbox::{Postgres, Redis, Signal};
+pub use serde_json::{Value, json};

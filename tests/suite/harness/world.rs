@@ -1,0 +1,133 @@
+//! One test's private servers, and what Postgres counted.
+
+use super::{Config, Levee, Postgres, Redis, Relay, Session, eventually};
+
+const SETTINGS: [(&str, &str); 5] = [
+    ("fsync", "off"),
+    ("full_page_writes", "off"),
+    ("shared_buffers", "16MB"),
+    ("max_connections", "200"),
+    ("shared_preload_libraries", "pg_stat_statements"),
+];
+
+/// A Postgres with `products` 1 to 1,000 and `users` 1 to 100 (see `fixture.sql`), and perhaps a Redis.
+pub struct World {
+    pub postgres: Postgres,
+    pub redis: Option<Redis>,
+}
+
+impl World {
+    pub fn new() -> Self {
+        Self::with_settings(&[])
+    }
+
+    pub fn with_settings(settings: &[(&str, &str)]) -> Self {
+        let postgres = Postgres::start(&[&SETTINGS, settings].concat()).unwrap();
+        postgres.psql(include_str!("fixture.sql")).unwrap();
+        Self { postgres, redis: None }
+    }
+
+    pub fn with_redis() -> Self {
+        Self::with_redis_arguments(&[])
+    }
+
+    pub fn with_redis_arguments(arguments: &[&str]) -> Self {
+        let mut world = Self::new();
+        world.redis = Some(Redis::start(arguments).unwrap());
+        world
+    }
+
+    pub fn redis(&self) -> &Redis {
+        self.redis.as_ref().expect("this world has no Redis")
+    }
+
+    pub fn redis_mut(&mut self) -> &mut Redis {
+        self.redis.as_mut().expect("this world has no Redis")
+    }
+
+    /// The config that serves the fixture from these servers.
+    pub fn config(&self) -> Config {
+        let config = Config::new(&self.postgres.url());
+        match &self.redis {
+            Some(redis) => config.set("redis.url", redis.url()).set("redis.timeout", "5s"),
+            None => config,
+        }
+    }
+
+    /// Starts a gateway with these additions to the config, and waits until it is ready.
+    pub fn levee(&self, toml: &str) -> Levee {
+        Levee::start(self.config().with(toml))
+    }
+
+    /// The same, reaching Postgres through a relay of its own.
+    pub fn relayed_levee(&self, toml: &str) -> (Levee, Relay) {
+        let relay = Relay::to(self.postgres.port());
+        let config = self.config().set("database.url", self.postgres.url_at(relay.port()));
+        (Levee::start(config.with(toml)), relay)
+    }
+
+    /// Runs a script, and returns a line per row with `|` between columns.
+    #[track_caller]
+    pub fn sql(&self, script: &str) -> String {
+        self.postgres.psql(script).unwrap()
+    }
+
+    #[track_caller]
+    pub fn number(&self, query: &str) -> u64 {
+        self.sql(query).parse().unwrap()
+    }
+
+    /// A connection that stays open, to hold a transaction or a lock.
+    pub fn session(&self) -> Session {
+        Session::open(&self.postgres.url())
+    }
+
+    /// A session that holds `table` locked against everyone until it is dropped.
+    pub fn lock(&self, table: &str) -> Session {
+        let mut session = self.session();
+        session.run(&format!("BEGIN; LOCK {table}"));
+        session
+    }
+
+    /// How many row loads Postgres has finished.
+    pub fn loads(&self) -> u64 {
+        self.calls("/* levee load */")
+    }
+
+    pub fn scans(&self) -> u64 {
+        self.calls("/* levee scan */")
+    }
+
+    pub fn polls(&self) -> u64 {
+        self.calls("/* levee poll */")
+    }
+
+    /// How many statements that contain `text` Postgres has finished.
+    pub fn calls(&self, text: &str) -> u64 {
+        self.number(&format!(
+            "SELECT coalesce(sum(calls), 0) FROM stats.pg_stat_statements WHERE strpos(query, $${text}$$) > 0"
+        ))
+    }
+
+    /// How many connections with this `application_name` meet a condition on `pg_stat_activity`.
+    pub fn connections(&self, who: &str, condition: &str) -> u64 {
+        self.number(&format!(
+            "SELECT count(*) FROM pg_stat_activity WHERE starts_with(application_name, '{who}') AND ({condition})"
+        ))
+    }
+
+    #[track_caller]
+    pub fn await_lock_wait(&self, who: &str) {
+        eventually(&format!("{who} waits for a lock"), || {
+            self.connections(who, "wait_event_type = 'Lock'") > 0
+        });
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("---- Postgres's log ----\n{}", super::command::tail(&self.postgres.log()));
+        }
+    }
+}
