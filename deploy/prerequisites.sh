@@ -112,10 +112,9 @@ install_rustup() {
         fail "couldn't install Rust: follow https://rustup.rs, then run this again"
 }
 
-# need_rust [COMPONENT...]: the version that Cargo.toml asks for, with `rustfmt` or `clippy` if named.
-# The user's default toolchain is never changed.
+# The version that Cargo.toml asks for. The user's default toolchain is never changed.
 need_rust() {
-    local wanted component rustup_bin="${CARGO_HOME:-$HOME/.cargo}/bin"
+    local wanted rustup_bin="${CARGO_HOME:-$HOME/.cargo}/bin"
     wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
     rust_is_at_least "$wanted" || export PATH="$rustup_bin:$PATH"
 
@@ -130,8 +129,11 @@ need_rust() {
         rustup toolchain install "$wanted" --profile minimal --no-self-update >&2 || true
         rust_is_at_least "$wanted" || fail "Levee needs Rust $wanted or later: run \`rustup update stable\`"
     fi
+}
 
-    for component in "$@"; do
+need_rust_linters() {
+    local component
+    for component in rustfmt clippy; do
         cargo "${component#rust}" --version >/dev/null 2>&1 && continue
         say "Installing $component with rustup"
         rustup component add "$component" >&2 || fail "install $component for Rust $(rust_version), then run this again"
