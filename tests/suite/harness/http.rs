@@ -63,6 +63,11 @@ impl<T: AsRef<str>> From<T> for Request {
     }
 }
 
+/// The path that reads these ids at once.
+pub fn batch(resource: &str, ids: impl IntoIterator<Item = u64>) -> String {
+    format!("/{resource}?ids={}", ids.into_iter().map(|id| id.to_string()).collect::<Vec<_>>().join(","))
+}
+
 /// One connection, kept alive.
 pub struct Client {
     stream: BufReader<TcpStream>,

@@ -198,6 +198,13 @@ impl Levee {
         self.process.wait().unwrap()
     }
 
+    /// Asserts that it gives up in an orderly way, and returns what it said.
+    #[track_caller]
+    pub fn fails(mut self) -> String {
+        assert_eq!(self.await_exit().code(), Some(1));
+        self.log()
+    }
+
     pub fn config_file(&self) -> PathBuf {
         self.home.path().join("levee.toml")
     }

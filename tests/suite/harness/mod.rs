@@ -18,18 +18,20 @@ mod levee;
 mod relay;
 mod reply;
 mod session;
+mod shared_tier;
 mod wait;
 mod world;
 
 pub use self::levee::Levee;
 pub use command::{Finished, clean, command, run};
 pub use config::{Config, TOKEN};
-pub use http::{Client, Request};
+pub use http::{Client, Request, batch};
 pub use relay::{ALL, FEED, READ, Relay, UPKEEP, WRITE};
 pub use reply::{Reply, Source};
 pub use session::Session;
+pub use shared_tier::{Cluster, Sentinels, await_use_of, entry_bytes, entry_key, script_calls};
 pub use wait::{PATIENCE, eventually, in_parallel, meanwhile};
-pub use world::World;
+pub use world::{World, assert_product};
 
 pub use ::levee::sandbox::{Postgres, Redis, Signal};
 pub use serde_json::{Value, json};

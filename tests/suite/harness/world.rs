@@ -1,5 +1,7 @@
 //! One test's private servers, and what Postgres counted.
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use super::{Config, Levee, Postgres, Redis, Relay, Session, eventually};
 
 const SETTINGS: [(&str, &str); 5] = [
@@ -22,6 +24,14 @@ impl World {
     }
 
     pub fn with_settings(settings: &[(&str, &str)]) -> Self {
+        // Floods need more sockets than a shell's usual limit allows.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(
+            Resource::Nofile,
+            Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(10_000)), maximum },
+        )
+        .unwrap();
+
         let postgres = Postgres::start(&[&SETTINGS, settings].concat()).unwrap();
         postgres.psql(include_str!("fixture.sql")).unwrap();
         Self { postgres, redis: None }
@@ -94,6 +104,10 @@ impl World {
         self.calls("/* levee load */")
     }
 
+    pub fn loads_of(&self, table: &str) -> u64 {
+        self.calls(&format!("/* levee load */%{table}"))
+    }
+
     pub fn scans(&self) -> u64 {
         self.calls("/* levee scan */")
     }
@@ -102,10 +116,10 @@ impl World {
         self.calls("/* levee poll */")
     }
 
-    /// How many statements that contain `text` Postgres has finished.
+    /// How many statements that contain `text` Postgres has finished. `%` stands for anything.
     pub fn calls(&self, text: &str) -> u64 {
         self.number(&format!(
-            "SELECT coalesce(sum(calls), 0) FROM stats.pg_stat_statements WHERE strpos(query, $${text}$$) > 0"
+            "SELECT coalesce(sum(calls), 0) FROM stats.pg_stat_statements WHERE query LIKE $$%{text}%$$"
         ))
     }
 
@@ -122,6 +136,13 @@ impl World {
             self.connections(who, "wait_event_type = 'Lock'") > 0
         });
     }
+}
+
+/// Asserts an unmarked reply with the fixture's product.
+#[track_caller]
+pub fn assert_product(levee: &Levee, id: u64) {
+    let reply = levee.get(format!("/products/{id}"));
+    assert!(reply.name() == format!("product {id}") && reply.stale().is_none(), "product {id}: {reply:?}");
 }
 
 impl Drop for World {
