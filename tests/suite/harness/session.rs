@@ -18,13 +18,14 @@ impl Session {
     pub fn open(url: &str) -> Self {
         let mut psql = Command::new(postgres_program("psql").unwrap())
             .args(["--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1", url])
-            .env("PGOPTIONS", format!("-c statement_timeout={}", PATIENCE.as_millis()))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
         let output = BufReader::new(psql.stdout.take().unwrap());
-        Self { psql, output }
+        let mut session = Self { psql, output };
+        session.run(&format!("SET statement_timeout = {}", PATIENCE.as_millis()));
+        session
     }
 
     /// Runs statements and returns their rows.
