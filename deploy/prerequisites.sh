@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Installs what is missing, or says exactly what to install. Sourced from the repository's root by deploy/demo
-# and tests/run, which call `need` and `need_rust`.
+# Installs what is missing, or says exactly what to install. Sourced from the repository's root by deploy/demo,
+# tests/run and benches/run, which call `need` and `need_rust`.
 
 say() { printf '==> %s\n' "$*" >&2; }
 
@@ -41,6 +41,8 @@ package_for() {
     apt:cc) echo build-essential ;;
     apt:curl) echo curl ca-certificates ;;
     apt:ps) echo procps ;;
+    apt:varnishd | other:varnishd) echo varnish ;;
+    apt:taskset | other:taskset) echo util-linux ;;
     brew:postgres) echo postgresql@17 ;;
     brew:cc) echo gcc ;;
     other:postgres) echo "postgresql-server postgresql-contrib" ;;

@@ -1,0 +1,154 @@
+//! What is asked of a contender, and whether its answers agree with Postgres.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, ensure};
+use jsonwebtoken::{EncodingKey, Header};
+use serde_json::{Value, json};
+
+use crate::{
+    client::{Connection, call_all, get, request},
+    lab::Lab,
+    server::SECRET,
+    table::Table,
+};
+
+/// The order in which keys are asked for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    /// Every key once, shuffled, and round again.
+    Shuffled,
+    /// The key of rank *n* is asked for in proportion to 1/*n*.
+    Zipf,
+    /// 100,000 ids that no row has.
+    Absent,
+}
+
+impl Order {
+    pub fn arrange(self, keys: &[String]) -> Vec<String> {
+        let mut random = fastrand::Rng::with_seed(2);
+        match self {
+            Self::Shuffled => keys.to_vec(),
+            Self::Absent => {
+                (0..100_000).map(|_| random.u32(100_000_000..2_000_000_000).to_string()).collect()
+            }
+            Self::Zipf => {
+                let mut total = 0.0;
+                let mut add = |rank| {
+                    total += 1.0 / rank as f64;
+                    total
+                };
+                let cumulative: Vec<f64> = (1..=keys.len()).map(&mut add).collect();
+                let mut draw = || {
+                    let point = random.f64() * total;
+                    keys[cumulative.partition_point(|&sum| sum < point)].clone()
+                };
+                (0..1_000_000).map(|_| draw()).collect()
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ask {
+    Get,
+    Strict,
+    /// With the row's current ETag.
+    Revalidate,
+    /// With a JWT whose subject is the key, so that there are as many tokens as rows.
+    WithJwt,
+    Batch(usize),
+}
+
+impl Ask {
+    pub fn rows(self) -> usize {
+        if let Self::Batch(rows) = self { rows } else { 1 }
+    }
+
+    pub fn requests(self, table: &Table, keys: &[String], server: SocketAddr) -> Result<Vec<String>> {
+        let read =
+            |key: &String, headers: &str| request("GET", &format!("/{}/{key}", table.name), headers, "");
+        match self {
+            Self::Get => Ok(gets(table, keys)),
+            Self::Strict => Ok(keys.iter().map(|key| read(key, "Levee-Consistency: strict\r\n")).collect()),
+            Self::WithJwt => keys.iter().map(|key| Ok(read(key, &bearer(&jwt(key)?)))).collect(),
+            Self::Batch(rows) => Ok(keys
+                .chunks(rows)
+                .map(|ids| get(&format!("/{}?ids={}", table.name, ids.join(","))))
+                .collect()),
+            Self::Revalidate => {
+                let mut requests = Vec::new();
+                call_all(server, &gets(table, keys), |reply| {
+                    let etag = reply.header("etag").context("a reply has no ETag")?;
+                    requests.push(read(&keys[requests.len()], &format!("If-None-Match: {etag}\r\n")));
+                    Ok(())
+                })?;
+                Ok(requests)
+            }
+        }
+    }
+
+    /// Sends a sample of `requests`, which were made from `keys`, and compares the replies with Postgres's rows.
+    pub fn verify(
+        self,
+        lab: &Lab,
+        table: &Table,
+        keys: &[String],
+        requests: &[String],
+        server: SocketAddr,
+    ) -> Result<()> {
+        let mut connection = Connection::open(server)?;
+        let sample = keys.chunks(self.rows()).zip(requests).step_by(requests.len().div_ceil(50));
+        for (keys, request) in sample.take(if self.rows() > 1 { 3 } else { 50 }) {
+            let mut rows = keys.iter().map(|key| row(lab, table, key)).collect::<Result<Vec<_>>>()?;
+            let expected = if self.rows() > 1 { Value::Array(rows) } else { rows.remove(0) };
+            let reply = connection.call(request)?;
+            if self == Self::Revalidate {
+                reply.expect(304)?;
+            } else if expected.is_null() {
+                reply.expect(404)?;
+            } else {
+                let served: Value = serde_json::from_slice(&reply.expect(200)?.body)?;
+                ensure!(
+                    served == expected,
+                    "it served {:.200}, but Postgres has {:.200}",
+                    served.to_string(),
+                    expected.to_string()
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn gets(table: &Table, keys: &[String]) -> Vec<String> {
+    keys.iter().map(|key| get(&format!("/{}/{key}", table.name))).collect()
+}
+
+/// Sends each request once, and expects a row in return.
+pub fn warm(server: SocketAddr, requests: &[String]) -> Result<()> {
+    call_all(server, requests, |reply| reply.expect(200).map(drop))
+}
+
+/// A request with a JSON body and the token that may write.
+pub fn write(method: &str, path: &str, body: &Value) -> String {
+    let body = body.to_string();
+    let headers =
+        format!("{}Content-Type: application/json\r\nContent-Length: {}\r\n", bearer(&SECRET), body.len());
+    request(method, path, &headers, &body)
+}
+
+fn row(lab: &Lab, table: &Table, key: &str) -> Result<Value> {
+    let rows = lab.sql.column(&format!("SELECT row_to_json(t) FROM {} t WHERE id = '{key}'", table.name))?;
+    Ok(rows.first().map(|row| serde_json::from_str(row)).transpose()?.unwrap_or_default())
+}
+
+fn bearer(token: &str) -> String {
+    format!("Authorization: Bearer {token}\r\n")
+}
+
+fn jwt(subject: &str) -> Result<String> {
+    let expiry = jsonwebtoken::get_current_timestamp() + 3600;
+    let claims = json!({ "sub": subject, "iss": "bench", "aud": "bench", "exp": expiry });
+    Ok(jsonwebtoken::encode(&Header::default(), &claims, &EncodingKey::from_secret(SECRET.as_bytes())?)?)
+}

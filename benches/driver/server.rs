@@ -1,0 +1,230 @@
+//! The contenders, and how each is started: on the server's core, with its file from `benches/config/`.
+
+use std::{
+    env, fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::LazyLock,
+};
+
+use anyhow::{Context, Result};
+use levee::sandbox::{Daemon, Port, Signal, find_program};
+use rustix::process::{Pid, geteuid, kill_process_group};
+use tempfile::TempDir;
+
+use crate::{
+    client::{Connection, get},
+    lab::Lab,
+    machine::pinned,
+    table::Table,
+};
+
+/// Levee's token, and the key of its JWTs.
+pub static SECRET: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().simple().to_string());
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Program {
+    Levee,
+    Varnish,
+    Nginx,
+    Haproxy,
+    /// Cache-aside over Redis.
+    Textbook,
+    /// A query per request.
+    Origin,
+    Bare,
+}
+
+impl Program {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Levee => "Levee",
+            Self::Varnish => "Varnish",
+            Self::Nginx => "nginx",
+            Self::Haproxy => "HAProxy",
+            Self::Textbook => "cache-aside",
+            Self::Origin => "query per request",
+            Self::Bare => "bare hyper",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub program: Program,
+    pub table: Table,
+    pub workers: usize,
+    pub ttl_seconds: u32,
+    pub local_size: &'static str,
+    /// Lines for the resource in Levee's config.
+    pub resource: &'static str,
+}
+
+impl Setup {
+    /// The TTL outlasts any round.
+    pub const fn new(program: Program, table: Table) -> Self {
+        Self {
+            program,
+            table,
+            workers: 1,
+            ttl_seconds: 3600,
+            local_size: "256MiB",
+            resource: "read = 'public'",
+        }
+    }
+}
+
+pub struct Server {
+    daemon: Daemon,
+    port: Port,
+    admin: Port,
+    _origin: Option<Box<Server>>,
+    _dir: TempDir,
+}
+
+impl Server {
+    /// Returns once it is in its steady state: for Levee, with the Bloom gate built.
+    pub fn start(lab: &Lab, setup: &Setup) -> Result<Self> {
+        let mut server = Self::listening(lab, setup)?;
+        if setup.program == Program::Levee && setup.table.depends_on().is_empty() {
+            server.wait_for_gate()?;
+        }
+        Ok(server)
+    }
+
+    pub fn listening(lab: &Lab, setup: &Setup) -> Result<Self> {
+        Self::spawn(lab, setup, lab.machine.server_cores(setup.workers))
+    }
+
+    fn spawn(lab: &Lab, setup: &Setup, cores: &[u32]) -> Result<Self> {
+        let origin = match setup.program {
+            Program::Varnish | Program::Nginx | Program::Haproxy => {
+                let origin = Setup { program: Program::Origin, ..*setup };
+                Some(Box::new(Self::spawn(lab, &origin, lab.machine.backend_cores())?))
+            }
+            _ => None,
+        };
+        let (port, admin) = (Port::reserve()?, Port::reserve()?);
+        let dir = tempfile::tempdir_in(lab.options.ram_dir.clone().unwrap_or_else(env::temp_dir))?;
+        let addresses = [
+            ("listen", port.address().to_string()),
+            ("admin", admin.address().to_string()),
+            ("origin_port", origin.as_ref().map(|origin| origin.port.to_string()).unwrap_or_default()),
+        ];
+        fs::write(dir.path().join("config"), config(lab, setup, &addresses))?;
+
+        let mut command = command(lab, setup, cores, port.address(), dir.path())?;
+        let mut daemon = Daemon::spawn(&mut command, &dir.path().join("log"), Signal::TERM)?;
+        let ready = || match setup.program {
+            Program::Levee => fetch(admin.address(), "/readyz").is_ok(),
+            _ => port.is_listening(),
+        };
+        daemon.wait_until(ready).with_context(|| format!("{} did not start", setup.program.name()))?;
+        Ok(Self { daemon, port, admin, _origin: origin, _dir: dir })
+    }
+
+    pub fn wait_for_gate(&mut self) -> Result<()> {
+        let admin = self.admin.address();
+        let ready = || metric(admin, "levee_gate_ready").is_ok_and(|ready| ready == 1.0);
+        self.daemon.wait_until(ready).context("Levee did not build its Bloom gate")
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.port.address()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.daemon.pid()
+    }
+
+    /// The first sample of one of Levee's metrics.
+    pub fn metric(&self, name: &str) -> Result<f64> {
+        metric(self.admin.address(), name)
+    }
+}
+
+impl Drop for Server {
+    /// A graceful stop would cost each round up to a second. The group is the daemon's own.
+    fn drop(&mut self) {
+        if let (Ok(None), Some(group)) = (self.daemon.exit_status(), Pid::from_raw(self.pid().cast_signed()))
+        {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}
+
+fn fetch(address: SocketAddr, path: &str) -> Result<String> {
+    Ok(Connection::open(address)?.call(&get(path))?.expect(200)?.text())
+}
+
+fn metric(admin: SocketAddr, name: &str) -> Result<f64> {
+    let metrics = fetch(admin, "/metrics")?;
+    let sample = metrics.lines().find(|line| line.starts_with(name)).and_then(|line| line.rsplit(' ').next());
+    Ok(sample.with_context(|| format!("Levee does not export {name}"))?.parse()?)
+}
+
+fn config(lab: &Lab, setup: &Setup, addresses: &[(&str, String)]) -> String {
+    let template = match setup.program {
+        Program::Levee => include_str!("../config/levee.toml"),
+        Program::Varnish => include_str!("../config/varnish.vcl"),
+        Program::Nginx => include_str!("../config/nginx.conf"),
+        Program::Haproxy => include_str!("../config/haproxy.cfg"),
+        Program::Textbook | Program::Origin | Program::Bare => "",
+    };
+    let blanks = [
+        ("workers", setup.workers.to_string()),
+        ("database", lab.postgres.url()),
+        ("redis", lab.redis.url()),
+        ("local_size", setup.local_size.into()),
+        ("ttl", setup.ttl_seconds.to_string()),
+        ("secret", SECRET.clone()),
+        ("table", setup.table.name.into()),
+        ("resource", format!("{}\n{}", setup.resource, setup.table.depends_on())),
+        ("files", lab.machine.open_files.to_string()),
+        // Under root, nginx's workers would become `nobody`, who can't enter the folder.
+        ("user", if geteuid().is_root() { "user root;" } else { "" }.into()),
+        // For a small body, one writev is faster than a write and a sendfile.
+        ("sendfile", if setup.table.bytes > 32_000 { "on" } else { "off" }.into()),
+    ];
+    let fill = |text: String, (name, value): &(&str, String)| text.replace(&format!("@{name}@"), value);
+    blanks.iter().chain(addresses).fold(template.into(), fill)
+}
+
+fn command(lab: &Lab, setup: &Setup, cores: &[u32], listen: SocketAddr, dir: &Path) -> Result<Command> {
+    let driver = env::current_exe()?;
+    let installed = |name| find_program(name).with_context(|| format!("{name} is not installed"));
+    let baseline =
+        format!("--listen {listen} --ttl {}s --database-url {}", setup.ttl_seconds, lab.postgres.url());
+    let (program, arguments): (PathBuf, String) = match setup.program {
+        Program::Levee => {
+            let beside = driver.with_file_name("../levee");
+            (
+                std::path::absolute(lab.options.levee.as_ref().unwrap_or(&beside))?,
+                "serve --config config".into(),
+            )
+        }
+        // Varnish holds a thread for each request in progress, and its manual asks for enough of them up front.
+        Program::Varnish => (
+            installed("varnishd")?,
+            format!(
+                "-F -j none -T none -a {listen} -f @/config -n @/work -s malloc,256m \
+                 -p thread_pool_min=200 -p listen_depth=4096"
+            ),
+        ),
+        Program::Nginx => (installed("nginx")?, "-p @ -c config".into()),
+        Program::Haproxy => (installed("haproxy")?, "-db -f config".into()),
+        Program::Textbook => {
+            (driver.with_file_name("baseline"), format!("{baseline} --redis-url {}", lab.redis.url()))
+        }
+        Program::Origin => (driver.with_file_name("baseline"), baseline),
+        Program::Bare => (driver, format!("--bare {listen}")),
+    };
+    let in_dir =
+        |word: &str| word.strip_prefix('@').map_or(word.into(), |rest| format!("{}{rest}", dir.display()));
+    let mut command = pinned(cores, program);
+    // Cleared, so that no LEVEE_ variable of the user's changes what is measured.
+    command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
+    command.current_dir(dir).args(arguments.split(' ').map(in_dir));
+    Ok(command)
+}

@@ -1,0 +1,97 @@
+//! The tables that workloads read. All have the same five columns, and differ in key, width and length.
+
+#[derive(Clone, Copy)]
+pub struct Table {
+    pub name: &'static str,
+    pub rows: usize,
+    /// The size of a row as JSON, give or take the digits of its key.
+    pub bytes: usize,
+    pub shape: Shape,
+}
+
+#[derive(Clone, Copy)]
+pub enum Shape {
+    IntegerKey,
+    UuidKey,
+    TextKey,
+    /// `products`, with its stock summed from a second table.
+    View,
+    /// `products`, at 20 ms a row.
+    SlowView,
+}
+
+/// What a row takes with an empty description.
+const BARE_ROW_BYTES: usize = 80;
+
+impl Table {
+    pub const fn products(rows: usize) -> Self {
+        Self { name: "products", rows, bytes: 440, shape: Shape::IntegerKey }
+    }
+
+    pub const fn twin(self, name: &'static str, shape: Shape) -> Self {
+        Self { name, shape, ..self }
+    }
+
+    pub fn create(&self) -> String {
+        match self.shape {
+            Shape::IntegerKey => self.create_table("n::bigint"),
+            Shape::UuidKey => self.create_table("md5(n::text)::uuid"),
+            Shape::TextKey => self.create_table("'red-running-shoes-' || n"),
+            Shape::View => format!(
+                "CREATE TABLE shelves AS SELECT id AS product_id, units FROM products, generate_series(1, 2) units;
+                 CREATE INDEX ON shelves (product_id);
+                 {}",
+                self.create_view("(SELECT sum(units) FROM shelves WHERE product_id = id)")
+            ),
+            Shape::SlowView => format!(
+                "CREATE FUNCTION slowly(n integer) RETURNS integer IMMUTABLE LANGUAGE plpgsql
+                     AS 'BEGIN PERFORM pg_sleep(0.02); RETURN n; END';
+                 {}",
+                self.create_view("slowly(stock)")
+            ),
+        }
+    }
+
+    fn create_table(&self, id: &str) -> String {
+        let Self { name, rows, .. } = self;
+        let width = self.bytes.saturating_sub(BARE_ROW_BYTES);
+        let description = match width {
+            0 => "''::text".into(),
+            // A long run of one hash would compress to nothing, in Postgres and in Redis.
+            2000.. => {
+                format!("(SELECT string_agg(md5(n || '.' || i), '') FROM generate_series(1, {width} / 32) i)")
+            }
+            _ => format!("rpad('', {width}, md5(n::text))"),
+        };
+        format!(
+            "CREATE TABLE {name} AS
+                 SELECT {id} AS id, 'Product ' || n AS name, (n % 9000 * 0.01 + 10)::numeric(10, 2) AS price,
+                        1000 AS stock, {description} AS description
+                 FROM generate_series(1, {rows}) n;
+             ALTER TABLE {name} ADD PRIMARY KEY (id)"
+        )
+    }
+
+    fn create_view(&self, stock: &str) -> String {
+        format!(
+            "CREATE VIEW {} AS SELECT id, name, price, {stock} AS stock, description FROM products",
+            self.name
+        )
+    }
+
+    /// The line that Levee's config needs for it.
+    pub fn depends_on(&self) -> &'static str {
+        match self.shape {
+            Shape::View => {
+                r#"depends_on = [{ table = "products", column = "id" }, { table = "shelves", column = "product_id" }]"#
+            }
+            Shape::SlowView => r#"depends_on = [{ table = "products", column = "id" }]"#,
+            Shape::IntegerKey | Shape::UuidKey | Shape::TextKey => "",
+        }
+    }
+
+    /// A query for its keys, where they are not the numbers from 1.
+    pub fn key_query(&self) -> Option<String> {
+        matches!(self.shape, Shape::UuidKey | Shape::TextKey).then(|| format!("SELECT id FROM {}", self.name))
+    }
+}

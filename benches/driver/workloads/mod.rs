@@ -1,0 +1,55 @@
+//! Every workload, in the order that a full run takes them.
+
+mod faults;
+mod footprint;
+mod latency;
+mod reads;
+mod writes;
+
+use anyhow::Result;
+
+use crate::{lab::Lab, report::Report, server::Program};
+
+const LEVEE: &str = Program::Levee.name();
+const PEERS: [Program; 3] = [Program::Varnish, Program::Nginx, Program::Haproxy];
+
+pub struct Workload {
+    pub name: &'static str,
+    pub run: Run,
+    pub about: &'static str,
+}
+
+type Run = fn(&mut Lab) -> Result<Report>;
+
+const fn workload(name: &'static str, run: Run, about: &'static str) -> Workload {
+    Workload { name, run, about }
+}
+
+#[rustfmt::skip]
+pub const ALL: &[Workload] = &[
+    workload("equal-freshness", reads::equal_freshness, "Zipf reads of 100,000 rows under 200 SQL updates a second; peers have a 1 s TTL"),
+    workload("hits", reads::hits, "Hits over 10,000 keys"),
+    workload("hit-latency", latency::hits, "Hits at a fixed rate, half of what the slowest peer can serve"),
+    workload("misses", reads::misses, "Reads of a million rows, none of them cached"),
+    workload("redis-hits", reads::redis_hits, "Reads of 10,000 rows that only Redis holds"),
+    workload("strict", reads::strict, "Reads that reflect every earlier commit"),
+    workload("requests", reads::requests, "Junk ids, 304s, JWTs, owner reads and batches, beside plain hits"),
+    workload("commit-to-fresh", latency::commit_to_fresh, "From an SQL update to the first reply that shows it, under a full load of hits"),
+    workload("trigger", writes::trigger, "What change capture costs 32 writers of single rows"),
+    workload("counter", writes::counter, "64 clients decrement one row"),
+    workload("write-policies", writes::policies, "PATCH under each write policy"),
+    workload("memory", footprint::memory, "Resident memory per cached row"),
+    workload("big-table", footprint::big_table, "Starting on a table of ten million rows"),
+    workload("gateways", footprint::gateways, "What 1 to 20 gateways cost one Postgres that takes 200 updates a second"),
+    workload("redis-frozen", faults::redis_frozen, "Redis freezes under 5,000 reads a second, nine in ten of them hits"),
+    workload("postgres-stopped", faults::postgres_stopped, "Reads of 10,000 cached rows with Postgres down"),
+    workload("overload", faults::overload, "Ten times the cold reads that Postgres can answer"),
+    workload("rows-100b", |lab| reads::sized(lab, 10_000, 100), "Hits over 10,000 rows of 100 bytes"),
+    workload("rows-10kb", |lab| reads::sized(lab, 2_000, 10_000), "Hits over 2,000 rows of 10 KB"),
+    workload("rows-500kb", |lab| reads::sized(lab, 100, 500_000), "Hits over 100 rows of 500 KB"),
+    workload("key-hits", reads::key_hits, "Hits by integer, uuid and text key, and on a view"),
+    workload("key-misses", reads::key_misses, "Misses by integer, uuid and text key, and on a view"),
+    workload("connections", reads::connections, "Hits from 10,000 connections"),
+    workload("two-workers", reads::two_workers, "Hits and misses with one worker and with two"),
+    workload("tenfold", reads::tenfold, "Ten times the keys, and ten times the SQL updates"),
+];
