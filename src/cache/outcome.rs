@@ -1,0 +1,67 @@
+//! Every way in which a read can end. Its headers and metrics follow from this.
+
+use std::sync::Arc;
+
+use super::Entry;
+
+#[derive(Debug, Clone)]
+pub enum Outcome {
+    Local(Arc<Entry>),
+    Redis(Arc<Entry>),
+    /// The gate knows that there is no such row.
+    Bloom,
+    Postgres(Arc<Entry>),
+    /// From Postgres, by a load that another read had asked for.
+    Collapsed(Arc<Entry>),
+    /// The load failed. This entry is not known to be old, but may be.
+    Unverified(Arc<Entry>),
+    /// The load failed, and the resource's `fallback` stands in.
+    Fallback,
+    Unavailable(Failure),
+}
+
+/// Why a load failed. The texts reach clients, so they quote nothing that Postgres said.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error("more rows are being loaded than Postgres can take; try again shortly")]
+    Overloaded,
+    #[error("Postgres did not answer in time; try again shortly")]
+    Timeout,
+    #[error("Postgres could not answer; try again shortly")]
+    Postgres,
+    #[error("this resource no longer matches its table; the gateway's log and /status give the cause")]
+    Schema,
+    #[error("several rows have this id; the resource's key must be unique")]
+    Ambiguous,
+}
+
+impl Outcome {
+    /// The values of the label `source`, in the order of [`Self::source`].
+    pub const SOURCES: [&str; 8] =
+        ["local", "redis", "bloom", "postgres", "collapsed", "unverified", "fallback", "unavailable"];
+
+    /// Its place in [`Self::SOURCES`], which runs from the cheapest answer to the worst.
+    pub fn source(&self) -> usize {
+        match self {
+            Self::Local(_) => 0,
+            Self::Redis(_) => 1,
+            Self::Bloom => 2,
+            Self::Postgres(_) => 3,
+            Self::Collapsed(_) => 4,
+            Self::Unverified(_) => 5,
+            Self::Fallback => 6,
+            Self::Unavailable(_) => 7,
+        }
+    }
+
+    pub fn into_entry(self) -> Option<Arc<Entry>> {
+        match self {
+            Self::Local(entry)
+            | Self::Redis(entry)
+            | Self::Postgres(entry)
+            | Self::Collapsed(entry)
+            | Self::Unverified(entry) => Some(entry),
+            Self::Bloom | Self::Fallback | Self::Unavailable(_) => None,
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! The configuration file: its sections and their defaults.
+
+mod load;
+mod validate;
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use ipnet::IpNet;
+use secrecy::SecretString;
+use serde::Deserialize;
+
+pub use self::load::ConfigError;
+use crate::resource::{CachePolicy, Resource};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub server: Server,
+    pub database: Database,
+    pub redis: Redis,
+    pub cache: Cache,
+    pub feed: Feed,
+    pub rate_limit: RateLimit,
+    pub auth: Auth,
+    pub log: Log,
+    #[serde(rename = "resources")]
+    sections: BTreeMap<String, Resource>,
+    /// Sorted by name.
+    #[serde(skip)]
+    pub resources: Vec<Arc<Resource>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    pub listen: SocketAddr,
+    pub admin_listen: SocketAddr,
+    pub workers: Option<NonZeroUsize>,
+    pub max_connections: usize,
+    #[serde(deserialize_with = "load::networks")]
+    pub trusted_proxies: Vec<IpNet>,
+    pub cors_origins: Vec<String>,
+    #[serde(with = "humantime_serde")]
+    pub drain: Duration,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Database {
+    pub url: SecretString,
+    pub pool_size: usize,
+    pub write_pool_size: usize,
+    #[serde(with = "humantime_serde")]
+    pub timeout: Duration,
+    pub auto_migrate: bool,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Redis {
+    pub url: Option<SecretString>,
+    #[serde(with = "humantime_serde")]
+    pub timeout: Duration,
+    pub max_queued_writes: u32,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cache {
+    pub local_size: ByteSize,
+    #[serde(with = "humantime_serde")]
+    ttl: Duration,
+    jitter: f64,
+    #[serde(with = "humantime_serde")]
+    negative_ttl: Duration,
+    #[serde(with = "humantime_serde")]
+    stale_if_error: Duration,
+    max_entry_size: ByteSize,
+    bloom: bool,
+    redis: bool,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Feed {
+    #[serde(with = "humantime_serde")]
+    pub interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub max_lag: Duration,
+    #[serde(with = "humantime_serde")]
+    pub retention: Duration,
+    pub max_log_size: ByteSize,
+    pub url: Option<SecretString>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RateLimit {
+    pub per_second: NonZeroU32,
+    pub burst: NonZeroU32,
+    #[serde(deserialize_with = "load::networks")]
+    pub exempt: Vec<IpNet>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Auth {
+    pub token: Option<SecretString>,
+    pub read_token: Option<SecretString>,
+    pub jwt_secret: Option<SecretString>,
+    pub jwks_url: Option<SecretString>,
+    pub issuer: Option<String>,
+    pub audience: Option<String>,
+    pub subject_claim: Option<String>,
+    pub require_claims: BTreeMap<String, serde_json::Value>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    pub format: LogFormat,
+    pub level: LogLevel,
+    pub access: bool,
+    pub request_ids: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+impl Config {
+    pub fn resource(&self, name: &str) -> Option<&Arc<Resource>> {
+        let index = self.resources.binary_search_by(|resource| resource.name.as_str().cmp(name)).ok()?;
+        self.resources.get(index)
+    }
+}
+
+impl Cache {
+    fn policy(&self) -> CachePolicy {
+        let &Self { ttl, jitter, negative_ttl, stale_if_error, max_entry_size, bloom, redis, .. } = self;
+        CachePolicy { ttl, jitter, negative_ttl, stale_if_error, max_entry_size, bloom, redis }
+    }
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 8080).into(),
+            admin_listen: (Ipv4Addr::LOCALHOST, 8081).into(),
+            workers: None,
+            max_connections: 16_384,
+            trusted_proxies: Vec::new(),
+            cors_origins: Vec::new(),
+            drain: Duration::from_secs(10),
+        }
+    }
+}
+
+impl Default for Database {
+    fn default() -> Self {
+        Self {
+            url: SecretString::default(),
+            pool_size: 10,
+            write_pool_size: 5,
+            timeout: Duration::from_secs(2),
+            auto_migrate: true,
+        }
+    }
+}
+
+impl Default for Redis {
+    fn default() -> Self {
+        Self { url: None, timeout: Duration::from_millis(100), max_queued_writes: 100_000 }
+    }
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self {
+            local_size: ByteSize::mib(256),
+            ttl: Duration::from_mins(5),
+            jitter: 0.2,
+            negative_ttl: Duration::from_mins(1),
+            stale_if_error: Duration::from_hours(1),
+            max_entry_size: ByteSize::mib(1),
+            bloom: true,
+            redis: true,
+        }
+    }
+}
+
+impl Default for Feed {
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_millis(20),
+            max_lag: Duration::from_secs(1),
+            retention: Duration::from_mins(10),
+            max_log_size: ByteSize::gib(1),
+            url: None,
+        }
+    }
+}
+
+impl Default for RateLimit {
+    fn default() -> Self {
+        Self {
+            per_second: const { NonZeroU32::new(1000).unwrap() },
+            burst: const { NonZeroU32::new(2000).unwrap() },
+            exempt: Vec::new(),
+        }
+    }
+}

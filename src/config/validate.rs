@@ -1,0 +1,202 @@
+//! Checks on settings that are well formed but cannot work, alone or together.
+
+use std::time::Duration;
+
+use axum::http::HeaderValue;
+use bytesize::ByteSize;
+use secrecy::{ExposeSecret, SecretString};
+use url::Url;
+
+use super::Config;
+use crate::resource::{Access, Consistency, Method, Resource, WritePolicy};
+
+const LONGEST_WAIT: Duration = Duration::from_hours(24);
+const LONGEST_LIFE: Duration = Duration::from_hours(24 * 3650);
+
+#[derive(Default)]
+struct Faults(Vec<String>);
+
+impl Faults {
+    fn require(&mut self, holds: bool, fault: impl Into<String>) {
+        if !holds {
+            self.0.push(fault.into());
+        }
+    }
+
+    fn duration(&mut self, name: &str, value: Duration, most: Duration) {
+        let fits = (Duration::from_millis(1)..=most).contains(&value);
+        self.require(fits, format!("{name} must be from 1ms to {}h", most.as_secs() / 3600));
+    }
+
+    fn url(&mut self, name: &str, url: &SecretString, schemes: &[&str]) {
+        let text = url.expose_secret();
+        // Where a password holds `/`, `?` or `#`, the rest of it is taken for the path or beyond.
+        let whole = |url: &Url| {
+            let beyond = [url.path(), url.fragment().unwrap_or_default()].concat();
+            !beyond.contains('@') && url.query_pairs().all(|(name, _)| !name.contains('@'))
+        };
+        match Url::parse(text).ok().filter(whole) {
+            Some(url) => self.require(
+                schemes.iter().any(|scheme| url.scheme().starts_with(scheme)),
+                format!("{name} must start with {}://", schemes[0]),
+            ),
+            None => self.0.push(format!(
+                "{name} is not a URL like {}://user:password@host:port/name. \
+                 In a password, write / as %2F, ? as %3F, # as %23 and @ as %40",
+                schemes[0]
+            )),
+        }
+    }
+}
+
+impl Config {
+    pub(super) fn faults(&self) -> Vec<String> {
+        let mut faults = Faults::default();
+        self.check_stores(&mut faults);
+        self.check_clients(&mut faults);
+        for resource in &self.resources {
+            let mut own = Faults::default();
+            self.check_reads(resource, &mut own);
+            self.check_writes(resource, &mut own);
+            faults.0.extend(own.0.iter().map(|fault| format!("resources.{}: {fault}", resource.name)));
+        }
+        faults.0
+    }
+
+    fn check_stores(&self, faults: &mut Faults) {
+        let Self { database, redis, feed, .. } = self;
+        if database.url.expose_secret().is_empty() {
+            faults.0.push("there is no database: set DATABASE_URL, or url in [database]".into());
+        } else {
+            faults.url("database.url", &database.url, &["postgres"]);
+        }
+        feed.url.iter().for_each(|url| faults.url("feed.url", url, &["postgres"]));
+        redis.url.iter().for_each(|url| faults.url("redis.url", url, &["redis", "valkey"]));
+        for (name, size) in [("pool_size", database.pool_size), ("write_pool_size", database.write_pool_size)]
+        {
+            faults.require((1..=1000).contains(&size), format!("database.{name} must be from 1 to 1000"));
+        }
+        faults.duration("database.timeout", database.timeout, LONGEST_WAIT);
+        faults.duration("redis.timeout", redis.timeout, LONGEST_WAIT);
+        faults.duration("feed.interval", feed.interval, LONGEST_WAIT);
+        faults.duration("feed.max_lag", feed.max_lag, LONGEST_WAIT);
+        faults.duration("feed.retention", feed.retention, LONGEST_LIFE);
+        faults.require(feed.interval < feed.max_lag, "feed.interval must be shorter than feed.max_lag");
+        faults.require(feed.interval < feed.retention, "feed.interval must be shorter than feed.retention");
+        let cap = (ByteSize::kib(64)..=ByteSize::tib(16)).contains(&feed.max_log_size);
+        faults.require(cap, "feed.max_log_size must be from 64KiB to 16TiB");
+    }
+
+    fn check_clients(&self, faults: &mut Faults) {
+        let Self { server, auth, .. } = self;
+        faults.require(server.drain <= LONGEST_WAIT, "server.drain must be at most 24h");
+        faults.require(server.max_connections > 0, "server.max_connections must be 1 or more");
+        for origin in &server.cors_origins {
+            let exact = Url::parse(origin).is_ok_and(|url| {
+                url.has_host()
+                    && origin.is_ascii()
+                    && origin.matches('/').count() == 2
+                    && url.query().is_none()
+            });
+            faults.require(
+                origin == "*" || exact,
+                format!("server.cors_origins: {origin:?} must be \"*\" or like \"https://shop.example\", with no path"),
+            );
+        }
+        for (name, token) in [("token", &auth.token), ("read_token", &auth.read_token)] {
+            let sendable =
+                |token: &str| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+            faults.require(
+                token.as_ref().is_none_or(|token| sendable(token.expose_secret())),
+                format!("auth.{name} must be printable ASCII, not empty, with no space or line end"),
+            );
+        }
+        if let (Some(token), Some(read_token)) = (&auth.token, &auth.read_token) {
+            let differ = token.expose_secret() != read_token.expose_secret();
+            faults.require(differ, "auth.read_token must differ from auth.token, or it could write");
+        }
+        let empty = auth.jwt_secret.as_ref().is_some_and(|secret| secret.expose_secret().is_empty());
+        faults.require(!empty, "auth.jwt_secret is empty");
+        auth.jwks_url.iter().for_each(|url| faults.url("auth.jwks_url", url, &["https", "http"]));
+        faults.require(
+            auth.jwt_secret.is_none() || auth.jwks_url.is_none(),
+            "set auth.jwt_secret or auth.jwks_url, not both",
+        );
+        faults.require(
+            !self.takes_jwts() || (auth.issuer.is_some() && auth.audience.is_some()),
+            "set auth.issuer and auth.audience, or a JWT meant for another service would be accepted",
+        );
+    }
+
+    fn takes_jwts(&self) -> bool {
+        self.auth.jwt_secret.is_some() || self.auth.jwks_url.is_some()
+    }
+
+    fn check_reads(&self, resource: &Resource, faults: &mut Faults) {
+        let Resource { name, columns, cache, read, .. } = resource;
+        let spelled = name.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
+        faults.require(
+            spelled && name != "docs",
+            "a name is letters, digits, _ and -, starts with a letter or digit, and is not \"docs\"; \
+             rename the section and name the table with `table`",
+        );
+        faults.require(!columns.is_empty(), "columns is empty: list the columns to serve");
+        for (list, names) in [("columns", columns), ("writable", &resource.writable)] {
+            for (place, column) in names.iter().enumerate() {
+                faults.require(!names[..place].contains(column), format!("{list} has {column:?} twice"));
+            }
+        }
+        for (list, names) in [("as_string", &resource.as_string), ("counters", &resource.counters)] {
+            for column in names {
+                faults
+                    .require(columns.contains(column), format!("{list} has {column:?}, which columns lacks"));
+            }
+        }
+        faults.duration("ttl", cache.ttl, LONGEST_LIFE);
+        faults.require(cache.negative_ttl <= LONGEST_LIFE, "negative_ttl is over ten years");
+        faults.require(cache.stale_if_error <= LONGEST_LIFE, "stale_if_error is over ten years");
+        faults.require((0.0..1.0).contains(&cache.jitter), "jitter must be at least 0 and below 1");
+        faults.require(cache.max_entry_size <= ByteSize::mib(256), "max_entry_size must be at most 256MiB");
+
+        let has_token = self.auth.token.is_some() || self.auth.read_token.is_some();
+        match read {
+            Access::Public => {}
+            Access::Service => {
+                faults.require(has_token, "read = \"service\" needs auth.token or auth.read_token")
+            }
+            Access::User | Access::Owner => {
+                faults
+                    .require(self.takes_jwts(), "users can read only with auth.jwt_secret or auth.jwks_url");
+            }
+        }
+        faults.require(
+            (*read == Access::Owner) == resource.owner.is_some(),
+            "read = \"owner\" and owner = \"COLUMN\" go together: set both or neither",
+        );
+        if let Some(fallback) = &resource.fallback {
+            faults.require(*read == Access::Public, "fallback is for public resources only");
+            let json = serde_json::from_str::<&serde_json::value::RawValue>(fallback).is_ok();
+            faults.require(json, "fallback must be JSON");
+            let bounded = resource.consistency == Consistency::Bounded;
+            faults.require(bounded, "fallback would never be served, as strict reads are not degraded");
+        }
+        if let Some(value) = &resource.cache_control {
+            faults.require(*read == Access::Public, "cache_control is for public resources only");
+            faults.require(HeaderValue::from_str(value).is_ok(), "cache_control is not a valid header value");
+        }
+    }
+
+    fn check_writes(&self, resource: &Resource, faults: &mut Faults) {
+        let sets = [Method::Put, Method::Patch].into_iter().any(|method| resource.allows(method));
+        faults.require(
+            !sets || !resource.writable.is_empty(),
+            "PUT and PATCH need writable: list the columns that they may set",
+        );
+        faults.require(
+            resource.write != WritePolicy::Behind || self.redis.url.is_some(),
+            "write = \"behind\" keeps its queue in Redis: set REDIS_URL, or url in [redis]",
+        );
+        faults.require(!resource.counters.contains(&resource.key), "the key cannot be a counter");
+    }
+}

@@ -1,0 +1,129 @@
+//! `GET /products?ids=3,1,9`: several rows through the same loader, rule and authorisation as one.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::body::Body;
+use axum::http::header::ETAG;
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::response::IntoResponse;
+use bytes::Bytes;
+
+use super::problem::Problem;
+use super::read::{self, CHUNK, Provenance, Sight};
+use super::{App, Response};
+use crate::cache::Outcome;
+use crate::etag::ETag;
+use crate::key::{Key, KeyKind};
+use crate::resource::{Consistency, Resource};
+
+pub const MOST_IDS: usize = 250;
+
+fn lists(query: &str) -> impl Iterator<Item = &str> {
+    query.split('&').filter_map(|pair| pair.strip_prefix("ids="))
+}
+
+/// For the rate limit, which does not know the key's type: a comma inside a text key counts too.
+pub fn count_ids(query: &str) -> usize {
+    let is_comma = |escape: &&str| escape.starts_with("2C") || escape.starts_with("2c");
+    lists(query).map(|list| list.split(',').count() + list.split('%').skip(1).filter(is_comma).count()).sum()
+}
+
+pub fn parse(kind: KeyKind, query: &str) -> Result<Vec<Key>, Problem> {
+    let mut keys = Vec::new();
+    for list in lists(query) {
+        // Clients' URL libraries escape the commas, which is ambiguous only where a key may hold one.
+        let list = match kind {
+            KeyKind::Text => list.replace('+', " "),
+            _ => list.replace("%2C", ",").replace("%2c", ","),
+        };
+        for id in list.split(',') {
+            if keys.len() == MOST_IDS {
+                return Err(Problem::bad_request(
+                    "too_many_ids",
+                    format!("a batch holds at most {MOST_IDS} ids"),
+                ));
+            }
+            keys.push(read::parse_id(kind, id)?);
+        }
+    }
+    match keys.is_empty() {
+        true => Err(Problem::bad_request(
+            "ids_required",
+            "name the rows, as ?ids=1,2,3: lists and filters are not offered",
+        )),
+        false => Ok(keys),
+    }
+}
+
+pub async fn read(
+    app: Arc<App>,
+    resource: Arc<Resource>,
+    keys: Vec<Key>,
+    consistency: Consistency,
+    arrival: Instant,
+    headers: HeaderMap,
+) -> Response {
+    let reply = async {
+        let viewer = app.auth.viewer(&resource, &headers).await?;
+        let outcomes = app.cache.read(&resource, &keys, consistency, arrival).await;
+        let worst = outcomes.iter().max_by_key(|outcome| outcome.source()).unwrap_or(&Outcome::Bloom);
+        let provenance = Provenance::of(worst).hidden_from(&viewer);
+        let sights =
+            outcomes.into_iter().map(|outcome| Sight::of(outcome, &viewer)).collect::<Result<Vec<_>, _>>()?;
+        Ok::<_, Problem>(respond(&app, &resource, sights, provenance, headers))
+    };
+    reply.await.into_response()
+}
+
+fn respond(
+    app: &App,
+    resource: &Resource,
+    sights: Vec<Sight>,
+    provenance: Provenance,
+    request: HeaderMap,
+) -> Response {
+    let fallback = &app.styles[resource.index].fallback;
+    let items: Vec<&[u8]> = sights
+        .iter()
+        .map(|sight| match sight {
+            Sight::Row(entry) => entry.body().unwrap_or_default(),
+            Sight::NoRow => b"null",
+            Sight::Fallback => fallback,
+        })
+        .collect();
+    // A hash of the items' tags depends on the body alone too, and spares hashing all of it.
+    let tags = sights.iter().zip(&items).map(|(sight, item)| match sight {
+        Sight::Row(entry) => entry.etag,
+        _ => ETag::of(item),
+    });
+    let etag = ETag::of_all(tags);
+    let status = read::status_for(etag, &request);
+    let mut headers = provenance.reply(app, resource, status, request);
+    headers.extend(HeaderValue::from_bytes(&etag.quoted()).map(|etag| (ETAG, etag)));
+
+    let size = items.iter().map(|item| item.len() + 1).sum::<usize>() + 1;
+    let opener = |place: usize| if place == 0 { b"[" } else { b"," };
+    let body = if status == StatusCode::NOT_MODIFIED {
+        Body::empty()
+    } else if size <= CHUNK {
+        let mut body = Vec::with_capacity(size);
+        for (place, item) in items.iter().enumerate() {
+            body.extend_from_slice(opener(place));
+            body.extend_from_slice(item);
+        }
+        body.push(b']');
+        Body::from(body)
+    } else {
+        let parts = sights.iter().zip(&items).enumerate().flat_map(|(place, (sight, item))| {
+            let item = if let Sight::Row(entry) = sight {
+                entry.clone().into_bytes()
+            } else {
+                Bytes::copy_from_slice(item)
+            };
+            [Bytes::from_static(opener(place)), item]
+        });
+        read::streamed(parts.chain([Bytes::from_static(b"]")]).collect(), &mut headers)
+    };
+    read::response(status, headers, body)
+}

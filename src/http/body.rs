@@ -1,0 +1,90 @@
+//! A write's body: a JSON object of bounded size and depth.
+//!
+//! Values stay as the client's text until Postgres reads them, so no number is rounded on the way.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde_json::value::RawValue;
+
+use super::problem::Problem;
+
+const MOST_BYTES: usize = 1 << 20;
+const MOST_DEPTH: usize = 64;
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub type Object = BTreeMap<String, Box<RawValue>>;
+
+/// `None` if the body is empty.
+pub async fn object(headers: &HeaderMap, body: Body) -> Result<Option<Object>, Problem> {
+    let too_large =
+        || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", "a body holds at most 1 MiB");
+    if body.size_hint().lower() > MOST_BYTES as u64 {
+        return Err(too_large());
+    }
+    let bytes = match tokio::time::timeout(TIMEOUT, Limited::new(body, MOST_BYTES).collect()).await {
+        Ok(Ok(collected)) => collected.to_bytes(),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
+        _ => return Err(invalid("the body did not arrive whole within 10 seconds".into())),
+    };
+    if bytes.is_empty() {
+        return Ok(None);
+    }
+    let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    let media_type = media_type.unwrap_or_default().trim().to_ascii_lowercase();
+    if !["application/json", "application/merge-patch+json"].contains(&media_type.as_str()) {
+        let detail = "send JSON, with `Content-Type: application/json`";
+        return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_media_type", detail));
+    }
+    parse(&bytes).map(Some)
+}
+
+pub fn invalid(detail: String) -> Problem {
+    Problem::bad_request("invalid_body", detail)
+}
+
+fn parse(bytes: &[u8]) -> Result<Object, Problem> {
+    let text = str::from_utf8(bytes).map_err(|_| invalid("the body is not UTF-8".into()))?;
+    if depth(bytes) > MOST_DEPTH {
+        return Err(invalid(format!("the body is nested more than {MOST_DEPTH} deep")));
+    }
+    let text = text.trim_start_matches('\u{feff}');
+    serde_json::from_str(text).map_err(|error| match error.is_data() {
+        true => invalid("the body must be a JSON object".into()),
+        false => invalid(format!("the body is not valid JSON: {error}")),
+    })
+}
+
+/// serde_json does not limit the depth of what it keeps as raw text.
+fn depth(json: &[u8]) -> usize {
+    let (mut depth, mut deepest, mut in_string) = (0_usize, 0, false);
+    let mut bytes = json.iter();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => in_string = !in_string,
+            b'[' | b'{' if !in_string => depth += 1,
+            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn depth_counts_brackets_outside_strings_only() {
+        let nested =
+            |depth: usize| format!(r#"{{"a\"[[":{}"]]\\"{}}}"#, "[".repeat(depth - 1), "]".repeat(depth - 1));
+        assert!(parse(nested(MOST_DEPTH).as_bytes()).is_ok());
+        assert!(parse(nested(MOST_DEPTH + 1).as_bytes()).is_err());
+    }
+}

@@ -1,0 +1,121 @@
+//! The public listener's stack, built once for each connection.
+//!
+//! Reads do not pass through axum's router, which would nearly double the cost of a hit.
+
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, ETAG, IF_MATCH, IF_NONE_MATCH, LOCATION, RETRY_AFTER};
+use axum::http::{HeaderValue, Method};
+use axum::routing::get;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Either};
+use hyper::Request;
+use hyper::body::Incoming;
+use tower::util::option_layer;
+use tower::{Layer, Service};
+use tower_http::cors::{AllowOrigin, CorsLayer};
+
+use super::limit::Limit;
+use super::observe::{Observe, REQUEST_ID};
+use super::problem::Problem;
+use super::{App, Response, queued, read, write};
+use crate::resource;
+
+/// A reply that is ready, as a hit's is, costs no allocation for its future.
+pub type Reply =
+    Either<Ready<Result<Response, Infallible>>, BoxFuture<'static, Result<Response, Infallible>>>;
+
+pub fn now(response: Response) -> Reply {
+    Either::Left(ready(Ok(response)))
+}
+
+pub fn later(response: impl Future<Output = Response> + Send + 'static) -> Reply {
+    Either::Right(response.map(Ok).boxed())
+}
+
+pub struct FrontDoor {
+    dispatch: Dispatch,
+    cors: Option<CorsLayer>,
+}
+
+#[derive(Clone)]
+struct Dispatch {
+    app: Arc<App>,
+    router: Router,
+}
+
+impl FrontDoor {
+    pub fn new(app: Arc<App>) -> Self {
+        let router = Router::new()
+            .route("/_writes", get(queued::list))
+            .route("/_writes/{id}", get(queued::show))
+            .method_not_allowed_fallback(async || Problem::method_not_allowed(&["GET", "HEAD"]))
+            .fallback(write::handle)
+            .with_state(app.clone());
+        Self { cors: cors(&app.stores.config.server.cors_origins), dispatch: Dispatch { app, router } }
+    }
+
+    pub fn service(
+        &self,
+        peer: SocketAddr,
+    ) -> impl Service<Request<Incoming>, Response = Response, Error = Infallible, Future: Send> + Send + use<>
+    {
+        let app = &self.dispatch.app;
+        let limited = Limit::new(app.clone(), peer.ip(), self.dispatch.clone());
+        Observe::new(app.clone(), peer.ip(), option_layer(self.cors.as_ref()).layer(limited))
+    }
+}
+
+impl Service<Request<Incoming>> for Dispatch {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = Reply;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Incoming>) -> Reply {
+        if matches!(*request.method(), Method::GET | Method::HEAD)
+            && let Some((resource, id)) = self.app.route(request.uri().path())
+            && resource.allows(resource::Method::Get)
+            && !id.is_some_and(|id| id.contains('/'))
+        {
+            let id_length = id.map(str::len);
+            let (head, _) = request.into_parts();
+            let id = id_length.and_then(|length| head.uri.path().get(head.uri.path().len() - length..));
+            return read::handle(&self.app, resource, id, head.uri.query(), head.headers);
+        }
+        Either::Right(self.router.call(request).boxed())
+    }
+}
+
+fn cors(origins: &[String]) -> Option<CorsLayer> {
+    let allowed = match origins {
+        [] => return None,
+        _ if origins.iter().any(|origin| origin == "*") => AllowOrigin::any(),
+        _ => AllowOrigin::list(origins.iter().filter_map(|origin| HeaderValue::from_str(origin).ok())),
+    };
+    let sent = [
+        AUTHORIZATION,
+        CONTENT_TYPE,
+        IF_MATCH,
+        IF_NONE_MATCH,
+        write::IDEMPOTENCY_KEY,
+        read::CONSISTENCY,
+        REQUEST_ID,
+    ];
+    let layer = CorsLayer::new()
+        .allow_origin(allowed)
+        .allow_methods([Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE])
+        .allow_headers(sent)
+        .expose_headers([ETAG, read::CACHE_STATUS, read::STALE, RETRY_AFTER, LOCATION, REQUEST_ID])
+        .max_age(Duration::from_hours(2));
+    Some(layer)
+}

@@ -1,0 +1,134 @@
+//! Errors as `application/problem+json` (RFC 9457). Every error's status and code is decided here.
+
+use std::borrow::Cow;
+
+use axum::body::Body;
+use axum::http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderName, HeaderValue, StatusCode};
+use axum::response::IntoResponse;
+use serde_json::json;
+
+use super::Response;
+use crate::cache::Failure;
+use crate::key::BadKey;
+use crate::postgres::Refusal;
+use crate::write::WriteError;
+
+pub const PROBLEM_JSON: HeaderValue = HeaderValue::from_static("application/problem+json");
+
+/// Ready made, as a flood of junk ids gets nothing else.
+pub const NO_SUCH_ROW: &str =
+    r#"{"title":"Not Found","status":404,"code":"not_found","detail":"there is no row with this id"}"#;
+
+#[derive(Debug)]
+pub struct Problem {
+    status: StatusCode,
+    code: &'static str,
+    detail: Cow<'static, str>,
+    header: Option<(HeaderName, HeaderValue)>,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, code: &'static str, detail: impl Into<Cow<'static, str>>) -> Self {
+        Self { status, code, detail: detail.into(), header: None }
+    }
+
+    pub fn bad_request(code: &'static str, detail: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, code, detail)
+    }
+
+    pub fn unauthorized(detail: &'static str) -> Self {
+        let challenge = (WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        Self { header: Some(challenge), ..Self::new(StatusCode::UNAUTHORIZED, "unauthorized", detail) }
+    }
+
+    pub fn forbidden(detail: &'static str) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "forbidden", detail)
+    }
+
+    pub fn no_route() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "no_such_route", "nothing is served at this path")
+    }
+
+    pub fn method_not_allowed(allowed: &[&str]) -> Self {
+        let allowed = allowed.join(", ");
+        let detail = match allowed.as_str() {
+            "" => "this path takes no method: see `methods` in the resource's configuration".into(),
+            _ => format!("this path takes {allowed}"),
+        };
+        let header = HeaderValue::try_from(allowed).ok().map(|value| (ALLOW, value));
+        Self { header, ..Self::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail) }
+    }
+
+    /// `wait` is in whole seconds, rounded down.
+    pub fn rate_limited(wait: u64) -> Self {
+        let detail = "this address has sent too many requests; wait for Retry-After";
+        let header = Some((RETRY_AFTER, (wait + 1).into()));
+        Self { header, ..Self::new(StatusCode::TOO_MANY_REQUESTS, "rate_limited", detail) }
+    }
+
+    pub fn unavailable(code: &'static str, detail: impl Into<Cow<'static, str>>) -> Self {
+        Self {
+            header: Some((RETRY_AFTER, 1.into())),
+            ..Self::new(StatusCode::SERVICE_UNAVAILABLE, code, detail)
+        }
+    }
+
+    pub fn refusal(reason: Refusal, detail: impl Into<Cow<'static, str>>) -> Self {
+        let (status, code) = match reason {
+            Refusal::NotFound => (StatusCode::NOT_FOUND, "not_found"),
+            Refusal::PreconditionFailed => (StatusCode::PRECONDITION_FAILED, "precondition_failed"),
+            Refusal::Conflict => (StatusCode::CONFLICT, "conflict"),
+            Refusal::Insufficient => (StatusCode::CONFLICT, "insufficient"),
+            Refusal::InvalidValue => (StatusCode::UNPROCESSABLE_ENTITY, "invalid_value"),
+            Refusal::IdempotencyKeyReused => (StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused"),
+        };
+        Self::new(status, code, detail)
+    }
+
+    pub fn to_json(&self) -> serde_json::Value {
+        let Self { status, code, detail, .. } = self;
+        json!({ "title": status.canonical_reason(), "status": status.as_u16(), "code": code, "detail": detail })
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let mut response = Response::new(Body::from(self.to_json().to_string()));
+        *response.status_mut() = self.status;
+        let fixed = [(CONTENT_TYPE, PROBLEM_JSON), (CACHE_CONTROL, HeaderValue::from_static("no-store"))];
+        response.headers_mut().extend(fixed.into_iter().chain(self.header));
+        response
+    }
+}
+
+impl From<BadKey> for Problem {
+    fn from(error: BadKey) -> Self {
+        Self::bad_request("invalid_id", error.to_string())
+    }
+}
+
+impl From<Failure> for Problem {
+    fn from(failure: Failure) -> Self {
+        let code = match failure {
+            Failure::Overloaded => "overloaded",
+            Failure::Timeout => "database_timeout",
+            Failure::Postgres => "database_unavailable",
+            Failure::Schema => "schema_mismatch",
+            Failure::Ambiguous => "ambiguous_key",
+        };
+        Self::unavailable(code, failure.to_string())
+    }
+}
+
+impl From<WriteError> for Problem {
+    fn from(error: WriteError) -> Self {
+        let code = match error {
+            WriteError::Overloaded => "overloaded",
+            WriteError::PostgresDown | WriteError::Postgres(_) => "database_unavailable",
+            WriteError::QueueFull => "queue_full",
+            WriteError::QueueUnsafe(_) | WriteError::Redis(_) => "queue_unavailable",
+        };
+        Self::unavailable(code, error.to_string())
+    }
+}

@@ -1,0 +1,155 @@
+//! Facts from Postgres's catalog. The queries are in `sql/`.
+
+use futures_util::FutureExt;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use sqlx::types::Json;
+use sqlx::{Encode, PgConnection, Type};
+
+use super::{Error, Postgres, quote};
+use crate::key::KeyKind;
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Relation {
+    pub(super) oid: i64,
+    pub(super) schema_oid: i64,
+    pub schema: String,
+    pub name: String,
+    pub kind: RelationKind,
+    /// Named by the configuration or by a view, and not merely a partition of one that is.
+    pub is_read: bool,
+    pub(super) has_heirs: bool,
+    pub(super) has_row_security: bool,
+    /// Levee's role owns it, and so may put a trigger on it.
+    pub is_ours: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+pub enum RelationKind {
+    #[serde(rename = "r")]
+    Table,
+    #[serde(rename = "p")]
+    Partitioned,
+    #[serde(rename = "v")]
+    View,
+    #[serde(rename = "m")]
+    Materialized,
+    #[serde(other)]
+    Foreign,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Column {
+    pub name: String,
+    pub(super) type_oid: i64,
+    /// The type as declared, such as `character varying(20)[]`.
+    pub type_sql: String,
+    /// The catalog's name for the type under any domains and arrays, such as `varchar`.
+    pub base: String,
+    pub(super) base_sql: String,
+    pub is_array: bool,
+    pub is_composite: bool,
+    /// The values of an enum.
+    pub labels: Vec<String>,
+    pub is_nullable: bool,
+    pub has_default: bool,
+    pub is_generated: bool,
+    pub(super) is_virtual: bool,
+    /// Different spellings can be equal.
+    pub(super) is_loose: bool,
+}
+
+/// An index, by its first column.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Index {
+    pub column: String,
+    /// It makes that column unique by itself.
+    pub is_unique: bool,
+    pub predicate: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Function {
+    pub oid: i64,
+    pub name: String,
+    pub is_steady: bool,
+}
+
+impl Relation {
+    pub(super) fn sql(&self) -> String {
+        quote::qualified(&self.schema, &self.name)
+    }
+
+    pub fn is_table(&self) -> bool {
+        matches!(self.kind, RelationKind::Table | RelationKind::Partitioned)
+    }
+}
+
+impl std::fmt::Display for Relation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.schema, self.name)
+    }
+}
+
+impl Column {
+    /// What kind of key it makes, if its type can be one.
+    pub fn key_kind(&self) -> Option<KeyKind> {
+        let integer = |min: i64, max: i64| Some(KeyKind::Integer { min, max });
+        match self.base.as_str() {
+            _ if self.is_array || self.is_virtual => None,
+            "int2" => integer(i16::MIN.into(), i16::MAX.into()),
+            "int4" => integer(i32::MIN.into(), i32::MAX.into()),
+            "int8" => integer(i64::MIN, i64::MAX),
+            "uuid" => Some(KeyKind::Uuid),
+            "text" | "varchar" | "bpchar" | "citext" => Some(KeyKind::Text),
+            _ => None,
+        }
+    }
+}
+
+impl Postgres {
+    /// A relation with all that it reads (itself first), its columns and its indexes.
+    /// All are empty if there is none of that name.
+    pub async fn describe(&self, name: &str) -> Result<(Vec<Relation>, Vec<Column>, Vec<Index>), Error> {
+        let work = self.upkeep.snapshot(|db| {
+            async move {
+                let family = relations(&mut db.conn, name).await?;
+                let Some(root) = family.first() else { return Ok(Default::default()) };
+                let (columns, indexes) =
+                    (columns(&mut db.conn, root).await?, indexes(&mut db.conn, root).await?);
+                Ok((family, columns, indexes))
+            }
+            .boxed()
+        });
+        work.await
+    }
+}
+
+pub(super) async fn relations(conn: &mut PgConnection, name: &str) -> Result<Vec<Relation>, Error> {
+    fetch(conn, include_str!("sql/relations.sql"), name).await
+}
+
+pub(super) async fn columns(conn: &mut PgConnection, relation: &Relation) -> Result<Vec<Column>, Error> {
+    fetch(conn, include_str!("sql/columns.sql"), relation.oid).await
+}
+
+pub(super) async fn indexes(conn: &mut PgConnection, relation: &Relation) -> Result<Vec<Index>, Error> {
+    fetch(conn, include_str!("sql/indexes.sql"), relation.oid).await
+}
+
+pub(super) async fn types(conn: &mut PgConnection, relations: &[i64]) -> Result<Vec<i64>, Error> {
+    fetch(conn, include_str!("sql/types.sql"), relations).await
+}
+
+pub(super) async fn functions(conn: &mut PgConnection, views: &[i64]) -> Result<Vec<Function>, Error> {
+    fetch(conn, include_str!("sql/functions.sql"), views).await
+}
+
+async fn fetch<'a, T: DeserializeOwned + Send + Unpin + 'static>(
+    conn: &mut PgConnection,
+    sql: &'static str,
+    argument: impl Encode<'a, sqlx::Postgres> + Type<sqlx::Postgres> + 'a,
+) -> Result<Vec<T>, Error> {
+    let rows: Vec<Json<T>> = sqlx::query_scalar(sql).bind(argument).fetch_all(conn).await?;
+    Ok(rows.into_iter().map(|row| row.0).collect())
+}

@@ -1,0 +1,152 @@
+//! The statements behind the feed. Their logic is in `migrations/0001_feed.sql`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use secrecy::SecretString;
+use sqlx::Row;
+use sqlx::postgres::PgRow;
+
+use super::{Error, Plan, Postgres, SourceId};
+use crate::key::Key;
+use crate::stamp::Position;
+
+/// Past this many changes or finished transactions, a poll reports a gap instead.
+const MOST_CHANGES: i32 = 100_000;
+/// The same for a first poll, which reads the whole log.
+const MOST_FIRST_CHANGES: i32 = 500_000;
+const PRUNE_BATCH: i32 = 10_000;
+
+const INSTALLATION: &str = "SELECT concat(i.id, '.', d.oid) AS id, i.secret::text \
+                            FROM levee.installation i, pg_database d WHERE d.datname = current_database()";
+
+/// Names one unbroken history of the database.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Incarnation(pub String);
+
+/// Names this database among those that may share a Redis.
+#[derive(Debug, Clone, Default)]
+pub struct Installation {
+    pub id: String,
+    pub secret: SecretString,
+}
+
+/// Where the last poll stopped.
+#[derive(Debug, Clone)]
+pub struct Cursor {
+    pub incarnation: Incarnation,
+    pub snapshot: String,
+}
+
+/// A key that changed; `None` stands for every key of the source.
+pub type Logged = (SourceId, Option<Key>);
+
+/// `None` where the changes could not be listed.
+pub type Changes = Option<Vec<Logged>>;
+
+#[derive(Debug, Default)]
+pub struct Poll {
+    /// `None` until an incarnation is started.
+    pub cursor: Option<Cursor>,
+    pub installation: Installation,
+    pub position: Position,
+    pub horizon: Position,
+    /// The log met its cap, so changes may have gone unlogged.
+    pub overflowed: bool,
+    pub log_bytes: u64,
+    /// Since the cursor; or all in the log, where the incarnation is not the cursor's.
+    pub changes: Changes,
+    /// One for each plan.
+    pub fingerprints: Vec<String>,
+}
+
+impl Postgres {
+    pub async fn poll(&self, since: Option<&Cursor>, plans: &[Arc<Plan>]) -> Result<Poll, Error> {
+        let oids = |oids: &[i64]| format!("{oids:?}").replace('[', "{").replace(']', "}");
+        let sql = format!(
+            "SELECT /* levee poll */ p.token::text, p.snapshot::text, p.reached, p.horizon, p.overflowed, p.log_bytes, \
+             p.sources, p.keys, i.id, i.secret, ARRAY(SELECT levee.fingerprint(r::oid[], o::oid[]) \
+             FROM unnest($4::text[], $5::text[]) AS watched (r, o)) AS fingerprints \
+             FROM levee.poll($1::uuid, $2::pg_snapshot, $3) p, ({INSTALLATION}) i"
+        );
+        let query = sqlx::query(sqlx::AssertSqlSafe(sql))
+            .bind(since.map(|cursor| &cursor.incarnation.0))
+            .bind(since.map(|cursor| &cursor.snapshot))
+            .bind(if since.is_some() { MOST_CHANGES } else { MOST_FIRST_CHANGES })
+            .bind(plans.iter().map(|plan| oids(&plan.watch.relations)).collect::<Vec<_>>())
+            .bind(plans.iter().map(|plan| oids(&plan.watch.objects)).collect::<Vec<_>>());
+        let row =
+            self.feed.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed()).await?;
+
+        let count = |name| row.try_get::<Option<i64>, _>(name).map(|count| count.unwrap_or(0).unsigned_abs());
+        let snapshot = row.try_get("snapshot")?;
+        Ok(Poll {
+            cursor: incarnation(&row)?.map(|incarnation| Cursor { incarnation, snapshot }),
+            installation: installation(&row)?,
+            position: Position(count("reached")?),
+            horizon: Position(count("horizon")?),
+            overflowed: row.try_get::<Option<bool>, _>("overflowed")?.unwrap_or(true),
+            log_bytes: count("log_bytes")?,
+            changes: changes(&row)?,
+            fingerprints: row.try_get("fingerprints")?,
+        })
+    }
+
+    pub async fn installation(&self) -> Result<Installation, Error> {
+        let query = sqlx::query(INSTALLATION);
+        self.upkeep
+            .statement(|db| async { installation(&query.fetch_one(&mut db.conn).await?) }.boxed())
+            .await
+    }
+
+    /// Starts a new incarnation, if there is none or the log has overflowed.
+    pub async fn renew(&self) -> Result<(), Error> {
+        self.maintain(sqlx::query("SELECT levee.renew()")).await
+    }
+
+    /// Moves the horizon, and then deletes the log's rows that lie behind it.
+    pub async fn prune(&self, retention: Duration) -> Result<(), Error> {
+        self.maintain(
+            sqlx::query("SELECT levee.advance(make_interval(secs => $1))").bind(retention.as_secs_f64()),
+        )
+        .await?;
+        loop {
+            let batch = sqlx::query_scalar::<_, i32>("SELECT levee.prune($1)").bind(PRUNE_BATCH);
+            let deleted =
+                self.upkeep.statement(|db| async { Ok(batch.fetch_one(&mut db.conn).await?) }.boxed());
+            if deleted.await? < PRUNE_BATCH {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Tells every instance that a key of a resource has changed, or that all have.
+    pub async fn purge(&self, resource: &str, key: Option<&Key>) -> Result<(), Error> {
+        let insert = sqlx::query("INSERT INTO levee.log (source, key) VALUES ($1, $2)");
+        self.maintain(insert.bind(SourceId::purges(resource).0).bind(key.map(Key::as_str))).await
+    }
+
+    async fn maintain(
+        &self,
+        query: sqlx::query::Query<'_, sqlx::Postgres, sqlx::postgres::PgArguments>,
+    ) -> Result<(), Error> {
+        self.upkeep.statement(|db| async { Ok(query.execute(&mut db.conn).await?) }.boxed()).await.map(drop)
+    }
+}
+
+fn installation(row: &PgRow) -> Result<Installation, Error> {
+    Ok(Installation { id: row.try_get("id")?, secret: row.try_get::<String, _>("secret")?.into() })
+}
+
+pub(super) fn incarnation(row: &PgRow) -> Result<Option<Incarnation>, Error> {
+    Ok(row.try_get::<Option<String>, _>("token")?.map(Incarnation))
+}
+
+pub(super) fn changes(row: &PgRow) -> Result<Changes, Error> {
+    let sources: Option<Vec<i64>> = row.try_get("sources")?;
+    let keys: Option<Vec<Option<String>>> = row.try_get("keys")?;
+    Ok(sources.zip(keys).map(|(sources, keys)| {
+        sources.into_iter().map(SourceId).zip(keys.into_iter().map(|key| key.map(Key::from))).collect()
+    }))
+}

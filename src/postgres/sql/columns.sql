@@ -1,0 +1,26 @@
+-- The columns of the relation $1, each with the type that lies under its domains and arrays.
+WITH RECURSIVE under AS (
+    SELECT attnum, atttypid AS oid, false AS is_array, 0 AS depth
+    FROM pg_attribute WHERE attrelid = $1::int8::oid AND attnum > 0 AND NOT attisdropped
+    UNION ALL
+    SELECT attnum, CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.typelem END,
+        is_array OR t.typtype <> 'd', depth + 1
+    FROM under JOIN pg_type t USING (oid) WHERE t.typtype = 'd' OR t.typelem <> 0 AND t.typlen = -1
+), base AS (
+    SELECT DISTINCT ON (attnum) * FROM under ORDER BY attnum, depth DESC
+)
+SELECT json_build_object(
+    'name', a.attname, 'type_oid', a.atttypid::int8, 'type_sql', format_type(a.atttypid, a.atttypmod),
+    'base', t.typname, 'base_sql', format_type(t.oid, -1), 'is_array', base.is_array,
+    'is_composite', t.typtype = 'c',
+    'labels', ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder),
+    'is_nullable', NOT a.attnotnull,
+    'has_default', a.atthasdef OR a.attidentity <> '',
+    'is_generated', a.attgenerated <> '' OR a.attidentity = 'a',
+    'is_virtual', a.attgenerated = 'v',
+    'is_loose', t.typname = 'citext'
+        OR EXISTS (SELECT FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic)
+)
+FROM base JOIN pg_type t USING (oid)
+JOIN pg_attribute a ON a.attrelid = $1::int8::oid AND a.attnum = base.attnum
+ORDER BY a.attnum

@@ -1,0 +1,143 @@
+//! The shared tier: entries, and the locks that elect one loader for a key across the fleet.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fred::prelude::{ClientLike, KeysInterface, Value};
+use fred::types::scripts::Script;
+use futures_util::future::try_join_all;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::record::FORMAT;
+use super::{Error, Record, Redis, milliseconds, within};
+use crate::key::Key;
+use crate::stamp::Need;
+
+static FETCH: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/fetch.lua")));
+static STORE: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/store.lua")));
+
+/// Where one definition of one resource in one database keeps its keys.
+#[derive(Debug, Clone)]
+pub struct Namespace(String);
+
+/// One loader's title to the locks that it takes.
+pub struct Lock {
+    token: String,
+    life: Duration,
+}
+
+#[derive(Debug, Default)]
+pub struct Found {
+    pub record: Option<Record>,
+    /// Another loader holds the key's lock.
+    pub is_taken: bool,
+}
+
+/// A key to unlock, and perhaps its entry, with the time for which Redis keeps it.
+pub type Store<'a> = (&'a Key, Option<(&'a Record, Duration)>);
+
+impl Namespace {
+    pub fn new(installation: &str, definition: u64) -> Self {
+        Self(format!("levee:{{{:016x}:", xxh3_64(format!("{installation} {FORMAT} {definition}").as_bytes())))
+    }
+
+    /// The braces put all that belongs to one key in one slot of a cluster.
+    pub(super) fn key(&self, key: &Key, suffix: &str) -> Bytes {
+        [&self.0, key.as_str(), "}", suffix].concat().into()
+    }
+
+    fn entry_and_lock(&self, key: &Key) -> [Bytes; 2] {
+        let lock = self.key(key, ":lock");
+        [lock.slice(..lock.len() - ":lock".len()), lock]
+    }
+}
+
+impl Lock {
+    pub fn new(life: Duration) -> Self {
+        Self { token: format!("{:x}", fastrand::u64(..)), life }
+    }
+}
+
+impl Redis {
+    /// Gets the entries for `wanted`, in order. With a `lock`, also tries to lock each key whose
+    /// entry is absent, short of its need or expired at `now`.
+    pub async fn fetch(
+        &self,
+        namespace: &Namespace,
+        wanted: &[(&Key, Need)],
+        lock: Option<&Lock>,
+        now: u64,
+    ) -> Result<Vec<Found>, Error> {
+        let Some((_, Need { epoch, .. })) = wanted.first() else { return Ok(Vec::new()) };
+        let names: Vec<_> = wanted.iter().map(|(key, _)| namespace.entry_and_lock(key)).collect();
+        let groups = self.by_slot(&names);
+        let calls = groups.iter().map(|group| {
+            let head = [
+                lock.map_or("", |lock| &lock.token).into(),
+                milliseconds(lock.map_or(Duration::ZERO, |lock| lock.life)),
+                Value::Bytes(Bytes::copy_from_slice(&epoch.0.to_be_bytes())),
+                now.cast_signed().into(),
+            ];
+            let positions = group.iter().map(|&place| wanted[place].1.position.0.cast_signed().into());
+            self.eval::<Value>(
+                &FETCH,
+                keys_of(group, &names),
+                head.into_iter().chain(positions).collect(),
+                self.timeout,
+            )
+        });
+        let replies = self.guarded(try_join_all(calls)).await?;
+
+        let mut found: Vec<_> = wanted.iter().map(|_| Found::default()).collect();
+        for (group, reply) in groups.iter().zip(replies) {
+            let reply = reply.into_array();
+            for ((&place, entry), taken) in group.iter().zip(&reply).zip(reply.iter().skip(group.len())) {
+                let record = entry.as_bytes().and_then(|bytes| Record::decode(&names[place][0], bytes));
+                found[place] = Found { record, is_taken: taken.as_i64() == Some(1) };
+            }
+        }
+        Ok(found)
+    }
+
+    /// Stores entries, and releases those of their locks that are still `lock`'s.
+    pub async fn store(&self, namespace: &Namespace, stores: &[Store<'_>], lock: &Lock) -> Result<(), Error> {
+        if stores.is_empty() {
+            return Ok(());
+        }
+        let names: Vec<_> = stores.iter().map(|(key, _)| namespace.entry_and_lock(key)).collect();
+        let calls = self.by_slot(&names).into_iter().map(|group| {
+            let entries = group.iter().flat_map(|&place| match stores[place].1 {
+                Some((record, life)) => [Value::Bytes(record.encode(&names[place][0])), milliseconds(life)],
+                None => ["".into(), 0.into()],
+            });
+            let arguments = [lock.token.as_str().into()].into_iter().chain(entries).collect();
+            self.eval::<Value>(&STORE, keys_of(&group, &names), arguments, self.timeout)
+        });
+        self.guarded(try_join_all(calls)).await.map(drop)
+    }
+
+    /// Deletes a key's entry and the copies of its `counters`.
+    pub async fn forget(&self, namespace: &Namespace, key: &Key, counters: &[String]) -> Result<(), Error> {
+        let copies = counters.iter().map(|column| namespace.counter(key, column));
+        let keys: Vec<_> = copies.chain([namespace.key(key, "")]).collect();
+        self.guarded(self.client.with_options(&within(self.timeout)).del::<i64, _>(keys)).await.map(drop)
+    }
+
+    /// The places in `names` that one script may touch together.
+    fn by_slot(&self, names: &[[Bytes; 2]]) -> Vec<Vec<usize>> {
+        if !self.client.is_clustered() {
+            return vec![(0..names.len()).collect()];
+        }
+        let mut slots = HashMap::<_, Vec<_>>::new();
+        for (place, [entry, _]) in names.iter().enumerate() {
+            slots.entry(fred::util::redis_keyslot(entry)).or_default().push(place);
+        }
+        slots.into_values().collect()
+    }
+}
+
+fn keys_of(group: &[usize], names: &[[Bytes; 2]]) -> Vec<Bytes> {
+    [0, 1].into_iter().flat_map(|which| group.iter().map(move |&place| names[place][which].clone())).collect()
+}

@@ -1,0 +1,151 @@
+//! Everything that talks to Redis. No other module imports fred.
+//!
+//! Redis is never trusted to be up or current. Every call has a timeout and goes through a breaker,
+//! and no command is sent twice.
+
+mod counters;
+mod entries;
+mod queue;
+mod record;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use fred::prelude::{Client, ClientLike, KeysInterface, LuaInterface, Options, ReconnectPolicy, Value};
+use fred::types::config::{ClusterDiscoveryPolicy, Config, ReconnectError};
+use fred::types::scripts::Script;
+use fred::types::{Builder, FromValue};
+use metrics::{Counter, counter, gauge};
+use secrecy::{ExposeSecret, SecretString};
+
+pub use self::entries::{Found, Lock, Namespace};
+pub use self::queue::{Enqueued, Queue, QueueEntry};
+pub use self::record::Record;
+use crate::breaker::Breaker;
+use crate::telemetry::metrics::{DEGRADED, REDIS_ERRORS};
+
+/// For connecting, and for giving up on a connection that has gone quiet.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(1);
+const MOST_QUEUED_COMMANDS: usize = 16_384;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    #[error("redis.url is not usable: {0}")]
+    Url(String),
+    #[error("Redis is not answering")]
+    Down,
+    #[error("Redis failed: {0}")]
+    Failed(String),
+}
+
+pub struct Redis {
+    client: Client,
+    timeout: Duration,
+    errors: Counter,
+    pub breaker: Breaker,
+}
+
+impl Redis {
+    /// Starts connecting, and waits briefly. A Redis that is down is no error: the breaker is open.
+    pub async fn connect(url: &SecretString, timeout: Duration) -> Result<Self, Error> {
+        let unusable = |error: fred::error::Error| Error::Url(error.details().to_owned());
+        let mut config = Config::from_url(url.expose_secret()).map_err(unusable)?;
+        config.fail_fast = false;
+        if config.server.is_clustered() {
+            // Any known node can tell of the others, so the one in the URL may be the one that died.
+            config.server.set_cluster_discovery_policy(ClusterDiscoveryPolicy::UseCache).map_err(unusable)?;
+        }
+        let client = Builder::from_config(config)
+            .set_policy(ReconnectPolicy::new_constant(0, 200))
+            .with_connection_config(|connection| {
+                connection.connection_timeout = CONNECTION_TIMEOUT;
+                connection.internal_command_timeout = CONNECTION_TIMEOUT;
+                connection.unresponsive.max_timeout = Some(CONNECTION_TIMEOUT.max(timeout) * 2);
+                connection.unresponsive.interval = CONNECTION_TIMEOUT / 2;
+                connection.max_command_attempts = 1;
+                connection.max_command_buffer_len = MOST_QUEUED_COMMANDS;
+                connection.tcp.nodelay = Some(true);
+                connection.reconnect_errors = vec![ReconnectError::ReadOnly, ReconnectError::ClusterDown];
+            })
+            .build()
+            .map_err(unusable)?;
+        let breaker = Breaker::new("redis", gauge!(DEGRADED, "dependency" => "redis"));
+        let redis = Self { client, timeout, errors: counter!(REDIS_ERRORS), breaker };
+        redis.errors.increment(0);
+        redis.start().await;
+        Ok(redis)
+    }
+
+    async fn start(&self) {
+        use fred::interfaces::EventInterface;
+
+        let mut failures = self.client.error_rx();
+        self.client.connect();
+        let cause = tokio::select! {
+            result = self.touch(CONNECTION_TIMEOUT / 2) => result.err().map(|error| error.details().to_owned()),
+            Ok((error, _)) = failures.recv() => Some(error.details().to_owned()),
+        };
+        cause.inspect(|cause| self.breaker.open(cause));
+    }
+
+    /// A write that needs no memory: a replica refuses it, which sends the client to the primary.
+    async fn touch(&self, timeout: Duration) -> Result<i64, fred::error::Error> {
+        self.client.with_options(&within(timeout)).del(format!("levee:probe:{}", fastrand::u16(..))).await
+    }
+
+    pub async fn probe(&self) -> bool {
+        self.touch(self.timeout).await.is_ok()
+    }
+
+    /// Closes the connections.
+    pub async fn quit(&self) {
+        let _ = tokio::time::timeout(self.timeout, self.client.quit()).await;
+    }
+
+    /// Runs `work` if the breaker allows, and tells the breaker how it went.
+    async fn guarded<T>(
+        &self,
+        work: impl Future<Output = Result<T, fred::error::Error>>,
+    ) -> Result<T, Error> {
+        if self.breaker.is_open() {
+            return Err(Error::Down);
+        }
+        let result = work.await.map_err(|error| Error::Failed(error.details().to_owned()));
+        match &result {
+            Ok(_) => self.breaker.succeeded(),
+            Err(error) => {
+                self.errors.increment(1);
+                // A full Redis still answers reads, and quickly.
+                if !error.to_string().contains("OOM ") {
+                    self.breaker.failed(error);
+                }
+            }
+        }
+        result
+    }
+
+    async fn eval<T: FromValue>(
+        &self,
+        script: &Script,
+        keys: Vec<Bytes>,
+        arguments: Vec<Value>,
+        timeout: Duration,
+    ) -> Result<T, fred::error::Error> {
+        let client = self.client.with_options(&within(timeout));
+        match client.evalsha(script.sha1().clone(), keys.clone(), arguments.clone()).await {
+            // Unlike SCRIPT LOAD, EVAL goes to the one node that needs the script.
+            Err(error) if error.details().starts_with("NOSCRIPT") => {
+                client.eval(script.lua().cloned().unwrap_or_default(), keys, arguments).await
+            }
+            result => result,
+        }
+    }
+}
+
+fn within(timeout: Duration) -> Options {
+    Options { timeout: Some(timeout), ..Options::default() }
+}
+
+fn milliseconds(duration: Duration) -> Value {
+    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX).max(1).into()
+}

@@ -1,0 +1,143 @@
+//! The write-behind queue: a stream for each resource, and a hash of the ids that wait in any.
+//!
+//! None of its keys expires, so a `volatile-*` eviction policy never takes one.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fred::prelude::Value;
+use fred::types::scripts::Script;
+
+use super::{Error, Redis};
+
+static ENQUEUE: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/enqueue.lua")));
+static PEEK: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/peek.lua")));
+static RESOURCES: LazyLock<Script> =
+    LazyLock::new(|| Script::from_lua("return redis.call('SMEMBERS', KEYS[1])"));
+static HOLDS: LazyLock<Script> =
+    LazyLock::new(|| Script::from_lua("return redis.call('HEXISTS', KEYS[1], ARGV[1])"));
+// In a script, so that it runs on the node of a cluster that holds the queue.
+static SETTINGS: LazyLock<Script> = LazyLock::new(|| {
+    Script::from_lua("return redis.call('INFO', 'persistence') .. redis.call('INFO', 'memory')")
+});
+
+/// A reply that is given up on leaves a client in doubt, so the queue waits longer than the cache.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// The queues of one installation.
+#[derive(Clone, Copy)]
+pub struct Queue<'a> {
+    redis: &'a Redis,
+    installation: &'a str,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Enqueued {
+    Accepted,
+    /// Another request waits under this id.
+    Reused,
+    Full,
+}
+
+#[derive(Debug)]
+pub struct QueueEntry {
+    place: Bytes,
+    id: Bytes,
+    pub signature: Bytes,
+    pub write: Bytes,
+}
+
+impl Redis {
+    pub fn queue<'a>(&'a self, installation: &'a str) -> Queue<'a> {
+        Queue { redis: self, installation }
+    }
+}
+
+impl Queue<'_> {
+    fn key(&self, name: &str) -> Bytes {
+        format!("levee:{{{}}}:{name}", self.installation).into()
+    }
+
+    fn stream(&self, resource: &str) -> Bytes {
+        self.key(&format!("writes:{resource}"))
+    }
+
+    async fn run(&self, script: &Script, keys: Vec<Bytes>, arguments: Vec<Value>) -> Result<Value, Error> {
+        self.redis.guarded(self.redis.eval(script, keys, arguments, PATIENCE.max(self.redis.timeout))).await
+    }
+
+    pub async fn push(
+        &self,
+        resource: &str,
+        most: u32,
+        (id, digest): (&str, &str),
+        signature: &[u8],
+        write: Vec<u8>,
+    ) -> Result<Enqueued, Error> {
+        let keys = vec![self.stream(resource), self.key("waiting"), self.key("streams")];
+        let arguments = vec![
+            resource.into(),
+            most.into(),
+            id.into(),
+            digest.into(),
+            signature.into(),
+            Value::Bytes(write.into()),
+        ];
+        match self.run(&ENQUEUE, keys, arguments).await?.as_str().as_deref() {
+            Some("accepted") => Ok(Enqueued::Accepted),
+            Some("reused") => Ok(Enqueued::Reused),
+            _ => Ok(Enqueued::Full),
+        }
+    }
+
+    /// Removes `done`, and returns the number of entries left with the first `most` of them.
+    pub async fn peek(
+        &self,
+        resource: &str,
+        done: &[QueueEntry],
+        most: u32,
+    ) -> Result<(u64, Vec<QueueEntry>), Error> {
+        let done = done.iter().flat_map(|entry| [&entry.place, &entry.id]).cloned().map(Value::Bytes);
+        let keys = vec![self.stream(resource), self.key("waiting")];
+        let reply =
+            self.run(&PEEK, keys, [most.into()].into_iter().chain(done).collect()).await?.into_array();
+        let Some((length, fields)) = reply.split_first() else { return Ok((0, Vec::new())) };
+        let entries = fields.as_chunks::<4>().0.iter().map(|fields| {
+            let [place, id, signature, write] =
+                fields.clone().map(|field| field.into_bytes().unwrap_or_default());
+            QueueEntry { place, id, signature, write }
+        });
+        Ok((length.as_u64().unwrap_or_default(), entries.collect()))
+    }
+
+    /// Every resource that has had a write queued, whether or not it is still configured.
+    pub async fn resources(&self) -> Result<Vec<String>, Error> {
+        let names = self.run(&RESOURCES, vec![self.key("streams")], Vec::new()).await?;
+        Ok(names.into_array().into_iter().filter_map(Value::into_string).collect())
+    }
+
+    pub async fn holds(&self, id: &str) -> Result<bool, Error> {
+        Ok(self.run(&HOLDS, vec![self.key("waiting")], vec![id.into()]).await?.as_i64() == Some(1))
+    }
+
+    /// Why this Redis would lose queued writes, as far as it tells.
+    pub async fn risks(&self) -> Result<Vec<&'static str>, Error> {
+        let info = match self.run(&SETTINGS, vec![self.key("streams")], Vec::new()).await {
+            Err(Error::Failed(reason))
+                if ["NOPERM", "ACL", "nknown"].iter().any(|word| reason.contains(word)) =>
+            {
+                String::new()
+            }
+            info => info?.into_string().unwrap_or_default(),
+        };
+        let risks = [
+            ("aof_enabled:0", "a restart of Redis would lose the write-behind queue: set appendonly yes"),
+            (
+                "maxmemory_policy:allkeys",
+                "Redis may evict the write-behind queue: set maxmemory-policy volatile-lfu",
+            ),
+        ];
+        Ok(risks.into_iter().filter(|(sign, _)| info.contains(sign)).map(|(_, risk)| risk).collect())
+    }
+}

@@ -1,0 +1,37 @@
+//! Stamps, and the one rule that says whether something stamped may be served.
+
+/// The count of transactions that a snapshot sees as finished: a clock that all instances share.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position(pub u64);
+
+/// Names one history of the database and one definition of a resource in it. Zero names none.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Epoch(pub u64);
+
+/// What the feed knew before a query was sent. The query saw at least that much.
+///
+/// The default stamp meets no need.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Stamp {
+    pub epoch: Epoch,
+    pub position: Position,
+}
+
+/// The oldest stamp that reflects every known change to a key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Need {
+    pub epoch: Epoch,
+    pub position: Position,
+}
+
+impl Need {
+    /// The rule. It judges local entries, Redis entries, loads in flight and the gate alike.
+    ///
+    /// ```text
+    /// load starts, stamp 100 ── reads v1 ──────────────── stores v1@100 ── refused: 100 < 101
+    ///                      commit v2 ── poll: ledger[k] = 101
+    /// ```
+    pub fn accepts(self, stamp: Stamp) -> bool {
+        stamp.epoch == self.epoch && stamp.position >= self.position
+    }
+}

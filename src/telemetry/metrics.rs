@@ -1,0 +1,95 @@
+//! Every metric's name and meaning, and the Prometheus exporter. Labels come from the configuration
+//! or from a fixed set, never from a request.
+
+use std::time::Duration;
+
+use metrics::{describe_counter, describe_gauge, describe_histogram, gauge};
+use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusHandle};
+
+macro_rules! catalog {
+    ($($describe:ident $constant:ident = $name:literal, $help:literal;)*) => {
+        $(#[doc = $help] pub const $constant: &str = $name;)*
+
+        fn describe() {
+            $($describe!($name, $help);)*
+        }
+    };
+}
+
+catalog! {
+    describe_counter REQUESTS = "levee_requests_total", "Requests answered, by resource and status.";
+    describe_histogram REQUEST_DURATION = "levee_request_duration_seconds", "Time from a request's head to its reply.";
+    describe_counter READS = "levee_reads_total", "Keys read, by what answered.";
+    describe_counter RATE_LIMITED = "levee_rate_limited_total", "Requests refused by the rate limit.";
+    describe_gauge CONNECTIONS = "levee_connections", "Open client connections.";
+    describe_gauge LOCAL_BYTES = "levee_local_bytes", "Memory that the local tier's entries take.";
+    describe_gauge LOCAL_ENTRIES = "levee_local_entries", "Entries in the local tier.";
+    describe_counter ORIGIN_QUERIES = "levee_origin_queries_total", "Queries sent to Postgres to load rows.";
+    describe_counter ORIGIN_ROWS = "levee_origin_rows_total", "Rows loaded from Postgres.";
+    describe_counter ORIGIN_ERRORS = "levee_origin_errors_total", "Queries to load rows that failed.";
+    describe_counter SHED = "levee_shed_total", "Loads refused because too many were waiting.";
+    describe_counter REFRESHES = "levee_refreshes_total", "Expired entries reloaded in the background.";
+    describe_counter AUDIT_MISMATCHES = "levee_audit_mismatches_total", "Refreshes that found a change the feed never reported.";
+    describe_counter REDIS_ERRORS = "levee_redis_errors_total", "Redis calls that failed or timed out.";
+    describe_gauge DEGRADED = "levee_degraded", "1 while a dependency (postgres, redis, feed) is failing.";
+    describe_gauge BREAKER_OPEN = "levee_resource_breaker_open", "1 while a resource's loads are stopped after errors.";
+    describe_gauge VOUCHED = "levee_resource_vouched", "1 while every change to a resource is captured, so it may be cached.";
+    describe_gauge FEED_LAG = "levee_feed_lag_seconds", "Time since the last successful poll was sent.";
+    describe_gauge FEED_MAX_LAG = "levee_feed_max_lag_seconds", "The bound: feed.max_lag.";
+    describe_gauge FEED_LOG_BYTES = "levee_feed_log_bytes", "Size of the change log's file.";
+    describe_gauge FEED_MAX_LOG_BYTES = "levee_feed_max_log_bytes", "The log's cap: feed.max_log_size.";
+    describe_counter FEED_POLLS = "levee_feed_polls_total", "Polls that succeeded.";
+    describe_counter FEED_CHANGES = "levee_feed_changes_total", "Changed keys that polls reported.";
+    describe_counter FEED_GAPS = "levee_feed_gaps_total", "Times that changes could not be listed, so all entries were dropped.";
+    describe_gauge GATE_READY = "levee_gate_ready", "1 while a resource's Bloom gate answers.";
+    describe_gauge GATE_BYTES = "levee_gate_bytes", "Memory that a resource's Bloom gate takes.";
+    describe_counter WRITES = "levee_writes_total", "Writes, by outcome.";
+    describe_gauge WRITE_QUEUE = "levee_write_queue_length", "Accepted writes that wait in Redis.";
+    describe_counter QUEUE_REFUSALS = "levee_write_queue_refusals_total", "Queued writes that Postgres refused.";
+    describe_gauge PROCESS_MEMORY = "process_resident_memory_bytes", "Resident memory.";
+    describe_gauge PROCESS_FDS = "process_open_fds", "Open file descriptors.";
+    describe_gauge PROCESS_MAX_FDS = "process_max_fds", "The limit on file descriptors.";
+    describe_gauge PROCESS_START = "process_start_time_seconds", "When the process started, in Unix time.";
+}
+
+const DURATION_BUCKETS: [f64; 12] =
+    [0.00005, 0.00025, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
+
+#[derive(Clone)]
+pub struct Exporter(PrometheusHandle);
+
+impl Exporter {
+    /// Must come before any handle is made: one made earlier records nothing.
+    pub fn install() -> Result<Self, BuildError> {
+        let handle = PrometheusBuilder::new().set_buckets(&DURATION_BUCKETS)?.install_recorder()?;
+        describe();
+        Ok(Self(handle))
+    }
+
+    pub fn render(&self) -> String {
+        let process = metrics_process::collector::collect();
+        for (name, value) in [
+            (PROCESS_MEMORY, process.resident_memory_bytes),
+            (PROCESS_FDS, process.open_fds),
+            (PROCESS_MAX_FDS, process.max_fds),
+            (PROCESS_START, process.start_time_seconds),
+        ] {
+            value.inspect(|value| gauge!(name).set(*value as f64));
+        }
+        // Written out, as the library's counters hold whole numbers only.
+        format!(
+            "{}# HELP process_cpu_seconds_total User and system CPU time.\n\
+             # TYPE process_cpu_seconds_total counter\nprocess_cpu_seconds_total {}\n",
+            self.0.render(),
+            process.cpu_seconds_total.unwrap_or_default()
+        )
+    }
+
+    /// Folds samples into their buckets, or they would pile up between scrapes. Never returns.
+    pub async fn upkeep(self) {
+        loop {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            self.0.run_upkeep();
+        }
+    }
+}
