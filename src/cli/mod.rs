@@ -1,5 +1,6 @@
 //! The commands. Each exits with 0 on success, 1 on failure and 2 on a usage error.
 
+mod demo;
 mod serve;
 
 use std::num::NonZeroUsize;
@@ -22,6 +23,8 @@ struct Cli {
 enum Command {
     /// Serve the configured resources, installing change capture where it is missing
     Serve(ConfigFile),
+    /// Try Levee on private, seeded servers that are removed on exit
+    Demo(demo::Options),
 }
 
 #[derive(Args)]
@@ -51,6 +54,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Serve(file) => serve::run(file.load()?),
+        Command::Demo(options) => demo::run(options),
     }
 }
 

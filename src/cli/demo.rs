@@ -1,0 +1,109 @@
+//! `levee demo`: a gateway in front of private, seeded servers that last as long as it does.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+
+use clap::Args;
+
+use super::serve::shutdown_signal;
+use crate::config::Config;
+use crate::sandbox::{self, Postgres, Redis};
+use crate::server::Server;
+use crate::telemetry::logs;
+
+#[derive(Args)]
+pub struct Options {
+    /// Where to serve [default: 127.0.0.1:8080, or a free port if that is taken]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    /// Where to serve the status page and metrics [default: 127.0.0.1:8081, or a free port]
+    #[arg(long, value_name = "ADDRESS")]
+    admin_listen: Option<SocketAddr>,
+}
+
+pub fn run(options: Options) -> anyhow::Result<()> {
+    super::block_on(None, async {
+        // Caught from here on, so that an early Ctrl-C also stops the servers in order.
+        let shutdown = shutdown_signal()?;
+        eprintln!("Starting private servers");
+        let postgres = Postgres::start(&[])?;
+        postgres.psql(include_str!("../../config/demo.sql"))?;
+        let redis = match sandbox::redis_server() {
+            Ok(_) => Some(Redis::start(&["--maxmemory", "256mb", "--maxmemory-policy", "volatile-lfu"])?),
+            Err(why) => {
+                eprintln!("Going on with two tiers. {why}");
+                None
+            }
+        };
+
+        let token = uuid::Uuid::new_v4().simple().to_string();
+        // In place of the real environment, which may name a real database.
+        let variables = [
+            ("DATABASE_URL", postgres.url()),
+            ("REDIS_URL", redis.as_ref().map(Redis::url).unwrap_or_default()),
+            ("LEVEE_AUTH__TOKEN", token.clone()),
+            ("LEVEE_SERVER__LISTEN", options.listen.unwrap_or_else(|| usual_or_free(8080)).to_string()),
+            (
+                "LEVEE_SERVER__ADMIN_LISTEN",
+                options.admin_listen.unwrap_or_else(|| usual_or_free(8081)).to_string(),
+            ),
+            ("LEVEE_LOG__LEVEL", "warn".into()),
+        ];
+        let config = Config::parse(
+            include_str!("../../config/demo.toml"),
+            variables.map(|(name, value)| (name.into(), value)),
+        )?;
+        logs::install(&config.log);
+        let server = Server::start(config).await?;
+        println!("{}", tour(&server, &psql_command(&postgres)?, &token));
+        server.run(shutdown).await
+    })
+}
+
+fn usual_or_free(port: u16) -> SocketAddr {
+    let usual = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+    if TcpListener::bind(usual).is_ok() {
+        return usual;
+    }
+    eprintln!("Port {port} is taken, so the lines below name another");
+    (Ipv4Addr::LOCALHOST, 0).into()
+}
+
+fn psql_command(postgres: &Postgres) -> anyhow::Result<String> {
+    let is_on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .any(|dir| dir.join("psql").is_file());
+    let psql = if is_on_path {
+        "psql".into()
+    } else {
+        format!("'{}'", sandbox::postgres_program("psql")?.display())
+    };
+    Ok(format!("{psql} {}", postgres.url()))
+}
+
+fn tour(server: &Server, psql: &str, token: &str) -> String {
+    let (url, admin) = (format!("http://{}", server.address), format!("http://{}", server.admin_address));
+    let as_writer = format!("-H 'Authorization: Bearer {token}' -H 'Content-Type: application/json'");
+    format!(
+        r#"
+Levee is serving {url}. Try these in another terminal.
+
+Read a row twice. Cache-Status says who answered: Postgres, then memory.
+  curl -i {url}/products/42
+  curl -i {url}/products/42
+
+Change it behind Levee's back, and read it again.
+  {psql} -c "UPDATE products SET price = 1.25 WHERE id = 42"
+  curl {url}/products/42
+
+Write through Levee.
+  curl -X PATCH {url}/products/42 {as_writer} -d '{{"name": "Sandbag"}}'
+
+Sell one. The stock never goes below zero.
+  curl {url}/products/42/stock/decrement {as_writer} -d '{{"by": 1}}'
+
+Read several rows at once.
+  curl '{url}/users?ids=3,1,9'
+
+The API is described at {url}/docs and the status page is {admin}/
+Ctrl-C stops the demo and removes its data."#
+    )
+}

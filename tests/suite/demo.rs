@@ -1,0 +1,80 @@
+//! `levee demo`, used as a newcomer uses it.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use levee::sandbox::{Daemon, Home, Port};
+
+use crate::harness::*;
+
+struct Demo {
+    process: Daemon,
+    /// Its `TMPDIR`.
+    scratch: tempfile::TempDir,
+    _home: Home,
+}
+
+impl Demo {
+    fn start(variables: &[(&str, &str)]) -> Self {
+        let (home, scratch) = (Home::new("demo").unwrap(), tempfile::tempdir().unwrap());
+        fs::set_permissions(&scratch, fs::Permissions::from_mode(0o755)).unwrap();
+        let mut command = command(&home, variables);
+        command
+            .args(["demo", "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"])
+            .env("TMPDIR", scratch.path());
+        let log = home.path().join("log");
+        let mut process = Daemon::spawn(&mut command, &log, Signal::TERM).unwrap();
+        process.wait_until(|| fs::read_to_string(&log).unwrap().contains("Ctrl-C")).unwrap();
+        Self { process, scratch, _home: home }
+    }
+
+    /// Runs the first printed line that contains `text`, as if pasted into a shell.
+    #[track_caller]
+    fn paste(&self, text: &str) -> String {
+        let log = self.process.log();
+        let line =
+            log.lines().find(|line| line.starts_with("  ") && line.contains(text)).expect("no such line");
+        let output = clean(Command::new("sh"), &[("no_proxy", "*")]).args(["-c", line]).output().unwrap();
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
+    }
+
+    fn servers(&self) -> usize {
+        fs::read_dir(&self.scratch).unwrap().count()
+    }
+}
+
+#[test]
+fn every_line_that_the_demo_prints_does_what_it_says() {
+    let nowhere = Port::reserve().unwrap();
+    let mut demo = Demo::start(&[("DATABASE_URL", &format!("postgres://real@{}/real", nowhere.address()))]);
+    assert!(demo.paste("curl -i").contains("levee; fwd=miss"));
+    assert!(demo.paste("curl -i").contains("levee; hit; detail=local"));
+    assert!(demo.paste("UPDATE").contains("UPDATE 1"));
+    eventually("the new price shows", || demo.paste("curl http").contains("1.25"));
+    assert!(demo.paste("PATCH").contains("Sandbag"));
+    assert!(demo.paste("decrement").contains("99"));
+    let users = demo.paste("/users");
+    assert!(users.contains("city") && !users.contains("password"), "{users}");
+
+    assert_eq!(demo.servers(), 2);
+    assert!(demo.process.stop(Signal::INT).unwrap().success());
+    assert_eq!(demo.servers(), 0);
+}
+
+#[test]
+fn the_demo_runs_without_redis_and_cleans_up_on_sigterm() {
+    let mut demo = Demo::start(&[("SANDBOX_REDIS_SERVER", "absent")]);
+    assert!(demo.paste("curl -i").contains("200 OK"));
+    assert_eq!(demo.servers(), 1);
+    assert!(demo.process.stop(Signal::TERM).unwrap().success());
+    assert_eq!(demo.servers(), 0);
+}
+
+#[test]
+fn even_a_killed_demo_leaves_nothing_behind() {
+    let mut demo = Demo::start(&[]);
+    demo.process.stop(Signal::KILL).unwrap();
+    eventually("its Postgres stops", || demo.paste("UPDATE").contains("refused"));
+    eventually("its folders are removed", || demo.servers() == 0);
+}
