@@ -11,10 +11,11 @@ mod record;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fred::prelude::{Client, ClientLike, KeysInterface, LuaInterface, Options, ReconnectPolicy, Value};
+use fred::prelude::{Client, ClientLike, KeysInterface, Options, ReconnectPolicy, Value};
 use fred::types::config::{ClusterDiscoveryPolicy, Config, ReconnectError};
 use fred::types::scripts::Script;
-use fred::types::{Builder, FromValue};
+use fred::types::{Builder, ClusterHash, CustomCommand, FromValue};
+use fred::util::redis_keyslot;
 use metrics::{Counter, counter, gauge};
 use secrecy::{ExposeSecret, SecretString};
 
@@ -131,11 +132,21 @@ impl Redis {
         arguments: Vec<Value>,
         timeout: Duration,
     ) -> Result<T, fred::error::Error> {
+        // Sent as custom commands: fred's own `evalsha` silently drops the options, and so the timeout.
         let client = self.client.with_options(&within(timeout));
-        match client.evalsha(script.sha1().clone(), keys.clone(), arguments.clone()).await {
+        let slot = keys.first().map_or(ClusterHash::Random, |key| ClusterHash::Custom(redis_keyslot(key)));
+        let call = |command, script: Value| {
+            let head = [script, (keys.len() as i64).into()];
+            let all = head
+                .into_iter()
+                .chain(keys.iter().cloned().map(Value::Bytes))
+                .chain(arguments.iter().cloned());
+            client.custom(CustomCommand::new_static(command, slot.clone(), false), all.collect())
+        };
+        match call("EVALSHA", script.sha1().clone().into()).await {
             // Unlike SCRIPT LOAD, EVAL goes to the one node that needs the script.
             Err(error) if error.details().starts_with("NOSCRIPT") => {
-                client.eval(script.lua().cloned().unwrap_or_default(), keys, arguments).await
+                call("EVAL", script.lua().cloned().unwrap_or_default().into()).await
             }
             result => result,
         }
