@@ -4,5 +4,17 @@
 
 mod harness;
 
+mod degraded;
 mod demo;
+mod expiry;
+mod floods;
+mod freshness;
+mod lifecycle;
+mod protocol;
+mod rate_limit;
+mod reads;
+mod redis_failover;
+mod redis_faults;
+mod redis_sharing;
 mod relay;
+mod transport;

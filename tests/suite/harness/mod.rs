@@ -29,7 +29,7 @@ pub use http::{Client, Request, batch};
 pub use relay::{ALL, FEED, READ, Relay, UPKEEP, WRITE};
 pub use reply::{Reply, Source};
 pub use session::Session;
-pub use shared_tier::{Cluster, Sentinels, await_use_of, entry_bytes, entry_key, script_calls};
+pub use shared_tier::{Cluster, Sentinels, await_use_of, entry_bytes, entry_key, key_accesses};
 pub use wait::{PATIENCE, eventually, in_parallel, meanwhile};
 pub use world::{World, assert_product};
 

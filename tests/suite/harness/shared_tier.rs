@@ -15,12 +15,12 @@ pub fn entry_bytes(redis: &Redis, id: u64) -> Vec<u8> {
     redis.call_bytes(&["GET", &entry_key(redis, id).expect("no such entry")]).unwrap()
 }
 
-/// How many commands that could name a key Redis has run.
-pub fn script_calls(redis: &Redis) -> u64 {
+/// How often Redis has read or written a string, in a script or not.
+pub fn key_accesses(redis: &Redis) -> u64 {
     let stats = redis.call(&["INFO", "commandstats"]).unwrap();
     let calls = stats.lines().filter_map(|line| line.strip_prefix("cmdstat_")?.split_once(":calls="));
     calls
-        .filter(|(command, _)| ["eval", "evalsha", "get", "mget", "set"].contains(command))
+        .filter(|(command, _)| ["get", "mget", "set"].contains(command))
         .map(|(_, rest)| rest.split(',').next().unwrap().parse::<u64>().unwrap())
         .sum()
 }
