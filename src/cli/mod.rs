@@ -1,13 +1,19 @@
 //! The commands. Each exits with 0 on success, 1 on failure and 2 on a usage error.
 
+mod check;
 mod demo;
+mod init;
+mod migrate;
+mod operate;
 mod serve;
+mod verify;
 
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::config::Config;
 
@@ -25,6 +31,67 @@ enum Command {
     Serve(ConfigFile),
     /// Try Levee on private, seeded servers that are removed on exit
     Demo(demo::Options),
+    /// Print a configuration for tables or views of the database at DATABASE_URL
+    ///
+    /// Columns that look secret are left out. Choose `read` for each resource before you serve it.
+    #[command(after_help = "Example: levee init products shop.reviews > levee.toml")]
+    Init {
+        /// As the catalog spells it: `products`, or `schema.table`
+        #[arg(required = true, value_name = "TABLE")]
+        tables: Vec<String>,
+    },
+    /// List every fault in the configuration, Postgres and Redis, each with its fix; change nothing
+    Check(ConfigFile),
+    /// Install the schema `levee` and the triggers, and set the log's cap
+    Migrate {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// Print the SQL and the grants for a DBA, and change nothing
+        #[arg(long)]
+        print: bool,
+        /// The role that will serve, if it is not the one in database.url
+        #[arg(long)]
+        role: Option<String>,
+    },
+    /// Remove all of Levee's triggers, and the schema `levee` with its receipts
+    ///
+    /// Stop the gateways first, or they will install it again.
+    Uninstall {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// Go on even if write-behind still has writes queued, which are then never applied
+        #[arg(long)]
+        force: bool,
+    },
+    /// Invalidate a row, or a whole resource, on every gateway
+    Purge {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// The resource's name in the configuration
+        resource: String,
+        /// The row's id [default: every row]
+        #[arg(allow_negative_numbers = true)]
+        id: Option<String>,
+    },
+    /// Compare a running gateway with Postgres, and report differences that outlast the bound
+    ///
+    /// Every row is read through the gateway, and so is cached by it.
+    Verify {
+        #[command(flatten)]
+        file: ConfigFile,
+        #[command(flatten)]
+        options: verify::Options,
+    },
+    /// Exit with 0 if the gateway on this machine is ready: a container's health check
+    Ready {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// The admin listener [default: as in the configuration, if there is one]
+        #[arg(long, value_name = "ADDRESS", env = "LEVEE_SERVER__ADMIN_LISTEN")]
+        admin_listen: Option<SocketAddr>,
+    },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -52,9 +119,32 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
+    let one = Some(NonZeroUsize::MIN);
     match command {
         Command::Serve(file) => serve::run(file.load()?),
         Command::Demo(options) => demo::run(options),
+        Command::Init { tables } => block_on(one, init::run(&tables)),
+        Command::Check(file) => block_on(one, check::run(&file.load()?)),
+        Command::Migrate { file, print: true, role } => {
+            block_on(one, migrate::print(&file.load()?, role.as_deref()))
+        }
+        Command::Migrate { file, role, .. } => {
+            block_on(one, migrate::install(&file.load()?, role.as_deref()))
+        }
+        Command::Uninstall { file, force } => block_on(one, migrate::uninstall(&file.load()?, force)),
+        Command::Purge { file, resource, id } => {
+            block_on(one, operate::purge(&file.load()?, &resource, id.as_deref()))
+        }
+        Command::Verify { file, options } => block_on(one, verify::run(&file.load()?, options)),
+        Command::Ready { admin_listen: Some(address), .. } => block_on(one, operate::ready(address)),
+        Command::Ready { file, .. } => {
+            let config = if file.config.exists() { file.load()? } else { Config::default() };
+            block_on(one, operate::ready(config.server.admin_listen))
+        }
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Cli::command(), "levee", &mut std::io::stdout());
+            Ok(())
+        }
     }
 }
 

@@ -39,6 +39,7 @@ impl Feed {
         let is_new = incarnation != before.incarnation();
         if is_new && before.incarnation().is_some() {
             tracing::warn!("Postgres restarted or its change log was reset; all entries are dropped");
+            self.postgres.reconnect();
         } else if poll.overflowed && !before.overflowed && incarnation.is_some() {
             tracing::warn!(
                 "the change log reached feed.max_log_size; reads go to Postgres until it is reset"

@@ -71,7 +71,11 @@ impl Feed {
             let Some(gate) = view.resources[resource].next_gate.clone().filter(|_| is_same) else {
                 return Ok(None);
             };
-            let page = self.postgres.scan(shape, after.as_deref(), view.incarnation()).await?;
+            let (page, incarnation) = self.postgres.scan(shape, after.as_deref()).await?;
+            if incarnation.as_ref() != view.incarnation() {
+                self.postgres.reconnect();
+                return Ok(None);
+            }
             let Some(last) = page.last() else { return Ok(Some(keys)) };
             after = Some(last.clone());
             keys += page.len();

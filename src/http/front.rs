@@ -24,7 +24,7 @@ use tower_http::cors::{AllowOrigin, CorsLayer};
 use super::limit::Limit;
 use super::observe::{Observe, REQUEST_ID};
 use super::problem::Problem;
-use super::{App, Response, queued, read, write};
+use super::{App, Response, docs, queued, read, write};
 use crate::resource;
 
 /// A reply that is ready, as a hit's is, costs no allocation for its future.
@@ -52,7 +52,7 @@ struct Dispatch {
 
 impl FrontDoor {
     pub fn new(app: Arc<App>) -> Self {
-        let router = Router::new()
+        let router = docs::router()
             .route("/_writes", get(queued::list))
             .route("/_writes/{id}", get(queued::show))
             .method_not_allowed_fallback(async || Problem::method_not_allowed(&["GET", "HEAD"]))

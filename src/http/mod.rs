@@ -6,14 +6,17 @@ pub mod admin;
 mod auth;
 mod batch;
 mod body;
+mod docs;
 mod front;
 mod hot;
 mod jwt;
 mod limit;
 mod observe;
+mod openapi;
 mod problem;
 mod queued;
 mod read;
+mod schema;
 mod status;
 mod write;
 

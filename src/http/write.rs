@@ -15,7 +15,7 @@ use serde_json::json;
 use super::body::{self, Object};
 use super::problem::Problem;
 use super::read::{JSON, parse_id};
-use super::{App, Response};
+use super::{App, Response, schema};
 use crate::cache::Failure;
 use crate::etag::{Condition, ETag};
 use crate::key::{Key, KeyKind};
@@ -25,7 +25,7 @@ use crate::telemetry::metrics::WRITES;
 use crate::write::{self, WriteError, Written};
 
 pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
-const LONGEST_IDEMPOTENCY_KEY: usize = 255;
+pub const LONGEST_IDEMPOTENCY_KEY: usize = 255;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'~');
 
 /// What a path and a method ask for.
@@ -123,6 +123,11 @@ async fn change(
             format!("column {name:?} cannot be set here; the writable columns are {:?}", resource.writable);
         return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "not_writable", detail));
     }
+    for (name, value) in &values {
+        if let Some(expected) = shape.column(name).and_then(|column| schema::mismatch(column, value.get())) {
+            return Err(Problem::refusal(Refusal::InvalidValue, format!("column {name:?} takes {expected}")));
+        }
+    }
     let conditions: Vec<_> =
         headers.get_all(IF_MATCH).iter().map(|value| value.to_str().unwrap_or_default()).collect();
     let if_match = (!conditions.is_empty()).then(|| Condition::parse(&conditions.join(",")));
@@ -189,5 +194,9 @@ fn respond(
 }
 
 pub fn location(resource: &str, key: &Key) -> String {
-    format!("/{resource}/{}", utf8_percent_encode(key.as_str(), RESERVED))
+    format!("/{resource}/{}", escape(key.as_str()))
+}
+
+pub fn escape(segment: &str) -> String {
+    utf8_percent_encode(segment, RESERVED).to_string()
 }

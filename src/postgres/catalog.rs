@@ -1,5 +1,7 @@
 //! Facts from Postgres's catalog. The queries are in `sql/`.
 
+use std::mem::discriminant;
+
 use futures_util::FutureExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -92,6 +94,11 @@ impl std::fmt::Display for Relation {
 }
 
 impl Column {
+    /// Whether it prints a key as `key` does, whatever their widths.
+    pub fn is_spelled_like(&self, key: &Self) -> bool {
+        self.key_kind().as_ref().map(discriminant) == key.key_kind().as_ref().map(discriminant)
+    }
+
     /// What kind of key it makes, if its type can be one.
     pub fn key_kind(&self) -> Option<KeyKind> {
         let integer = |min: i64, max: i64| Some(KeyKind::Integer { min, max });

@@ -1,6 +1,5 @@
 //! Holds a resource's configuration against the catalog, and lists all that is wrong.
 
-use std::mem::discriminant;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -51,7 +50,7 @@ impl Inspection<'_> {
         if root.is_table() {
             covered.extend(self.add_source(&family, Some(key.clone())).await?);
         }
-        covered.extend(self.add_dependencies(key_kind).await?);
+        covered.extend(self.add_dependencies(&key).await?);
         if resource.capture {
             self.prove_capture(&family, &covered).await?;
         }
@@ -178,7 +177,7 @@ impl Inspection<'_> {
         Ok(family.iter().map(|table| table.oid).collect())
     }
 
-    async fn add_dependencies(&mut self, key_kind: KeyKind) -> Result<Vec<i64>, Error> {
+    async fn add_dependencies(&mut self, key: &Column) -> Result<Vec<i64>, Error> {
         let mut covered = Vec::new();
         for dependency in &self.resource.depends_on {
             let family = self.find(&dependency.table).await?;
@@ -191,7 +190,7 @@ impl Inspection<'_> {
             let column =
                 dependency.column.as_ref().and_then(|name| self.column(table, &columns, "depends_on", name));
             if let Some(column) = &column
-                && column.key_kind().as_ref().map(discriminant) != Some(discriminant(&key_kind))
+                && !column.is_spelled_like(key)
             {
                 self.refuse(format!(
                     "depends_on: {table}.{} is {}, which is not the key's type: name a column that holds the key, or none",

@@ -57,9 +57,9 @@ impl Postgres {
         migrations.chain(cap).collect()
     }
 
-    /// What Levee's role needs in a schema `levee` that another role installed.
-    pub fn grants_sql(&self) -> String {
-        let role = quote::ident(&self.role);
+    /// What `role`, by default the connected one, needs in a schema `levee` that another installed.
+    pub fn grants_sql(&self, role: Option<&str>) -> String {
+        let role = quote::ident(role.unwrap_or(&self.role));
         let rights = [
             "USAGE ON SCHEMA levee",
             "SELECT ON ALL TABLES IN SCHEMA levee",
@@ -71,10 +71,26 @@ impl Postgres {
         rights.map(|right| format!("GRANT {right} TO {role};\n")).concat()
     }
 
+    /// Whether Levee's role has all that [`Self::grants_sql`] gives.
+    pub async fn has_rights(&self) -> Result<bool, Error> {
+        self.ask(
+            "SELECT bool_and(has_table_privilege(oid, 'SELECT')) AND has_table_privilege('levee.log', 'INSERT') \
+             AND has_table_privilege('levee.receipts', 'INSERT') AND has_table_privilege('levee.receipts', 'DELETE') \
+             AND (SELECT bool_and(has_function_privilege(oid, 'EXECUTE')) FROM pg_proc \
+             WHERE pronamespace = 'levee'::regnamespace) \
+             FROM pg_class WHERE relnamespace = 'levee'::regnamespace AND relkind <> 'i'",
+        )
+        .await
+    }
+
     /// Whether Levee's role may create the schema, or add to it.
     pub async fn may_install(&self) -> Result<bool, Error> {
         let sql = "SELECT coalesce((SELECT has_schema_privilege(oid, 'CREATE') FROM pg_namespace \
                    WHERE nspname = 'levee'), has_database_privilege(current_database(), 'CREATE'))";
+        self.ask(sql).await
+    }
+
+    async fn ask(&self, sql: &'static str) -> Result<bool, Error> {
         self.upkeep
             .statement(|db| async { Ok(sqlx::query_scalar(sql).fetch_one(&mut db.conn).await?) }.boxed())
             .await
@@ -122,7 +138,7 @@ impl Postgres {
         Ok(())
     }
 
-    /// The statements that remove Levee, each to be run by itself with [`Self::run_removal`].
+    /// The statements that remove Levee, each to be run by itself with [`Self::run_script`].
     pub async fn removal_sql(&self) -> Result<Vec<String>, Error> {
         let sql = include_str!("sql/removal.sql");
         self.upkeep
@@ -130,7 +146,7 @@ impl Postgres {
             .await
     }
 
-    pub async fn run_removal(&self, sql: &str) -> Result<(), Error> {
+    pub async fn run_script(&self, sql: &str) -> Result<(), Error> {
         let work = self
             .upkeep
             .transaction(|db| async move { Ok(db.conn.execute(AssertSqlSafe(sql)).await?) }.boxed());

@@ -10,6 +10,7 @@ mod error;
 mod feed;
 mod inspect;
 mod install;
+mod keyed;
 mod plan;
 mod pool;
 mod proof;
@@ -24,7 +25,7 @@ use metrics::gauge;
 use sqlx::Executor;
 
 pub use self::capture::{Capture, Source, SourceId};
-pub use self::catalog::{Column, Relation, RelationKind};
+pub use self::catalog::{Column, Index, Relation, RelationKind};
 pub use self::change::{Announcement, Change};
 pub use self::counter::{Order, Sale, Settled};
 pub use self::error::Error;
@@ -86,6 +87,11 @@ impl Postgres {
     pub async fn probe(&self) -> bool {
         let ping = self.reads.statement(|db| async { Ok(db.conn.execute("SELECT").await?) }.boxed());
         self.watched(ping.await).is_ok()
+    }
+
+    /// Closes the idle connections, which may lead to a server that is no longer the primary.
+    pub fn reconnect(&self) {
+        [&self.reads, &self.writes, &self.upkeep].into_iter().for_each(Pool::close_idle);
     }
 
     fn watched<T>(&self, result: Result<T, Error>) -> Result<T, Error> {

@@ -193,9 +193,13 @@ impl Pool {
         let result = timeout(self.limit, self.lend(isolation, work)).await.unwrap_or(Err(Error::Silent));
         if matches!(result, Err(Error::Connection(_) | Error::Silent | Error::Moved)) {
             // The others lead to the same place.
-            self.idle.lock().clear();
+            self.close_idle();
         }
         result
+    }
+
+    pub fn close_idle(&self) {
+        self.idle.lock().clear();
     }
 
     async fn lend<'a, T>(&self, isolation: Option<&str>, work: impl Work<'a, T>) -> Result<T, Error> {

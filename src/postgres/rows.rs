@@ -44,7 +44,8 @@ impl Postgres {
         self.watched(loaded)
     }
 
-    async fn load_once(
+    /// One try, which with `insist` fails on a connection to another incarnation.
+    pub async fn load_once(
         &self,
         shape: &Shape,
         keys: &[&str],
@@ -81,14 +82,13 @@ impl Postgres {
         work.await
     }
 
-    /// The next page of keys after `after`; empty at the end. Each page is a statement of its own,
-    /// so that no ALTER TABLE waits for a whole scan.
+    /// The next page of keys after `after`, empty at the end, and whose history they are of. Each
+    /// page is a statement of its own, so that no ALTER TABLE waits for a whole scan.
     pub async fn scan(
         &self,
         shape: &Shape,
         after: Option<&str>,
-        expected: Option<&Incarnation>,
-    ) -> Result<Vec<String>, Error> {
+    ) -> Result<(Vec<String>, Option<Incarnation>), Error> {
         let target = &shape.target;
         let key = target.column(&target.key);
         let start = match after {
@@ -102,18 +102,9 @@ impl Postgres {
             target.and_filter()
         );
         let query = sqlx::query(AssertSqlSafe(sql)).bind(after);
-        let work = self.upkeep.statement(|db| {
-            async move {
-                let page = query.fetch_one(&mut db.conn).await?;
-                if feed::incarnation(&page)?.as_ref() == expected {
-                    Ok(page.try_get(1)?)
-                } else {
-                    Err(Error::Moved)
-                }
-            }
-            .boxed()
-        });
-        work.await
+        let page =
+            self.upkeep.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed()).await?;
+        Ok((page.try_get(1)?, feed::incarnation(&page)?))
     }
 
     /// The planner's guess at the number of rows.

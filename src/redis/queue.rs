@@ -121,23 +121,36 @@ impl Queue<'_> {
         Ok(self.run(&HOLDS, vec![self.key("waiting")], vec![id.into()]).await?.as_i64() == Some(1))
     }
 
-    /// Why this Redis would lose queued writes, as far as it tells.
-    pub async fn risks(&self) -> Result<Vec<&'static str>, Error> {
-        let info = match self.run(&SETTINGS, vec![self.key("streams")], Vec::new()).await {
+    /// Of the node that holds the queue. Empty where INFO is not allowed.
+    pub async fn settings(&self) -> Result<Settings, Error> {
+        match self.run(&SETTINGS, vec![self.key("streams")], Vec::new()).await {
             Err(Error::Failed(reason))
-                if ["NOPERM", "ACL", "nknown"].iter().any(|word| reason.contains(word)) =>
+                if ["NOPERM", "ACL", "can't run", "nknown"].iter().any(|word| reason.contains(word)) =>
             {
-                String::new()
+                Ok(Settings(String::new()))
             }
-            info => info?.into_string().unwrap_or_default(),
-        };
+            info => Ok(Settings(info?.into_string().unwrap_or_default())),
+        }
+    }
+}
+
+/// What INFO says of persistence and memory. Unlike CONFIG, hosted services allow it.
+pub struct Settings(String);
+
+impl Settings {
+    /// Why this Redis would lose queued writes, each with its fix.
+    pub fn risks(&self) -> Vec<&'static str> {
         let risks = [
             ("aof_enabled:0", "a restart of Redis would lose the write-behind queue: set appendonly yes"),
             (
                 "maxmemory_policy:allkeys",
-                "Redis may evict the write-behind queue: set maxmemory-policy volatile-lfu",
+                "Redis may evict the write-behind queue: change maxmemory-policy from allkeys-* to volatile-lfu",
             ),
         ];
-        Ok(risks.into_iter().filter(|(sign, _)| info.contains(sign)).map(|(_, risk)| risk).collect())
+        risks.into_iter().filter(|(sign, _)| self.0.contains(sign)).map(|(_, risk)| risk).collect()
+    }
+
+    pub fn never_evicts(&self) -> bool {
+        self.0.lines().any(|line| ["maxmemory:0", "maxmemory_policy:noeviction"].contains(&line))
     }
 }

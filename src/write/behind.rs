@@ -68,7 +68,7 @@ impl Writer {
             return Ok(risk.clone());
         }
         let view = Arc::clone(&self.stores.feed.view());
-        let risks = self.queue(&view)?.risks().await?;
+        let risks = self.queue(&view)?.settings().await?.risks();
         let risk = (!risks.is_empty()).then(|| risks.join("; "));
         *self.drainer.risk.lock() = Some((Instant::now(), risk.clone()));
         Ok(risk)

@@ -1,0 +1,120 @@
+//! `levee migrate` and `levee uninstall`.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+
+use crate::config::Config;
+use crate::feed::install;
+use crate::postgres::{Error, Fault, Plan, Postgres, SCHEMA_VERSION, Source};
+use crate::redis::Redis;
+
+/// How long a table that is in use is waited for. Each try delays its users by 300 ms at most.
+const PATIENCE: Duration = Duration::from_mins(1);
+
+pub async fn install(config: &Config, role: Option<&str>) -> anyhow::Result<()> {
+    let postgres = Postgres::connect(config).await?;
+    let plans = survey(config, &postgres).await?;
+    let hint = |error: Error| match error.is_denied() {
+        true => {
+            anyhow::anyhow!("{error}. Run this as the tables' owner, or give a DBA the output of --print")
+        }
+        false => error.into(),
+    };
+    postgres.migrate(config.feed.max_log_size, true).await.map_err(hint)?;
+    println!("The schema levee is up to date.");
+    for source in repairs(config, &plans) {
+        persist(async || postgres.repair(source).await)
+            .await
+            .map_err(hint)
+            .with_context(|| source.table.to_string())?;
+        println!("Installed change capture on {}.", source.table);
+    }
+    if let Some(role) = role {
+        postgres.run_script(&postgres.grants_sql(Some(role))).await?;
+        println!("Granted the use of the schema levee to {role}.");
+    }
+    Ok(())
+}
+
+pub async fn print(config: &Config, role: Option<&str>) -> anyhow::Result<()> {
+    let postgres = Postgres::connect(config).await?;
+    let plans = survey(config, &postgres).await?;
+    // A role that may not look into the schema needs the grants, and learns the rest once it has them.
+    let version = postgres
+        .schema_version()
+        .await
+        .or_else(|error| error.is_denied().then_some(SCHEMA_VERSION).ok_or(error))?;
+    println!(
+        "-- Run this as the tables' owner or a superuser. If a lock times out, print it and run it again."
+    );
+    println!(
+        "BEGIN;\n{}{}COMMIT;",
+        Postgres::migration_sql(version, Some(config.feed.max_log_size)),
+        postgres.grants_sql(role)
+    );
+    for sql in repairs(config, &plans).filter_map(Source::repair_sql) {
+        println!("\nBEGIN;\n{sql}COMMIT;");
+    }
+    for fault in plans.iter().flat_map(|plan| &plan.faults) {
+        if let Fault::Lacks(grant) = fault {
+            println!("{grant}");
+        }
+    }
+    Ok(())
+}
+
+pub async fn uninstall(config: &Config, force: bool) -> anyhow::Result<()> {
+    let postgres = Postgres::connect(config).await?;
+    if !force && postgres.schema_version().await? > 0 {
+        let advice = "let a gateway drain the write-behind queue first, or pass --force to give it up";
+        let queued = queued_writes(config, &postgres).await.context(advice)?;
+        ensure!(queued == 0, "{queued} accepted writes are not applied yet: {advice}");
+    }
+    for sql in postgres.removal_sql().await? {
+        persist(async || postgres.run_script(&sql).await).await?;
+    }
+    println!("Levee's triggers and its schema are removed.");
+    Ok(())
+}
+
+async fn queued_writes(config: &Config, postgres: &Postgres) -> anyhow::Result<u64> {
+    let Some(url) = &config.redis.url else { return Ok(0) };
+    let (redis, installation) =
+        (Redis::connect(url, config.redis.timeout).await?, postgres.installation().await?);
+    let (queue, mut queued) = (redis.queue(&installation.id), 0);
+    for resource in queue.resources().await? {
+        queued += queue.peek(&resource, &[], 1).await?.0;
+    }
+    Ok(queued)
+}
+
+/// Missing rights are no obstacle here: the role that serves may be another, or be given them.
+async fn survey(config: &Config, postgres: &Postgres) -> anyhow::Result<Vec<Plan>> {
+    let plans = install::survey(config, postgres, false).await?;
+    match install::faults(config, &plans, |fault| !matches!(fault, Fault::Lacks(_))) {
+        faults if faults.is_empty() => Ok(plans),
+        faults => bail!("{}", faults.join("\n")),
+    }
+}
+
+fn repairs<'a>(config: &'a Config, plans: &'a [Plan]) -> impl Iterator<Item = &'a Source> {
+    let mut seen = HashSet::new();
+    let all =
+        config.resources.iter().zip(plans).flat_map(|(resource, plan)| install::repairs(resource, plan));
+    all.filter(move |source| seen.insert(source.id))
+}
+
+async fn persist(step: impl AsyncFn() -> Result<(), Error>) -> Result<(), Error> {
+    let started = Instant::now();
+    loop {
+        match step().await {
+            Err(error) if error.is_timeout() && started.elapsed() < PATIENCE => {
+                eprintln!("Trying again: {error}")
+            }
+            result => return result,
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+}

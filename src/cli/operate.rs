@@ -1,0 +1,69 @@
+//! `levee purge` and `levee ready`, and how commands reach a running gateway.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+
+use crate::config::Config;
+use crate::postgres::{Postgres, Shape};
+use crate::resource::Resource;
+
+/// Writes to the change log, so it needs no gateway and no token.
+pub async fn purge(config: &Config, name: &str, id: Option<&str>) -> anyhow::Result<()> {
+    let resource = resource(config, name)?;
+    let postgres = Postgres::connect(config).await?;
+    ensure!(
+        postgres.schema_version().await? > 0,
+        "Levee is not installed in this database, so nothing is cached"
+    );
+    let key = match id {
+        Some(id) => Some(shape(&postgres, resource).await?.key_kind.parse(id.as_bytes())?),
+        None => None,
+    };
+    postgres.purge(name, key.as_ref()).await?;
+    let what = key.map_or_else(|| format!("all of {name}"), |key| format!("{name}/{key}"));
+    println!(
+        "Purged {what}. Every gateway follows within {}.",
+        humantime::format_duration(config.feed.max_lag)
+    );
+    Ok(())
+}
+
+pub async fn ready(admin: SocketAddr) -> anyhow::Result<()> {
+    let url = local_url(admin);
+    let reply = client(&url, Duration::from_secs(2))?.get(format!("{url}/readyz")).send().await;
+    let status = reply.with_context(|| format!("no gateway answers at {url}"))?.status();
+    ensure!(status.is_success(), "the gateway at {url} is not ready");
+    println!("ready");
+    Ok(())
+}
+
+pub fn resource<'a>(config: &'a Config, name: &str) -> anyhow::Result<&'a Arc<Resource>> {
+    config.resource(name).with_context(|| {
+        let names: Vec<_> = config.resources.iter().map(|resource| resource.name.as_str()).collect();
+        format!("there is no resource {name:?}; the configuration has {}", names.join(", "))
+    })
+}
+
+pub async fn shape(postgres: &Postgres, resource: &Resource) -> anyhow::Result<Arc<Shape>> {
+    let plan = postgres.inspect(resource, false).await?;
+    plan.shape
+        .clone()
+        .with_context(|| format!("resources.{}: {}", resource.name, plan.problem().unwrap_or_default()))
+}
+
+/// The URL at which a listener of this machine is reached.
+pub fn local_url(mut listen: SocketAddr) -> String {
+    if listen.ip().is_unspecified() {
+        listen.set_ip(if listen.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    format!("http://{listen}")
+}
+
+pub fn client(url: &str, timeout: Duration) -> reqwest::Result<reqwest::Client> {
+    let builder = reqwest::Client::builder().no_proxy().timeout(timeout);
+    // Plain HTTP must work on a machine without CA certificates.
+    if url.starts_with("https:") { builder } else { builder.tls_certs_only([]) }.build()
+}

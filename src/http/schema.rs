@@ -1,0 +1,105 @@
+//! A column's type as JSON: the schema that `/openapi.json` gives, and the check that writes pass.
+
+use serde_json::{Value, json};
+
+use crate::key::{KeyKind, MAX_TEXT_KEY};
+use crate::postgres::Column;
+
+/// Postgres takes any text but NUL.
+const NO_NUL: &str = "^[^\\u0000]*$";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Integer,
+    Number,
+    Boolean,
+    String,
+    Any,
+}
+
+fn kind(column: &Column) -> Kind {
+    match column.base.as_str() {
+        "int2" | "int4" | "int8" => Kind::Integer,
+        "numeric" | "float4" | "float8" => Kind::Number,
+        "bool" => Kind::Boolean,
+        // The last three have a cast to JSON, by which Postgres renders them.
+        "json" | "jsonb" | "hstore" | "geometry" | "geography" => Kind::Any,
+        _ if column.is_composite => Kind::Any,
+        _ => Kind::String,
+    }
+}
+
+/// What the column takes, if the JSON text `value` is of another kind. Postgres would store an
+/// object's source in a text column, and take 1 for true. A number may come as a string.
+pub fn mismatch(column: &Column, value: &str) -> Option<&'static str> {
+    let (starts, expected) = match kind(column) {
+        _ if column.is_array => ("[", "an array"),
+        Kind::Integer | Kind::Number => ("-0123456789\"", "a number"),
+        Kind::Boolean => ("tf", "true or false"),
+        Kind::String => ("\"", "a string"),
+        Kind::Any => return None,
+    };
+    (value != "null" && !value.starts_with(|first| starts.contains(first))).then_some(expected)
+}
+
+/// A column's value in a reply.
+pub fn served(column: &Column, as_string: bool) -> Value {
+    let scalar = match kind(column) {
+        _ if as_string => json!({ "type": "string" }),
+        Kind::Integer => json!({ "type": "integer" }),
+        Kind::Number => {
+            json!({ "anyOf": [{ "type": "number" }, { "enum": ["NaN", "Infinity", "-Infinity"] }] })
+        }
+        _ => common(column),
+    };
+    wrap(column, scalar)
+}
+
+/// A column's value in a write.
+pub fn written(column: &Column) -> Value {
+    let scalar = match (kind(column), column.key_kind()) {
+        (Kind::Integer, Some(range)) => {
+            json!({ "anyOf": [id(range), { "type": "string", "description": "in digits" }] })
+        }
+        (Kind::Integer | Kind::Number, _) => json!({ "type": ["number", "string"] }),
+        (Kind::String, _) if column.labels.is_empty() && column.base != "uuid" => {
+            json!({ "type": "string", "pattern": NO_NUL })
+        }
+        _ => common(column),
+    };
+    wrap(column, scalar)
+}
+
+fn common(column: &Column) -> Value {
+    match kind(column) {
+        Kind::Boolean => json!({ "type": "boolean" }),
+        Kind::Any => json!({}),
+        _ if !column.labels.is_empty() => json!({ "type": "string", "enum": column.labels }),
+        _ if column.base == "uuid" => id(KeyKind::Uuid),
+        _ => json!({ "type": "string" }),
+    }
+}
+
+fn wrap(column: &Column, mut schema: Value) -> Value {
+    let absent = json!({ "type": "null" });
+    if column.is_array {
+        // Any array may hold NULLs, and have more dimensions.
+        schema = json!({ "type": "array", "items": { "anyOf": [schema, absent, { "type": "array", "items": {} }] } });
+    }
+    if column.is_nullable {
+        schema = json!({ "anyOf": [schema, absent] });
+    }
+    schema["description"] = column.type_sql.clone().into();
+    schema
+}
+
+pub fn id(kind: KeyKind) -> Value {
+    match kind {
+        KeyKind::Integer { min, max } => json!({ "type": "integer", "minimum": min, "maximum": max }),
+        KeyKind::Uuid => json!({ "type": "string", "format": "uuid" }),
+        KeyKind::Text => json!({
+            "type": "string", "minLength": 1, "maxLength": MAX_TEXT_KEY, "pattern": NO_NUL,
+            "description": format!("at most {MAX_TEXT_KEY} bytes of UTF-8"),
+        }),
+    }
+}
