@@ -96,8 +96,10 @@ where
         stop.cancelled().await;
         sleep(LAST_CALL).await;
     };
+    // `readable` would not do: it can return before anything has arrived.
+    let mut first_byte = [0];
     tokio::select! {
-        _ = stream.readable() => {}
+        _ = stream.peek(&mut first_byte) => {}
         () = sleep(HEAD_TIMEOUT) => return,
         () = last_call => return,
     }

@@ -105,15 +105,16 @@ fn addresses_that_come_once_each_do_not_grow_memory() {
         }
         levee.resident_mib()
     };
-    let (before, after) = (visit(0..10_000), visit(10_000..150_000));
-    assert!(after <= SLACK_MIB && after < before + 32, "from {before} to {after} MiB");
+    let (before, after) = (visit(0..10_000), visit(10_000..500_000));
+    // Remembering them all would take over 30 MiB.
+    assert!(after <= SLACK_MIB && after < before + 20, "from {before} to {after} MiB");
 }
 
 #[test]
 fn connections_that_never_finish_a_request_are_closed_and_cost_little() {
     let world = World::new();
     let levee = world.levee("cache.local_size = '1MiB'");
-    let mut idlers: Vec<_> = (0..800).map(|_| levee.client()).collect();
+    let mut idlers: Vec<_> = (0..5000).map(|_| levee.client()).collect();
     idlers
         .iter_mut()
         .step_by(2)
