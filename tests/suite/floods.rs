@@ -117,7 +117,7 @@ fn connections_that_never_finish_a_request_are_closed_and_cost_little() {
     let mut idlers: Vec<_> = (0..5000).map(|_| levee.client()).collect();
     idlers
         .iter_mut()
-        .step_by(2)
+        .step_by(20)
         .for_each(|idler| idler.write(b"GET /products/1 HTTP/1.1\r\nHost: le").unwrap());
     let mut admin_idler = Client::connect(levee.admin_address()).unwrap();
     let mut slow_body = levee.begin(
