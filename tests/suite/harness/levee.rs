@@ -56,11 +56,14 @@ impl Levee {
 
     #[track_caller]
     pub fn await_ready(&mut self) {
+        assert!(self.becomes_ready(), "levee did not start");
+    }
+
+    /// Waits until it is ready or has given up, and says which.
+    pub fn becomes_ready(&mut self) -> bool {
         let admin = self.admin_address();
         let ready = || Client::connect(admin).and_then(|mut client| client.try_send("/readyz"));
-        self.process
-            .wait_until(|| ready().is_ok_and(|reply| reply.status == 200))
-            .expect("levee did not start");
+        self.process.wait_until(|| ready().is_ok_and(|reply| reply.status == 200)).is_ok()
     }
 
     /// Waits until the resource's Bloom gate answers.

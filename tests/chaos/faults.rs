@@ -1,0 +1,238 @@
+//! The faults. Gateways, Redis and Postgres each have a lane of their own, so faults overlap.
+//! A lane deals out all its faults in a seeded order, then shuffles again. Each fault heals itself.
+
+use std::ops::Range;
+use std::time::Duration;
+use std::{fs, thread};
+
+use fastrand::Rng;
+
+use crate::checker::ROWS;
+use crate::harness::{ALL, FEED, READ, Relay, Signal, WRITE};
+use crate::sql::Sql;
+use crate::stage::{GATEWAYS, Gateway};
+use crate::trial::Trial;
+use crate::writers::sweep;
+
+/// Its name, and what it does. `N` in a name stands for the gateway that it hits.
+type Fault = (&'static str, fn(&mut Strike));
+
+pub const LANES: [&[Fault]; 3] = [
+    &[
+        ("gateway N killed", kill_gateway),
+        ("gateway N paused", pause_gateway),
+        ("feed of gateway N partitioned", |strike| strike.partition(|gateway| &gateway.to_postgres, FEED)),
+        ("gateway N cut off from Postgres", |strike| strike.partition(|gateway| &gateway.to_postgres, ALL)),
+        ("fills of gateway N slowed", slow_fills),
+        ("commits of gateway N unanswered", lose_acknowledgements),
+    ],
+    &[
+        ("Redis killed", kill_redis),
+        ("Redis frozen", freeze_redis),
+        ("gateway N cut off from Redis", |strike| strike.partition(|gateway| &gateway.to_redis, ALL)),
+        ("Redis rewound", rewind_redis),
+    ],
+    &[
+        ("Postgres crashed", crash_postgres),
+        ("failover to a lagging replica", fail_over),
+        ("trigger off", switch_trigger_off),
+        ("trigger off and on in one transaction", bypass_trigger),
+        ("trigger dropped", drop_trigger),
+        ("TRUNCATE", truncate),
+        ("table rewritten", rewrite),
+    ],
+];
+
+/// In milliseconds. Both are longer than the bound, so that whatever a fault leaves wrong is seen.
+const OUTAGE: Range<u64> = 700..2000;
+const CALM: Range<u64> = 1000..3000;
+
+pub struct Strike<'a> {
+    trial: &'a Trial,
+    rng: Rng,
+    target: usize,
+}
+
+pub fn inflict(trial: &Trial, lane: &[Fault], mut rng: Rng) {
+    let mut deck = Vec::new();
+    let mut strike = Strike { trial, rng: rng.fork(), target: 0 };
+    strike.wait(CALM);
+    while trial.goes_on() {
+        if deck.is_empty() {
+            deck = lane.to_vec();
+            rng.shuffle(&mut deck);
+        }
+        let (name, fault) = deck.pop().unwrap();
+        strike.target = rng.usize(..GATEWAYS);
+        let event = name.replace("gateway N", &format!("gateway {}", strike.target));
+        trial.journal.note(format!("begins: {event}"));
+        fault(&mut strike);
+        trial.journal.note(format!("is over: {event}"));
+        strike.wait(CALM);
+        trial.journal.count_fault(name);
+    }
+}
+
+impl<'a> Strike<'a> {
+    fn gateway(&self) -> &'a Gateway {
+        &self.trial.stage.gateways[self.target]
+    }
+
+    fn wait(&mut self, millis: Range<u64>) {
+        let end = self.trial.journal.now() + Duration::from_millis(self.rng.u64(millis));
+        while self.trial.goes_on() && self.trial.journal.now() < end {
+            thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    /// When it ends, what was under way is either delivered late or lost.
+    fn partition(&mut self, relay: fn(&Gateway) -> &Relay, who: &'static str) {
+        let relay = relay(self.gateway());
+        relay.partition(who);
+        self.wait(OUTAGE);
+        if self.rng.bool() {
+            relay.cut(who);
+        }
+        relay.restore();
+    }
+
+    fn sql(&self, script: &str) {
+        Sql::new(&self.trial.stage).run(script).unwrap();
+    }
+
+    /// Runs a script in one transaction, with `NEW` standing for a new version.
+    fn change_all(&self, how: &'static str, script: &str) {
+        let script = script.replace("NEW", &format!("'v{}'", self.trial.checker.new_version()));
+        let _alone = self.trial.writing.write();
+        sweep(self.trial, &mut Sql::new(&self.trial.stage), how, &script);
+    }
+}
+
+fn kill_gateway(strike: &mut Strike) {
+    strike.gateway().kill();
+    strike.wait(0..500);
+    strike.trial.stage.start(strike.target);
+}
+
+fn pause_gateway(strike: &mut Strike) {
+    strike.gateway().signal(Signal::STOP);
+    strike.wait(OUTAGE);
+    strike.gateway().signal(Signal::CONT);
+}
+
+/// Holds rows that Postgres has read, while later commits and later loads overtake them.
+fn slow_fills(strike: &mut Strike) {
+    let relay = &strike.gateway().to_postgres;
+    for _ in 0..3 {
+        relay.hold_replies_with(READ, "\"name\"");
+        strike.wait(20..100);
+        relay.hold_no_more();
+        strike.wait(300..800);
+        relay.restore();
+    }
+}
+
+fn lose_acknowledgements(strike: &mut Strike) {
+    let relay = &strike.gateway().to_postgres;
+    for _ in 0..3 {
+        relay.hold_replies_with(WRITE, "COMMIT");
+        strike.wait(100..300);
+        relay.cut(WRITE);
+        relay.restore();
+    }
+}
+
+fn kill_redis(strike: &mut Strike) {
+    let mut redis = strike.trial.stage.redis.lock();
+    redis.kill();
+    let _ = fs::remove_file(redis.home().path().join("dump.rdb"));
+    strike.wait(OUTAGE);
+    redis.start_again().unwrap();
+}
+
+fn freeze_redis(strike: &mut Strike) {
+    let redis = strike.trial.stage.redis.lock();
+    redis.freeze().unwrap();
+    strike.wait(OUTAGE);
+    redis.thaw().unwrap();
+}
+
+fn rewind_redis(strike: &mut Strike) {
+    let mut redis = strike.trial.stage.redis.lock();
+    redis.call(&["SAVE"]).unwrap();
+    strike.wait(1000..4000);
+    redis.start_again().unwrap();
+}
+
+fn crash_postgres(strike: &mut Strike) {
+    let postgres = &mut strike.trial.stage.world.lock().postgres;
+    postgres.crash().unwrap();
+    strike.wait(0..1000);
+    postgres.start_again().unwrap();
+}
+
+/// The rows that the replica has are recorded as a write to each, so the lost ones become old.
+fn fail_over(strike: &mut Strike) {
+    let Trial { stage, writing, journal, .. } = strike.trial;
+    let primary = &mut stage.world.lock().postgres;
+    let stream = Relay::to(primary.port());
+    let replica = primary.replica_through(stream.port()).unwrap();
+    stream.refuse(ALL);
+    strike.wait(OUTAGE);
+    primary.crash().unwrap();
+    journal.note("the old primary is fenced".into());
+    // Else the promotion may wait seconds for the next attempt to stream.
+    replica.psql("ALTER SYSTEM RESET primary_conninfo; SELECT pg_reload_conf()").unwrap();
+    replica.promote().unwrap();
+
+    let _alone = writing.write();
+    stage.set_primary_url(replica.url());
+    sweep(strike.trial, &mut Sql::new(stage), "the failover", "");
+    stage.gateways.iter().for_each(|gateway| gateway.to_postgres.retarget(replica.port()));
+    *primary = replica;
+}
+
+/// Runs `statement` for each of Levee's triggers, whose name replaces `%I`.
+fn each_trigger(statement: &str) -> String {
+    format!(
+        "DO $$ DECLARE t name; BEGIN LOCK products; \
+         FOR t IN SELECT tgname FROM pg_trigger WHERE tgrelid = 'products'::regclass LOOP \
+         EXECUTE format('{statement}', t); END LOOP; END $$"
+    )
+}
+
+const DISABLE: &str = "ALTER TABLE products DISABLE TRIGGER %I";
+const ENABLE: &str = "ALTER TABLE products ENABLE ALWAYS TRIGGER %I";
+
+/// One gateway's feed stalls at the same moment, so that it takes writes before it knows.
+fn switch_trigger_off(strike: &mut Strike) {
+    let relay = &strike.gateway().to_postgres;
+    relay.partition(FEED);
+    strike.sql(&each_trigger(DISABLE));
+    strike.wait(100..400);
+    relay.restore();
+    strike.wait(0..700);
+    strike.sql(&each_trigger(ENABLE));
+}
+
+/// No poll ever sees the trigger disabled.
+fn bypass_trigger(strike: &mut Strike) {
+    let script = [&each_trigger(DISABLE), "UPDATE products SET name = NEW", &each_trigger(ENABLE)].join(";");
+    strike.change_all("an UPDATE with the trigger off", &script);
+}
+
+/// The gateways put it back.
+fn drop_trigger(strike: &mut Strike) {
+    let script = each_trigger("DROP TRIGGER %I ON products") + "; UPDATE products SET name = NEW";
+    strike.change_all("an UPDATE with the trigger dropped", &script);
+}
+
+fn truncate(strike: &mut Strike) {
+    let first = strike.rng.u8(1..=2);
+    let refill = format!("INSERT INTO products (id, name) SELECT generate_series({first}, {ROWS}, 2), NEW");
+    strike.change_all("TRUNCATE and a refill", &format!("TRUNCATE products; {refill}"));
+}
+
+fn rewrite(strike: &mut Strike) {
+    strike.change_all("a table rewrite", "ALTER TABLE products ALTER name TYPE text USING NEW");
+}
