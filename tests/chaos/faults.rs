@@ -96,10 +96,6 @@ impl<'a> Strike<'a> {
         relay.restore();
     }
 
-    fn sql(&self, script: &str) {
-        Sql::new(&self.trial.stage).run(script).unwrap();
-    }
-
     /// Runs a script in one transaction, with `NEW` standing for a new version.
     fn change_all(&self, how: &'static str, script: &str) {
         let script = script.replace("NEW", &format!("'v{}'", self.trial.checker.new_version()));
@@ -206,13 +202,14 @@ const ENABLE: &str = "ALTER TABLE products ENABLE ALWAYS TRIGGER %I";
 
 /// One gateway's feed stalls at the same moment, so that it takes writes before it knows.
 fn switch_trigger_off(strike: &mut Strike) {
-    let relay = &strike.gateway().to_postgres;
+    let (relay, mut sql) = (&strike.gateway().to_postgres, Sql::new(&strike.trial.stage));
+    sql.run(&format!("BEGIN; {}", each_trigger(DISABLE))).unwrap();
     relay.partition(FEED);
-    strike.sql(&each_trigger(DISABLE));
-    strike.wait(100..400);
+    sql.run("COMMIT").unwrap();
+    strike.wait(200..400);
     relay.restore();
     strike.wait(0..700);
-    strike.sql(&each_trigger(ENABLE));
+    sql.run(&each_trigger(ENABLE)).unwrap();
 }
 
 /// No poll ever sees the trigger disabled.
