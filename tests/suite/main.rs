@@ -4,12 +4,21 @@
 
 mod harness;
 
+mod access;
+mod batches;
+mod behind;
+mod capture;
+mod changes;
+mod commands;
+mod counters;
 mod degraded;
 mod demo;
 mod expiry;
 mod floods;
 mod freshness;
 mod lifecycle;
+mod openapi;
+mod postgres_faults;
 mod protocol;
 mod rate_limit;
 mod reads;
@@ -17,4 +26,8 @@ mod redis_failover;
 mod redis_faults;
 mod redis_sharing;
 mod relay;
+mod schemas;
+mod stored;
 mod transport;
+mod views;
+mod writes;

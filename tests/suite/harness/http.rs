@@ -112,8 +112,12 @@ impl Client {
 
     pub fn try_reply(&mut self) -> io::Result<Reply> {
         let status = self.line()?.split(' ').nth(1).and_then(|code| code.parse().ok());
-        let mut reply =
-            Reply { status: status.expect("not a status line"), headers: Vec::new(), body: String::new() };
+        let mut reply = Reply {
+            status: status.expect("not a status line"),
+            headers: Vec::new(),
+            body: String::new(),
+            bytes: Vec::new(),
+        };
         while let Some((name, value)) = self.line()?.split_once(':') {
             reply.headers.push((name.to_ascii_lowercase(), value.trim().into()));
         }
@@ -127,6 +131,7 @@ impl Client {
                 vec![0; reply.header("content-length").map_or(0, |length| length.parse().unwrap())];
             self.stream.read_exact(&mut body)?;
             reply.body = String::from_utf8_lossy(&body).into_owned();
+            reply.bytes = body;
         }
         Ok(reply)
     }

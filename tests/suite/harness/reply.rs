@@ -18,6 +18,8 @@ pub struct Reply {
     pub status: u16,
     pub headers: Vec<(String, String)>,
     pub body: String,
+    /// The body as it was sent, for one that is not text.
+    pub bytes: Vec<u8>,
 }
 
 impl Reply {

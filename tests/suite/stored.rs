@@ -1,0 +1,61 @@
+//! What a release has stored must open in every later one. These samples are never edited.
+
+use aws_lc_rs::hmac;
+
+use crate::harness::*;
+
+const QUEUED_BY_0_1: &str = r#"{"claim":{"id":"11111111-1111-4111-8111-111111111111","digest":""},"change":{
+    "target":{"schema":"public","table":"products","key":"id","key_type":"bigint","filter":"stock > 0",
+        "served":[["id","::text"],["name",""]],"writable":[["name","text"]]},
+    "method":"PATCH","key":"1","values":{"name":"from the queue"},"if_match":"any",
+    "announce":[{"source":1,"column":"name"}]}}"#;
+
+const OUTCOMES_OF_0_1: [(&str, &str); 5] = [
+    (r#"{"result":"created","key":"7","row":"{}"}"#, "applied"),
+    (r#"{"result":"updated","key":null,"row":"{}"}"#, "applied"),
+    (r#"{"result":"deleted"}"#, "applied"),
+    (r#"{"result":"counted","value":3}"#, "applied"),
+    (r#"{"result":"refused","reason":"invalid_value","detail":"too long"}"#, "refused"),
+];
+
+#[test]
+fn a_write_queued_by_the_first_release_is_applied() {
+    let world = World::with_redis();
+    world.config().run(&["migrate"]).succeeds();
+    let prefix = world.sql(
+        "SELECT format('levee:{%s.%s}', id, oid) FROM levee.installation, pg_database WHERE datname = current_database()",
+    );
+    let key =
+        hmac::Key::new(hmac::HMAC_SHA256, world.sql("SELECT secret FROM levee.installation").as_bytes());
+    let (stream, signature) =
+        (format!("{prefix}:writes:retired"), hmac::sign(&key, QUEUED_BY_0_1.as_bytes()));
+    let entry: [&[u8]; 9] = [
+        b"XADD",
+        stream.as_bytes(),
+        b"*",
+        b"id",
+        b"1",
+        b"signature",
+        signature.as_ref(),
+        b"write",
+        QUEUED_BY_0_1.as_bytes(),
+    ];
+    world.redis().call_bytes(&entry).unwrap();
+    world.redis().call(&["SADD", &format!("{prefix}:streams"), "retired"]).unwrap();
+
+    let levee = world.levee("");
+    eventually("it is applied", || levee.get("/products/1").name() == "from the queue");
+}
+
+#[test]
+fn receipts_of_the_first_release_are_read() {
+    let world = World::new();
+    let levee = world.levee("");
+    for (outcome, state) in OUTCOMES_OF_0_1 {
+        let id = world.sql(&format!(
+            "INSERT INTO levee.receipts (id, digest, resource, queued, outcome)
+             VALUES (gen_random_uuid(), '', 'products', true, '{outcome}') RETURNING id"
+        ));
+        assert_eq!(levee.send(Request::get(&format!("/_writes/{id}")).authorised()).json()["state"], state);
+    }
+}
