@@ -62,17 +62,28 @@ impl<'a> Lab<'a> {
         Ok(keys)
     }
 
-    /// Rows that Postgres has returned to any contender's loads.
+    /// Rows that Postgres has returned to any contender's loads, less the one that heads each of Levee's with
+    /// the database's incarnation.
     pub fn rows_loaded(&self) -> Result<f64> {
-        self.sql
-            .number(r"SELECT coalesce(sum(rows), 0) FROM pg_stat_statements WHERE query ~ '/\* \w+ load \*/'")
+        self.sql.number(
+            r"SELECT coalesce(sum(rows - calls * (query ~ 'levee load')::int), 0)
+              FROM pg_stat_statements WHERE query ~ '/\* \w+ load \*/'",
+        )
     }
 
     /// Lookups that Redis has answered with a value.
     pub fn redis_hits(&self) -> Result<f64> {
-        let stats = self.redis.call(&["INFO", "stats"])?;
-        let hits = stats.lines().find_map(|line| line.strip_prefix("keyspace_hits:"));
-        Ok(hits.context("Redis does not report keyspace_hits")?.parse()?)
+        self.redis_statistic("keyspace_hits")
+    }
+
+    pub fn redis_misses(&self) -> Result<f64> {
+        self.redis_statistic("keyspace_misses")
+    }
+
+    fn redis_statistic(&self, name: &str) -> Result<f64> {
+        let statistics = self.redis.call(&["INFO", "stats"])?;
+        let value = statistics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        Ok(value.with_context(|| format!("Redis does not report {name}"))?.parse()?)
     }
 }
 

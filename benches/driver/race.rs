@@ -131,11 +131,19 @@ impl<'a> Turn<'a> {
         let writers =
             entry.updates.map(|rate| Writers::start(lab, &script, 8, Some(rate), seconds + 1)).transpose()?;
 
-        let counters = || anyhow::Ok([cpu_seconds(server.pid())?, lab.rows_loaded()?, lab.redis_hits()?]);
+        let counters = || {
+            anyhow::Ok([
+                cpu_seconds(server.pid())?,
+                lab.rows_loaded()?,
+                lab.redis_hits()?,
+                lab.redis_misses()?,
+            ])
+        };
         let before = counters()?;
         let tally = wrk.run(server.address(), entry.connections, seconds)?;
         let after = counters()?;
-        let [cpu, loads, redis_hits] = [0, 1, 2].map(|counter| after[counter] - before[counter]);
+        let [cpu, loads, redis_hits, redis_misses] =
+            [0, 1, 2, 3].map(|counter| after[counter] - before[counter]);
 
         let rate = tally.replies / tally.seconds();
         let mut figures = vec![(RATE, rate), (P99, tally.p99_micros / 1e3), (CPU, cpu * 1e6 / tally.replies)];
@@ -149,12 +157,12 @@ impl<'a> Turn<'a> {
         if let Some(writers) = writers {
             figures.push(("updates/s", writers.finish()?));
         }
-        self.check_counts(&tally, loads, redis_hits)?;
+        self.check_counts(&tally, loads, redis_hits, redis_misses)?;
         self.verify()?;
         Ok(figures)
     }
 
-    fn check_counts(&self, tally: &Tally, loads: f64, redis_hits: f64) -> Result<()> {
+    fn check_counts(&self, tally: &Tally, loads: f64, redis_hits: f64, redis_misses: f64) -> Result<()> {
         let Tally { replies, refused, bytes, .. } = *tally;
         let Entry { source, order, ask, setup, .. } = *self.entry;
         let absent = order == Order::Absent;
@@ -166,15 +174,16 @@ impl<'a> Turn<'a> {
 
         let as_claimed = match source {
             // The Bloom gate lets one absent id in a thousand through.
-            Source::Memory if absent => loads + redis_hits <= rows * 0.01,
-            Source::Memory => loads + redis_hits == 0.0,
+            Source::Memory if absent => redis_hits + redis_misses <= rows * 0.01,
+            Source::Memory => loads + redis_hits + redis_misses == 0.0,
             Source::Redis => loads == 0.0 && redis_hits >= rows * 0.99,
             Source::Postgres => loads >= rows * 0.99,
             Source::Anywhere => true,
         };
         ensure!(
             as_claimed,
-            "{rows} rows should have come from {source:?}, but Postgres loaded {loads} and Redis found {redis_hits}"
+            "{rows} rows should have come from {source:?}, but Postgres loaded {loads}, \
+             and Redis had {redis_hits} hits and {redis_misses} misses"
         );
         Ok(())
     }
