@@ -21,6 +21,7 @@ use tower::util::option_layer;
 use tower::{Layer, Service};
 use tower_http::cors::{AllowOrigin, CorsLayer};
 
+use super::connection::Handler;
 use super::limit::Limit;
 use super::observe::{Observe, REQUEST_ID};
 use super::problem::Problem;
@@ -61,11 +62,7 @@ impl FrontDoor {
         Self { cors: cors(&app.stores.config.server.cors_origins), dispatch: Dispatch { app, router } }
     }
 
-    pub fn service(
-        &self,
-        peer: SocketAddr,
-    ) -> impl Service<Request<Incoming>, Response = Response, Error = Infallible, Future: Send> + Send + use<>
-    {
+    pub fn service(&self, peer: SocketAddr) -> impl Handler + use<> {
         let app = &self.dispatch.app;
         let limited = Limit::new(app.clone(), peer.ip(), self.dispatch.clone());
         Observe::new(app.clone(), peer.ip(), option_layer(self.cors.as_ref()).layer(limited))

@@ -6,6 +6,7 @@ pub mod admin;
 mod auth;
 mod batch;
 mod body;
+mod connection;
 mod docs;
 mod front;
 mod hot;

@@ -135,6 +135,39 @@ fn connections_that_never_finish_a_request_are_closed_and_cost_little() {
 }
 
 #[test]
+fn connections_that_idle_after_a_request_cost_little_and_still_work() {
+    let world = World::new();
+    let levee = world.levee("cache.local_size = '1MiB'");
+    let used = |_| {
+        let mut client = levee.client();
+        client.send(Request::get("/products/1")).is(200);
+        client
+    };
+    let idlers: Vec<_> = (0..7000).map(used).collect();
+    assert!(levee.resident_mib() <= 1 + SLACK_MIB, "{} MiB", levee.resident_mib());
+    drop(idlers);
+
+    // Each pause is long enough for the connection to be parked.
+    let mut slow = used(0);
+    for part in ["GET /products/2 HT", "TP/1.1\r\nHost: le", "vee\r\n\r\n"] {
+        std::thread::sleep(std::time::Duration::from_millis(350));
+        slow.write(part.as_bytes()).unwrap();
+    }
+    assert_eq!(slow.reply().name(), "product 2");
+}
+
+#[test]
+fn a_slow_client_gets_all_of_a_large_reply() {
+    let world = World::new();
+    world.sql("UPDATE products SET name = repeat('x', 20000000) WHERE id = 1");
+    let levee = world.levee("");
+    let mut slow = levee.begin(Request::get("/products/1").header("Connection", "close"));
+    eventually("the reply has begun", || slow.has_reply());
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    assert_eq!(slow.reply().name().len(), 20_000_000);
+}
+
+#[test]
 fn the_accept_loop_survives_running_out_of_file_descriptors() {
     let world = World::new();
     let mut levee = Levee::launch(world.config().with("server.workers = 2"), |home| {
