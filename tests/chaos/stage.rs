@@ -16,6 +16,8 @@ use crate::harness::{Config, Levee, Redis, Relay, Signal, World, clean, eventual
 use crate::history::{InstanceId, Time};
 
 pub const GATEWAYS: usize = 3;
+/// This gateway has room for only some of the rows, so it keeps reading what Redis holds.
+pub const CRAMPED: usize = 0;
 pub const MAX_LAG: Duration = Duration::from_millis(400);
 
 /// Short times, so that a fault of a second or two outlasts the bound, the timeouts and the log.
@@ -132,8 +134,7 @@ impl Stage {
 fn levee(index: usize, database_url: &str, redis_url: &str) -> Option<Process> {
     let config = Config::new(database_url).without("resources.users").with(SETTINGS);
     let config = config.set("redis.url", redis_url).set("feed.max_lag", humantime::format_duration(MAX_LAG));
-    // One gateway has room for only some of the rows, so it keeps reading what Redis holds.
-    let config = if index == 0 { config.set("cache.local_size", "64KiB") } else { config };
+    let config = if index == CRAMPED { config.set("cache.local_size", "64KiB") } else { config };
     let mut levee = Levee::spawn(config, &[]);
     levee.becomes_ready().then_some(Process::Levee(levee))
 }

@@ -12,7 +12,7 @@ use crate::checker::Checker;
 use crate::journal::{Journal, Report};
 use crate::readers::{self, Style};
 use crate::sql::Sql;
-use crate::stage::{GATEWAYS, Stage, Subject};
+use crate::stage::{CRAMPED, GATEWAYS, Stage, Subject};
 use crate::writers::{self, Writer};
 use crate::{faults, sale};
 
@@ -64,11 +64,13 @@ impl Trial {
             for index in 0..writers::WRITERS {
                 cast(Box::new(move |rng| Writer::new(trial, index, rng).work()));
             }
-            let styles: &[Style] = match subject {
-                Subject::Levee => &[Style::Pipelined, Style::Pipelined, Style::Single, Style::Mixed],
-                Subject::Baseline => &[Style::Pipelined, Style::Single],
-            };
             for gateway in 0..GATEWAYS {
+                let styles: &[Style] = match (subject, gateway) {
+                    (Subject::Baseline, _) => &[Style::Pipelined, Style::Single],
+                    // Its reads cost the most, and would take the processor from all the others.
+                    (_, CRAMPED) => &[Style::Single, Style::Single, Style::Single, Style::Mixed],
+                    _ => &[Style::Pipelined, Style::Pipelined, Style::Pipelined, Style::Single, Style::Mixed],
+                };
                 for &style in styles {
                     cast(Box::new(move |rng| readers::read(trial, gateway, style, pause, rng)));
                 }
