@@ -8,7 +8,7 @@ use levee::sandbox::{Daemon, Home, Port};
 
 use crate::harness::*;
 
-struct Demo {
+pub struct Demo {
     process: Daemon,
     /// Its `TMPDIR`.
     scratch: tempfile::TempDir,
@@ -16,7 +16,7 @@ struct Demo {
 }
 
 impl Demo {
-    fn start(variables: &[(&str, &str)]) -> Self {
+    pub fn start(variables: &[(&str, &str)]) -> Self {
         let (home, scratch) = (Home::new("demo").unwrap(), tempfile::tempdir().unwrap());
         fs::set_permissions(&scratch, fs::Permissions::from_mode(0o755)).unwrap();
         let mut command = command(&home, variables);
@@ -37,6 +37,11 @@ impl Demo {
             log.lines().find(|line| line.starts_with("  ") && line.contains(text)).expect("no such line");
         let output = clean(Command::new("sh"), &[("no_proxy", "*")]).args(["-c", line]).output().unwrap();
         String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
+    }
+
+    pub fn address(&self) -> String {
+        let log = self.process.log();
+        log.split_once("serving http://").and_then(|(_, rest)| rest.split_once(". ")).unwrap().0.into()
     }
 
     fn servers(&self) -> usize {

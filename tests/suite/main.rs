@@ -17,6 +17,7 @@ mod expiry;
 mod floods;
 mod freshness;
 mod lifecycle;
+mod manual;
 mod openapi;
 mod postgres_faults;
 mod protocol;
