@@ -125,7 +125,7 @@ BEGIN
             UNION ALL SELECT concat('r', oid, '.', xmin) FROM pg_rewrite WHERE ev_class = ANY (objects)
             UNION ALL SELECT concat('e', oid, '.', xmin) FROM pg_enum WHERE enumtypid = ANY (objects)
             UNION ALL SELECT concat('p', oid, '.', xmin) FROM pg_proc WHERE oid = ANY (objects)
-            UNION ALL SELECT concat('n', oid, '.', nspname) FROM pg_namespace WHERE oid = ANY (objects)
+            UNION ALL SELECT concat('n', oid, '.', xmin) FROM pg_namespace WHERE oid = ANY (objects)
         ) AS parts (part)
     );
 END $$;

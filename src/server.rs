@@ -156,7 +156,7 @@ fn background(app: &Arc<App>) -> JoinSet<()> {
     spawn!(app => app.run());
     spawn!(app => app.stores.postgres.breaker.heal(|| app.stores.postgres.probe()));
     for resource in 0..app.stores.config.resources.len() {
-        for _ in 0..app.cache.loaders() {
+        for _ in 0..app.stores.config.database.loaders() {
             spawn!(app => app.cache.keep_loading(resource));
         }
     }

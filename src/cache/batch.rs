@@ -3,7 +3,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use metrics::counter;
@@ -78,18 +77,21 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Lands the flights that nobody waits for any more, and those whose entry has arrived since
+    /// Lands the flights that have too little time left, and those whose entry has arrived since
     /// their read looked.
     fn ask_local(&self, mut legs: Vec<Leg>) -> Vec<Leg> {
-        let (now, timeout) = (unix_millis(), self.cache.stores.config.database.timeout);
+        let now = unix_millis();
         legs.retain(|Leg { flight, need, .. }| {
             let arrived = need.and_then(|need| {
                 let entry = self.cache.local.recheck(self.resource.index, &flight.key)?;
                 (need.accepts(entry.stamp) && !entry.is_expired(now, Duration::ZERO))
                     .then_some(Landing::Local(entry))
             });
-            let landing = arrived
-                .or((flight.born.elapsed() > timeout).then_some(Landing::Failed(Failure::Timeout, None)));
+            let landing = arrived.or(self
+                .lane
+                .pace
+                .is_too_late(flight.born.elapsed())
+                .then_some(Landing::Failed(Failure::Overloaded, None)));
             landing.map(|landing| self.land(flight, landing)).is_none()
         });
         legs
@@ -99,7 +101,7 @@ impl<'a> Batch<'a> {
     async fn ask_redis(&self, legs: Vec<Leg>) -> Vec<Leg> {
         let now = unix_millis();
         let wanted: Vec<_> = legs.iter().filter_map(|leg| Some((&leg.flight.key, leg.need?))).collect();
-        let lock = self.cache.obstacle(self.resource).is_none().then_some(&self.lock);
+        let lock = (!self.cache.is_blocked(self.resource)).then_some(&self.lock);
         let mut found = self.fetch(&wanted, lock).await.into_iter();
         let mut rest = Vec::with_capacity(legs.len());
         for mut leg in legs {
@@ -113,7 +115,7 @@ impl<'a> Batch<'a> {
             let waited = leg.flight.born.elapsed();
             match entry.filter(|entry| answers(self.resource, need, entry, now)) {
                 Some(entry) => {
-                    self.lane.row_bytes.store(entry.body().map_or(0, <[u8]>::len), Relaxed);
+                    self.lane.pace.learn_size(entry.size());
                     self.keep(&leg.flight, Some(&entry));
                     if is_taken || !entry.is_expired(now, Duration::ZERO) {
                         self.land(&leg.flight, Landing::Redis(entry));
@@ -142,12 +144,14 @@ impl<'a> Batch<'a> {
 
     /// On failure, also says whether one of the keys or rows is to blame.
     async fn query(&self, shape: &Shape, legs: &[Leg]) -> Result<Loaded, (Failure, bool)> {
-        if let Some(failure) = self.cache.obstacle(self.resource) {
-            return Err((failure, false));
+        if self.cache.is_blocked(self.resource) {
+            return Err((Failure::Postgres, false));
         }
         let keys: Vec<_> = legs.iter().map(|leg| leg.flight.key.as_str()).collect();
         self.lane.queries.increment(1);
+        let sent = Instant::now();
         let loaded = self.cache.stores.postgres.load(shape, &keys, self.view.incarnation()).await;
+        self.lane.pace.learn_time(keys.len(), sent.elapsed());
         loaded.inspect(|_| self.lane.breaker.succeeded()).map_err(|error| {
             self.lane.errors.increment(1);
             tracing::debug!(resource = self.resource.name, cause = error.to_string(), "a load failed");
@@ -168,7 +172,7 @@ impl<'a> Batch<'a> {
         let sizes = loaded.rows.iter().filter_map(|(_, row)| Some(row.as_ref()?.body.len()));
         let (count, bytes) = sizes.fold((0, 0), |(count, bytes), size| (count + 1, bytes + size));
         self.lane.rows.increment(count as u64);
-        bytes.checked_div(count).inspect(|mean| self.lane.row_bytes.store(*mean, Relaxed));
+        bytes.checked_div(count).inspect(|mean| self.lane.pace.learn_size(*mean));
 
         let (policy, now) = (&self.resource.cache, unix_millis());
         let stamp = self.view.stamp(self.resource.index).filter(|_| loaded.is_current);

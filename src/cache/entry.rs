@@ -67,6 +67,11 @@ impl Entry {
         self.body.as_deref()
     }
 
+    /// The length of the body.
+    pub fn size(&self) -> usize {
+        self.body().map_or(0, <[u8]>::len)
+    }
+
     /// The body, without copying it.
     pub fn into_bytes(self: Arc<Self>) -> Bytes {
         Bytes::from_owner(Body(self))

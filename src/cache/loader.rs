@@ -2,11 +2,10 @@
 //!
 //! Loads run on the loader's own tasks, so a client that leaves cancels nobody. Whatever queued
 //! while the last batch was out forms the next, so there is no timer to tune. The queue is bounded
-//! by how long its head has waited: when Postgres falls behind, the excess is refused at once.
+//! by how long a load would wait: when Postgres falls behind, the excess is refused at once.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use metrics::{Counter, counter, gauge};
@@ -15,19 +14,14 @@ use tokio::sync::Notify;
 
 use super::batch::{Batch, Leg};
 use super::flight::{Ask, Flight, Landing, Ticket};
+use super::pace::Pace;
 use super::{Cache, Failure, Outcome};
 use crate::breaker::Breaker;
 use crate::key::Key;
-use crate::postgres::BATCH_BYTES;
 use crate::resource::Resource;
 use crate::telemetry::metrics as names;
 
-const MOST_KEYS_IN_BATCH: usize = 256;
 const MOST_KEYS_IN_FLIGHT: usize = 32_768;
-/// Loads are refused once the queue's head has waited `database.timeout` divided by this.
-const SHED_AFTER: u32 = 4;
-/// The same for a `secondary` resource, and the head of any resource's queue.
-const SHED_SECONDARY_AFTER: u32 = 20;
 
 /// One resource's share of the loader.
 pub struct Lane {
@@ -35,8 +29,7 @@ pub struct Lane {
     pub breaker: Breaker,
     queue: Mutex<Queue>,
     work: Notify,
-    /// The mean size of recent rows, by which a batch is kept near [`BATCH_BYTES`].
-    pub row_bytes: AtomicUsize,
+    pub pace: Pace,
     pub reads: [Counter; Outcome::SOURCES.len()],
     pub queries: Counter,
     pub rows: Counter,
@@ -51,12 +44,14 @@ struct Queue {
     flights: HashMap<Key, Arc<Flight>>,
     /// The flights of one request stay together, so that they cost one query.
     waiting: VecDeque<(Instant, Vec<Arc<Flight>>)>,
+    /// The number of flights in `waiting`.
+    length: usize,
     /// Flights whose key another instance is loading, and when to look again.
     deferred: Vec<(Instant, Arc<Flight>)>,
 }
 
 impl Lane {
-    pub fn new(resource: &Arc<Resource>) -> Self {
+    pub fn new(resource: &Arc<Resource>, pace: Pace) -> Self {
         let name = &resource.name;
         let counter = |metric: &'static str| counter!(metric, "resource" => name.clone());
         Self {
@@ -66,7 +61,7 @@ impl Lane {
             ),
             queue: Mutex::default(),
             work: Notify::new(),
-            row_bytes: AtomicUsize::new(0),
+            pace,
             reads: Outcome::SOURCES
                 .map(|source| counter!(names::READS, "resource" => name.clone(), "source" => source)),
             queries: counter(names::ORIGIN_QUERIES),
@@ -114,6 +109,7 @@ impl Queue {
             self.deferred.extract_if(.., |(due, _)| *due <= now).map(|(_, flight)| flight).collect();
         if !due.is_empty() {
             let since = self.waiting.front().map_or(now, |(since, _)| *since);
+            self.length += due.len();
             self.waiting.push_front((since, due));
         }
         let mut taken = Vec::new();
@@ -127,6 +123,7 @@ impl Queue {
             taken.append(group);
             self.waiting.pop_front();
         }
+        self.length -= taken.len();
         taken
     }
 }
@@ -150,12 +147,11 @@ impl Cache {
         resource: &Resource,
         request: impl FnOnce(&mut dyn FnMut(Ask) -> Ticket) -> T,
     ) -> T {
-        let (lane, now, timeout) =
-            (&self.lanes[resource.index], Instant::now(), self.stores.config.database.timeout);
+        let (lane, now) = (&self.lanes[resource.index], Instant::now());
         let gives_way = resource.secondary
-            && self.lanes.iter().any(|lane| lane.queue.lock().delay(now) > timeout / SHED_SECONDARY_AFTER);
+            && self.lanes.iter().any(|lane| lane.pace.is_strained(lane.queue.lock().delay(now)));
         let mut queue = lane.queue.lock();
-        let is_late = gives_way || queue.delay(now) > timeout / SHED_AFTER;
+        let is_late = gives_way || lane.pace.is_full(queue.delay(now), queue.length);
         let mut group = Vec::new();
         let tickets = request(&mut |ask| {
             let earlier = queue.flights.get(&ask.key).cloned();
@@ -174,6 +170,7 @@ impl Cache {
             Ticket { flight, is_shared: false }
         });
         if !group.is_empty() {
+            queue.length += group.len();
             queue.waiting.push_back((now, group));
             lane.work.notify_one();
         }
@@ -194,9 +191,8 @@ impl Cache {
 
     /// A batch, or else the time at which a deferred flight is due.
     fn next_batch<'a>(&'a self, lane: &'a Lane) -> Result<Batch<'a>, Option<Instant>> {
-        let most = (BATCH_BYTES / lane.row_bytes.load(Relaxed).max(1)).clamp(1, MOST_KEYS_IN_BATCH);
         let mut queue = lane.queue.lock();
-        let flights = queue.take(most, Instant::now());
+        let flights = queue.take(lane.pace.batch_size(), Instant::now());
         if flights.is_empty() {
             return Err(queue.deferred.iter().map(|(due, _)| *due).min());
         }
@@ -215,9 +211,8 @@ impl Cache {
         Ok(Batch::new(self, lane, view, legs))
     }
 
-    /// Why a query for the resource would fail at once, if it would.
-    pub(super) fn obstacle(&self, resource: &Resource) -> Option<Failure> {
-        (self.stores.postgres.breaker.is_open() || self.breaker(resource).is_open())
-            .then_some(Failure::Postgres)
+    /// Whether a breaker would fail a query for the resource at once.
+    pub fn is_blocked(&self, resource: &Resource) -> bool {
+        self.stores.postgres.breaker.is_open() || self.breaker(resource).is_open()
     }
 }

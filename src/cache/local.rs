@@ -30,8 +30,7 @@ pub struct Local(moka::sync::Cache<Slot, Arc<Entry>>);
 impl Local {
     pub(super) fn new(size: ByteSize) -> Self {
         let weigh = |slot: &Slot, entry: &Arc<Entry>| {
-            let held =
-                entry.body().map_or(0, <[u8]>::len) + entry.owner().map_or(0, |owner| owner.len() + 48);
+            let held = entry.size() + entry.owner().map_or(0, |owner| owner.len() + 48);
             // The allocator rounds sizes up, by an eighth on average.
             u32::try_from(OVERHEAD + slot.key.as_str().len() + held + held / 8).unwrap_or(u32::MAX)
         };

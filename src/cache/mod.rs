@@ -6,6 +6,7 @@ mod flight;
 mod loader;
 mod local;
 mod outcome;
+mod pace;
 mod read;
 
 use std::sync::Arc;
@@ -59,18 +60,18 @@ impl Stores {
 impl Cache {
     pub fn new(stores: Stores) -> Self {
         counter!(AUDIT_MISMATCHES).increment(0);
+        let database = &stores.config.database;
         Self {
             local: Local::new(stores.config.cache.local_size),
-            lanes: stores.config.resources.iter().map(Lane::new).collect(),
+            lanes: stores
+                .config
+                .resources
+                .iter()
+                .map(|resource| Lane::new(resource, pace::Pace::new(database.timeout, database.loaders())))
+                .collect(),
             oversize: Arc::new(Semaphore::new(OVERSIZE_BUDGET as usize)),
             stores,
         }
-    }
-
-    /// How many tasks each resource should run [`Self::keep_loading`] on. It is half the
-    /// connections, so that one slow table leaves the others some.
-    pub fn loaders(&self) -> usize {
-        (self.stores.config.database.pool_size / 2).max(1)
     }
 
     /// Heals the resources' breakers, keeps the `warm` keys fresh and tidies the local tier. Never returns.

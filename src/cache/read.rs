@@ -96,8 +96,10 @@ impl Cache {
         let hash = key.hash();
         let Some(need) = view.need(resource.index, hash).filter(|_| vouched) else {
             // In an outage the load would fail at once, and lead to the same entry.
-            let early =
-                self.obstacle(resource).and_then(|_| self.unverified(resource, key, None, consistency));
+            let early = self
+                .is_blocked(resource)
+                .then(|| self.unverified(resource, key, None, consistency))
+                .flatten();
             return early.ok_or_else(|| Ask::new(key, None));
         };
         if let Some(entry) = self.local.get(resource.index, key) {

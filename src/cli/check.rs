@@ -8,7 +8,7 @@ use crate::config::Config;
 use crate::feed::install::{self, ASK_A_DBA};
 use crate::postgres::{Capture, Error, Plan, Postgres, SCHEMA_VERSION};
 use crate::redis::Redis;
-use crate::resource::WritePolicy;
+use crate::resource::{Method, WritePolicy};
 
 #[derive(Default)]
 struct Findings {
@@ -32,7 +32,16 @@ impl Findings {
 
 pub async fn run(config: &Config) -> anyhow::Result<()> {
     let mut findings = Findings::default();
-    findings.ok("the configuration is valid");
+    if config.resources.is_empty() {
+        findings.fault("there is nothing to serve: add a [resources.NAME] section, as `levee init` does");
+    } else {
+        findings.ok("the configuration is valid");
+    }
+    if config.auth.token.is_none() && config.resources.iter().any(|resource| resource.is_written()) {
+        findings.note(
+            "every write will be refused: set auth.token, or LEVEE_AUTH__TOKEN with its two underscores",
+        );
+    }
     if let Err(error) = check_postgres(config, &mut findings).await {
         findings.fault(error.to_string());
     }
@@ -70,8 +79,23 @@ async fn check_postgres(config: &Config, findings: &mut Findings) -> Result<(), 
     let plans = install::survey(config, &postgres, false).await?;
     install::faults(config, &plans, |_| true).iter().for_each(|fault| findings.fault(fault));
     check_capture(config, &plans, may_install, findings);
-    for (resource, _) in config.resources.iter().zip(&plans).filter(|(_, plan)| plan.faults.is_empty()) {
+    for (resource, shape) in config
+        .resources
+        .iter()
+        .zip(&plans)
+        .filter_map(|(resource, plan)| Some((resource, plan.shape.as_ref()?)))
+    {
         findings.ok(format!("resources.{} matches its table", resource.name));
+        let unset = shape
+            .columns
+            .iter()
+            .filter(|column| column.is_required() && !resource.writable.contains(&column.name));
+        for column in unset.filter(|_| resource.allows(Method::Post)) {
+            findings.note(format!(
+                "resources.{}: a POST will fail unless a trigger fills {:?}: add it to writable, or give it a default",
+                resource.name, column.name
+            ));
+        }
     }
     Ok(())
 }
@@ -79,10 +103,12 @@ async fn check_postgres(config: &Config, findings: &mut Findings) -> Result<(), 
 fn check_capture(config: &Config, plans: &[Plan], may_install: bool, findings: &mut Findings) {
     let captured = config.resources.iter().zip(plans).filter(|(resource, _)| resource.capture);
     let mut seen = HashSet::new();
-    for source in captured.flat_map(|(_, plan)| &plan.sources).filter(|source| seen.insert(source.id)) {
+    for source in captured
+        .flat_map(|(_, plan)| &plan.sources)
+        .filter(|source| source.capture != Capture::Present && seen.insert(source.table.to_string()))
+    {
         let table = &source.table;
         match source.capture {
-            Capture::Present => {}
             Capture::Disabled => findings
                 .fault(format!("Levee's trigger on {table} is disabled. Run: {}", source.enable_sql())),
             _ if may_install && table.is_ours => {

@@ -126,6 +126,9 @@ fn write_columns(text: &mut String, columns: &[Column], key: &Column) -> anyhow:
     if !secret.is_empty() {
         writeln!(text, "# Left out, as they look secret: {}", list(&secret))?;
     }
+    if looks_secret(&key.name) {
+        writeln!(text, "# The key looks secret too, and it would stand in URLs and in Redis.")?;
+    }
     let wide: Vec<_> =
         served.into_iter().filter(|column| ["int8", "numeric"].contains(&column.base.as_str())).collect();
     if !wide.is_empty() {

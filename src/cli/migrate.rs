@@ -72,10 +72,20 @@ pub async fn uninstall(config: &Config, force: bool) -> anyhow::Result<()> {
         let queued = queued_writes(config, &postgres).await.context(advice)?;
         ensure!(queued == 0, "{queued} accepted writes are not applied yet: {advice}");
     }
-    for sql in postgres.removal_sql().await? {
-        persist(async || postgres.run_script(&sql).await).await?;
+    let steps = postgres.removal_sql().await?;
+    for sql in &steps {
+        persist(async || postgres.run_script(sql).await)
+            .await
+            .context("run this as the tables' owner, while they are not locked")?;
     }
-    println!("Levee's triggers and its schema are removed.");
+    println!(
+        "{}",
+        if steps.is_empty() {
+            "Levee is not installed here."
+        } else {
+            "Levee's triggers and its schema are removed."
+        }
+    );
     Ok(())
 }
 

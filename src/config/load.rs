@@ -37,7 +37,10 @@ impl Config {
         if let Err(error) = text.parse::<toml::Table>() {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let line = before.matches('\n').count() + 1;
-            return Err(ConfigError(vec![format!("line {line} is not valid TOML: {}", error.message())]));
+            return Err(ConfigError(vec![format!(
+                "line {line} is not valid TOML: {} (text goes in quotes)",
+                error.message()
+            )]));
         }
         let mut config = layer(text, variables).map_err(|error| ConfigError(vec![describe(&error)]))?;
         let policy = config.cache.policy();
@@ -81,12 +84,23 @@ fn describe(error: &::config::ConfigError) -> String {
     if let Some(start) = message.find("string \"")
         && let Some(end) = message.rfind("\", expected").filter(|end| *end > start)
     {
-        message.replace_range(start..=end, "text");
+        message.replace_range(start..=end, "a plain value");
     }
-    if message.contains("missing") && message.ends_with(".read\"") {
-        message.push_str(r#": say who may read it, with read = "public", "service", "user" or "owner""#);
+    let readers = r#"say who may read, with read = "public", "service", "user" or "owner""#;
+    let hints = [
+        (".read\"", readers),
+        ("enum Access", readers),
+        ("enum Method", r#"the methods are "GET", "POST", "PUT", "PATCH" and "DELETE""#),
+        ("enum WritePolicy", r#"use "invalidate", "through" or "behind""#),
+        ("enum Consistency", r#"use "bounded" or "strict""#),
+        ("enum LogFormat", r#"use "text" or "json""#),
+        ("enum LogLevel", r#"use "error", "warn", "info" or "debug""#),
+        ("a duration", r#"give it a unit and quotes, as in "300s" or "5m""#),
+    ];
+    match hints.into_iter().find(|(sign, _)| message.contains(sign)) {
+        Some((_, hint)) => format!("{message}: {hint}"),
+        None => message,
     }
-    message
 }
 
 /// A list of CIDRs, in which a bare address stands for itself.

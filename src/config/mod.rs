@@ -154,6 +154,14 @@ impl Config {
     }
 }
 
+impl Database {
+    /// How many loads one resource may have out: half the connections, so that a slow table leaves
+    /// the others some.
+    pub fn loaders(&self) -> usize {
+        (self.pool_size / 2).max(1)
+    }
+}
+
 impl Cache {
     fn policy(&self) -> CachePolicy {
         let &Self { ttl, jitter, negative_ttl, stale_if_error, max_entry_size, bloom, redis, .. } = self;

@@ -68,10 +68,10 @@ impl Config {
         if database.url.expose_secret().is_empty() {
             faults.0.push("there is no database: set DATABASE_URL, or url in [database]".into());
         } else {
-            faults.url("database.url", &database.url, &["postgres"]);
+            faults.url("database.url (or DATABASE_URL)", &database.url, &["postgres"]);
         }
         feed.url.iter().for_each(|url| faults.url("feed.url", url, &["postgres"]));
-        redis.url.iter().for_each(|url| faults.url("redis.url", url, &["redis", "valkey"]));
+        redis.url.iter().for_each(|url| faults.url("redis.url (or REDIS_URL)", url, &["redis", "valkey"]));
         for (name, size) in [("pool_size", database.pool_size), ("write_pool_size", database.write_pool_size)]
         {
             faults.require((1..=1000).contains(&size), format!("database.{name} must be from 1 to 1000"));

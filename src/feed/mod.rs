@@ -37,7 +37,7 @@ pub struct Feed {
     /// When the last poll that has ended was sent, and its error.
     attempts: watch::Sender<(Instant, Option<postgres::Error>)>,
     poll_now: Notify,
-    /// The catalog or the incarnation has changed.
+    /// The catalog, the incarnation or the success of polls has changed.
     tend_now: Notify,
     /// Gates scan one page at a time between them.
     scanning: Semaphore,

@@ -20,7 +20,10 @@ impl Feed {
             let sent = Instant::now();
             let error = self.poll(sent).await.err();
             let spacing = if error.is_some() { RETRY } else { LEAST_SPACING };
-            self.attempts.send_replace((sent, error));
+            let has_failed = error.is_some();
+            if self.attempts.send_replace((sent, error)).1.is_some() != has_failed {
+                self.tend_now.notify_one();
+            }
             tokio::select! {
                 () = sleep_until((sent + self.config.feed.interval).into()) => {}
                 () = self.poll_now.notified() => {}

@@ -1,7 +1,7 @@
 //! What keeps the feed sound while it runs: new inspections, repairs, and pruning.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
 
@@ -10,15 +10,17 @@ use crate::postgres::Error;
 use crate::resource::Resource;
 
 const RETRY: Duration = Duration::from_secs(1);
+/// What has been wrong for minutes is looked at less often.
+const SLOWEST_RETRY: Duration = Duration::from_secs(10);
 
 impl Feed {
     /// Acts at once when a poll finds something new, and tries again at intervals what failed.
     pub(super) async fn tend(&self) {
-        let mut reported = None;
+        let (mut reported, mut last_news) = (None, Instant::now());
         loop {
-            let mut obstacle = self.tend_log().await.err();
+            let is_retry = reported.as_ref().is_some_and(Error::is_timeout);
+            let mut obstacle = self.tend_log(is_retry).await.err();
             for resource in &self.config.resources {
-                let is_retry = reported.as_ref().is_some_and(Error::is_timeout);
                 obstacle = self.tend_resource(resource, is_retry).await.err().or(obstacle);
             }
             if let Some(error) = &obstacle
@@ -27,11 +29,14 @@ impl Feed {
                 tracing::warn!(cause = error.to_string(), "a repair has to wait");
             }
             reported = obstacle;
-            let _ = timeout(RETRY, self.tend_now.notified()).await;
+            let pause = (last_news.elapsed() / 20).clamp(RETRY, SLOWEST_RETRY);
+            if timeout(pause, self.tend_now.notified()).await.is_ok() {
+                last_news = Instant::now();
+            }
         }
     }
 
-    async fn tend_log(&self) -> Result<(), Error> {
+    async fn tend_log(&self, is_retry: bool) -> Result<(), Error> {
         let failure = self.attempts.borrow().1.clone();
         let view = self.view.load_full();
         match failure {
@@ -42,8 +47,9 @@ impl Feed {
             // So that an outage shows in the breaker even while nobody reads.
             Some(_) => drop(self.postgres.probe().await),
             None if view.overflowed => {
-                if view.incarnation().is_some() {
-                    self.postgres.look_before_locking("levee.log").await?;
+                // After a restart the first try need not wait for anyone, and usually succeeds.
+                if view.incarnation().is_some() || is_retry {
+                    self.postgres.look_before_locking("levee.log", true).await?;
                 }
                 self.postgres.renew().await?;
                 self.poll_now.notify_one();

@@ -107,8 +107,9 @@ impl View {
                 true => Standing { floor: poll.horizon, plan: plan.clone(), ..Standing::default() },
                 false => self.resources[index].clone(),
             };
-            // The changes of a source that it did not listen to were passed over.
-            if standing.plan.listens != plan.listens {
+            // The changes of a source that it did not listen to were passed over. And a catalog can
+            // change back, which must not revive what was loaded in between.
+            if standing.plan.listens != plan.listens || !is_new && standing.fingerprint != fingerprint {
                 standing.floor = poll.position;
             }
             for key in keys_of(plan, &poll.changes) {
@@ -128,7 +129,7 @@ impl View {
         }
         Self {
             proven_at: sent,
-            installation: Arc::new(poll.installation),
+            installation: poll.installation.map_or_else(|| self.installation.clone(), Arc::new),
             log_bytes: poll.log_bytes,
             cursor: poll.cursor,
             overflowed: poll.overflowed,

@@ -8,16 +8,30 @@ use axum::http::header::ETAG;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::IntoResponse;
 use bytes::Bytes;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::problem::Problem;
 use super::read::{self, CHUNK, Provenance, Sight};
 use super::{App, Response};
-use crate::cache::Outcome;
+use crate::cache::{Failure, Outcome};
 use crate::etag::ETag;
 use crate::key::{Key, KeyKind};
 use crate::resource::{Consistency, Resource};
 
 pub const MOST_IDS: usize = 250;
+
+pub const REPLY_BUDGET: usize = 32 << 20;
+
+/// The last byte of a streamed reply, whose budget is returned once that is sent.
+struct Closer {
+    _budget: Option<OwnedSemaphorePermit>,
+}
+
+impl AsRef<[u8]> for Closer {
+    fn as_ref(&self) -> &[u8] {
+        b"]"
+    }
+}
 
 fn lists(query: &str) -> impl Iterator<Item = &str> {
     query.split('&').filter_map(|pair| pair.strip_prefix("ids="))
@@ -69,17 +83,38 @@ pub async fn read(
         let outcomes = app.cache.read(&resource, &keys, consistency, arrival).await;
         let worst = outcomes.iter().max_by_key(|outcome| outcome.source()).unwrap_or(&Outcome::Bloom);
         let provenance = Provenance::of(worst).hidden_from(&viewer);
-        let sights =
-            outcomes.into_iter().map(|outcome| Sight::of(outcome, &viewer)).collect::<Result<Vec<_>, _>>()?;
-        Ok::<_, Problem>(respond(&app, &resource, sights, provenance, headers))
+        let sights = outcomes
+            .into_iter()
+            .map(|outcome| Sight::of(&app, &resource, outcome, &viewer))
+            .collect::<Result<Vec<_>, _>>()?;
+        let budget = reserve(&app, &resource, &sights).await?;
+        Ok::<_, Problem>(respond(&app, &resource, sights, budget, provenance, headers))
     };
     reply.await.into_response()
+}
+
+/// A large reply keeps its rows in memory for as long as its client takes, even if the cache drops
+/// them, so it needs a share of [`REPLY_BUDGET`]. Oversize rows have had theirs from the loader.
+async fn reserve(
+    app: &App,
+    resource: &Resource,
+    sights: &[Sight],
+) -> Result<Option<OwnedSemaphorePermit>, Failure> {
+    let sizes = sights.iter().map(|sight| if let Sight::Row(entry) = sight { entry.size() } else { 0 });
+    let bytes: usize = sizes.filter(|size| *size as u64 <= resource.cache.max_entry_size.as_u64()).sum();
+    if bytes <= CHUNK {
+        return Ok(None);
+    }
+    let share = app.reply_budget.clone().acquire_many_owned(bytes.min(REPLY_BUDGET) as u32);
+    let share = tokio::time::timeout(app.stores.config.database.timeout / 4, share).await;
+    share.map(Result::ok).map_err(|_| Failure::Overloaded)
 }
 
 fn respond(
     app: &App,
     resource: &Resource,
     sights: Vec<Sight>,
+    budget: Option<OwnedSemaphorePermit>,
     provenance: Provenance,
     request: HeaderMap,
 ) -> Response {
@@ -123,7 +158,7 @@ fn respond(
             };
             [Bytes::from_static(opener(place)), item]
         });
-        read::streamed(parts.chain([Bytes::from_static(b"]")]).collect(), &mut headers)
+        read::streamed(parts.chain([Bytes::from_owner(Closer { _budget: budget })]).collect(), &mut headers)
     };
     read::response(status, headers, body)
 }

@@ -45,6 +45,7 @@ pub struct App {
     styles: Vec<read::Style>,
     observer: observe::Observer,
     hot: hot::HotKeys,
+    reply_budget: Arc<tokio::sync::Semaphore>,
 }
 
 impl App {
@@ -58,6 +59,7 @@ impl App {
             styles: config.resources.iter().map(|resource| read::Style::new(resource)).collect(),
             observer: observe::Observer::new(config),
             hot: hot::HotKeys::default(),
+            reply_budget: Arc::new(tokio::sync::Semaphore::new(batch::REPLY_BUDGET)),
             stores,
             cache,
             writer,

@@ -138,15 +138,16 @@ impl Api<'_> {
     }
 
     fn values(&self, method: Method) -> Value {
+        let is_queued = self.resource.write == WritePolicy::Behind;
+        let describe = if is_queued { schema::queued } else { schema::written };
         let is_settable = |name: &&String| method != Method::Put || **name != self.resource.key;
         let columns =
             self.resource.writable.iter().filter(is_settable).filter_map(|name| self.shape.column(name));
-        let required = columns
-            .clone()
-            .filter(|column| method != Method::Patch && !column.is_nullable && !column.has_default);
+        let required =
+            columns.clone().filter(|column| !is_queued && method != Method::Patch && column.is_required());
         json!({
             "type": "object",
-            "properties": columns.map(|column| (column.name.clone(), schema::written(column))).collect::<Map<_, _>>(),
+            "properties": columns.map(|column| (column.name.clone(), describe(column))).collect::<Map<_, _>>(),
             "required": required.map(|column| &column.name).collect::<Vec<_>>(),
             "additionalProperties": false,
         })
@@ -217,7 +218,7 @@ fn shared_schemas() -> Value {
             "properties": { "title": text, "status": { "type": "integer" }, "code": text, "detail": text },
         },
         "_Write": {
-            "type": "object", "required": ["id", "state"],
+            "type": "object", "required": ["state"],
             "properties": {
                 "id": text, "state": { "enum": ["queued", "applied", "refused"] }, "resource": text, "at": text,
                 "location": text, "problem": reference("_Problem"), "request": {},
@@ -252,5 +253,6 @@ fn problems(statuses: &[u16]) -> Value {
         let content = json!({ "application/problem+json": { "schema": reference("_Problem") } });
         (status.to_string(), json!({ "description": description, "content": content }))
     };
-    statuses.iter().map(problem).collect::<Map<_, _>>().into()
+    let too_long = ("431".to_owned(), json!({ "description": "The request's head is over 32 KiB" }));
+    statuses.iter().map(problem).chain([too_long]).collect::<Map<_, _>>().into()
 }

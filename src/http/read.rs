@@ -136,18 +136,19 @@ pub enum Sight {
 }
 
 impl Sight {
-    /// To a user, another's row is exactly as absent as one that does not exist. So in an outage
-    /// both are a 503: a marked 404 would show that the row was cached.
-    pub fn of(outcome: Outcome, viewer: &Viewer) -> Result<Self, Failure> {
-        let is_user = matches!(viewer, Viewer::Owner(_));
+    /// To a user, another's row is exactly as absent as one that does not exist. So while loads
+    /// fail, both are a 503: a 404 would show that the row was cached, or that the gate lacks it.
+    pub fn of(app: &App, resource: &Resource, outcome: Outcome, viewer: &Viewer) -> Result<Self, Failure> {
+        let (is_user, is_marked) =
+            (matches!(viewer, Viewer::Owner(_)), matches!(outcome, Outcome::Unverified(_)));
         match outcome {
-            Outcome::Unavailable(_) if is_user => Err(Failure::Postgres),
-            Outcome::Unverified(entry) if is_user && !viewer.sees(&entry) => Err(Failure::Postgres),
-            Outcome::Unavailable(failure) => Err(failure),
+            Outcome::Unavailable(failure) => Err(if is_user { Failure::Postgres } else { failure }),
             Outcome::Fallback => Ok(Self::Fallback),
-            outcome => {
-                Ok(outcome.into_entry().filter(|entry| viewer.sees(entry)).map_or(Self::NoRow, Self::Row))
-            }
+            outcome => match outcome.into_entry().filter(|entry| viewer.sees(entry)) {
+                Some(entry) => Ok(Self::Row(entry)),
+                None if is_user && (is_marked || app.cache.is_blocked(resource)) => Err(Failure::Postgres),
+                None => Ok(Self::NoRow),
+            },
         }
     }
 }
@@ -223,7 +224,7 @@ fn respond(
     headers: HeaderMap,
 ) -> Response {
     let provenance = Provenance::of(&outcome);
-    let mut entry = match Sight::of(outcome, viewer) {
+    let mut entry = match Sight::of(app, resource, outcome, viewer) {
         Ok(Sight::Row(entry)) => entry,
         Ok(Sight::NoRow) => {
             let headers = provenance.hidden_from(viewer).reply(app, resource, StatusCode::NOT_FOUND, headers);
@@ -233,7 +234,7 @@ fn respond(
         Err(failure) => return Problem::from(failure).into_response(),
     };
     app.hot.sample(resource, key);
-    let size = entry.body().map_or(0, <[u8]>::len);
+    let size = entry.size();
     let varies = size >= GZIP_FROM && size as u64 <= resource.cache.max_entry_size.as_u64();
     let is_gzip = varies && accepts_gzip(&headers);
     let status = status_for(entry.etag, &headers);

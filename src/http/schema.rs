@@ -1,5 +1,6 @@
 //! A column's type as JSON: the schema that `/openapi.json` gives, and the check that writes pass.
 
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use crate::key::{KeyKind, MAX_TEXT_KEY};
@@ -29,17 +30,40 @@ fn kind(column: &Column) -> Kind {
     }
 }
 
-/// What the column takes, if the JSON text `value` is of another kind. Postgres would store an
-/// object's source in a text column, and take 1 for true. A number may come as a string.
-pub fn mismatch(column: &Column, value: &str) -> Option<&'static str> {
+/// Checks a value for what Postgres would change without a word: it would store an object's source
+/// in a text column, take 1 for true, and cut spaces off text that is too long. It also refuses 2.0
+/// for an integer, which JSON does not tell from 2, so that is respelled.
+pub fn admit(column: &Column, value: &mut Box<RawValue>) -> Result<(), String> {
     let (starts, expected) = match kind(column) {
         _ if column.is_array => ("[", "an array"),
         Kind::Integer | Kind::Number => ("-0123456789\"", "a number"),
         Kind::Boolean => ("tf", "true or false"),
         Kind::String => ("\"", "a string"),
-        Kind::Any => return None,
+        Kind::Any => return Ok(()),
     };
-    (value != "null" && !value.starts_with(|first| starts.contains(first))).then_some(expected)
+    if value.get() != "null" && !value.get().starts_with(|first| starts.contains(first)) {
+        return Err(format!("takes {expected}"));
+    }
+    if let Some(most) = column.max_length().filter(|_| column.base == "varchar")
+        && let Ok(text) = serde_json::from_str::<String>(value.get())
+        && text.chars().count() > most
+        && text.trim_end_matches(' ').chars().count() <= most
+    {
+        return Err(format!("takes at most {most} characters"));
+    }
+    if let Some(respelled) = whole(value.get())
+        .filter(|_| kind(column) == Kind::Integer)
+        .and_then(|number| to_raw_value(&number).ok())
+    {
+        *value = respelled;
+    }
+    Ok(())
+}
+
+/// The integer that the JSON text `number` stands for.
+pub fn whole(number: &str) -> Option<i64> {
+    let (digits, fraction) = number.split_once('.').unwrap_or((number, ""));
+    digits.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
 }
 
 /// A column's value in a reply.
@@ -58,16 +82,28 @@ pub fn served(column: &Column, as_string: bool) -> Value {
 /// A column's value in a write.
 pub fn written(column: &Column) -> Value {
     let scalar = match (kind(column), column.key_kind()) {
-        (Kind::Integer, Some(range)) => {
-            json!({ "anyOf": [id(range), { "type": "string", "description": "in digits" }] })
-        }
+        (Kind::Integer, Some(range)) => json!({ "anyOf": [id(range), { "type": "string" }] }),
         (Kind::Integer | Kind::Number, _) => json!({ "type": ["number", "string"] }),
         (Kind::String, _) if column.labels.is_empty() && column.base != "uuid" => {
-            json!({ "type": "string", "pattern": NO_NUL })
+            let mut text = json!({ "type": "string", "pattern": NO_NUL });
+            column.max_length().inspect(|most| text["maxLength"] = (*most).into());
+            text
         }
         _ => common(column),
     };
     wrap(column, scalar)
+}
+
+/// A column's value in a queued write, of which only the kind is judged at once.
+pub fn queued(column: &Column) -> Value {
+    let kinds = match kind(column) {
+        _ if column.is_array => json!(["array", "null"]),
+        Kind::Integer | Kind::Number => json!(["number", "string", "null"]),
+        Kind::Boolean => json!(["boolean", "null"]),
+        Kind::String => json!(["string", "null"]),
+        Kind::Any => return json!({ "description": column.type_sql }),
+    };
+    json!({ "type": kinds, "description": column.type_sql })
 }
 
 fn common(column: &Column) -> Value {

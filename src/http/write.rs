@@ -18,7 +18,7 @@ use super::read::{JSON, parse_id};
 use super::{App, Response, schema};
 use crate::cache::Failure;
 use crate::etag::{Condition, ETag};
-use crate::key::{Key, KeyKind};
+use crate::key::{BadKey, Key, KeyKind};
 use crate::postgres::{Applied, Refusal, Shape};
 use crate::resource::{Method, Resource};
 use crate::telemetry::metrics::WRITES;
@@ -111,7 +111,7 @@ async fn change(
     };
     // A row that was read and sent back holds its own key.
     if key.is_some()
-        && values.get(&resource.key).is_some_and(|value| key_in(shape.key_kind, value.get()) == key)
+        && values.get(&resource.key).is_some_and(|value| key_in(shape.key_kind, value.get()).ok() == key)
     {
         values.remove(&resource.key);
     }
@@ -123,9 +123,11 @@ async fn change(
             format!("column {name:?} cannot be set here; the writable columns are {:?}", resource.writable);
         return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "not_writable", detail));
     }
-    for (name, value) in &values {
-        if let Some(expected) = shape.column(name).and_then(|column| schema::mismatch(column, value.get())) {
-            return Err(Problem::refusal(Refusal::InvalidValue, format!("column {name:?} takes {expected}")));
+    for (name, value) in &mut values {
+        let invalid = |flaw| Problem::refusal(Refusal::InvalidValue, format!("column {name:?} {flaw}"));
+        shape.column(name).map_or(Ok(()), |column| schema::admit(column, value)).map_err(invalid)?;
+        if *name == resource.key && value.get() != "null" {
+            key_in(shape.key_kind, value.get()).map_err(|flaw| invalid(format!("is the key, and {flaw}")))?;
         }
     }
     let conditions: Vec<_> =
@@ -134,8 +136,9 @@ async fn change(
     Ok(write::Request { method, key, values, if_match })
 }
 
-fn key_in(kind: KeyKind, json: &str) -> Option<Key> {
-    kind.parse(serde_json::from_str::<String>(json).as_deref().unwrap_or(json).as_bytes()).ok()
+fn key_in(kind: KeyKind, json: &str) -> Result<Key, BadKey> {
+    let number = matches!(kind, KeyKind::Integer { .. }).then_some(json);
+    kind.parse(serde_json::from_str::<String>(json).ok().as_deref().or(number).unwrap_or_default().as_bytes())
 }
 
 async fn amount(headers: &HeaderMap, body: Body) -> Result<i64, Problem> {
@@ -146,7 +149,7 @@ async fn amount(headers: &HeaderMap, body: Body) -> Result<i64, Problem> {
         ));
     }
     let mut fields = body::object(headers, body).await?.unwrap_or_default();
-    let by = fields.remove("by").map_or(Some(1), |by| by.get().parse().ok());
+    let by = fields.remove("by").map_or(Some(1), |by| schema::whole(by.get()));
     let detail = r#"the body must be {"by": N}, with a whole number of 1 or more"#;
     by.filter(|by| *by >= 1 && fields.is_empty())
         .ok_or_else(|| Problem::refusal(Refusal::InvalidValue, detail))
@@ -172,7 +175,7 @@ fn respond(
     let mut response = match written? {
         Written::Queued { id } => {
             let location = [(LOCATION, format!("/_writes/{id}"))];
-            (StatusCode::ACCEPTED, location, Json(json!({ "id": id, "state": "queued" }))).into_response()
+            (StatusCode::ACCEPTED, location, Json(json!({ "state": "queued" }))).into_response()
         }
         Written::Applied(Applied::Created { key, row }) => {
             let location = key.map(|key| [(LOCATION, location(&resource.name, &key))]);

@@ -94,6 +94,16 @@ impl std::fmt::Display for Relation {
 }
 
 impl Column {
+    /// Whether a new row needs a value for it.
+    pub fn is_required(&self) -> bool {
+        !self.is_nullable && !self.has_default
+    }
+
+    /// The `n` of `varchar(n)` or `char(n)`.
+    pub fn max_length(&self) -> Option<usize> {
+        self.type_sql.strip_prefix("character")?.split(['(', ')']).nth(1)?.parse().ok()
+    }
+
     /// Whether it prints a key as `key` does, whatever their widths.
     pub fn is_spelled_like(&self, key: &Self) -> bool {
         self.key_kind().as_ref().map(discriminant) == key.key_kind().as_ref().map(discriminant)

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Applied, Error, Refusal, SourceId, Target, quote};
 use crate::etag::Condition;
@@ -43,13 +44,7 @@ impl Change {
     /// Applies the change inside a transaction, which a refusal leaves as it was.
     pub(super) async fn apply(&self, conn: &mut PgConnection) -> Result<Applied, Error> {
         conn.execute("SAVEPOINT change").await?;
-        let mut attempt = self.attempt(conn).await;
-        if self.method == Method::Put && attempt.as_ref().is_err_and(|error| error.is(&["23505"])) {
-            // Another PUT may have created the row between this one's UPDATE and its INSERT.
-            undo(conn).await?;
-            attempt = self.attempt(conn).await;
-        }
-        match attempt {
+        match self.attempt(conn).await {
             Ok(applied) if !applied.is_refusal() => Ok(applied),
             Ok(refusal) => undo(conn).await.map(|()| refusal),
             Err(error) => {
@@ -58,7 +53,12 @@ impl Change {
                 if error.is(&["22", "23502", "23514"])
                     && let Some(column) = self.misfit(conn).await?
                 {
-                    detail = format!("column {column:?}: {detail}");
+                    let hint = if error.is(&["22P05"]) {
+                        " (text cannot hold NUL, or what the database's encoding lacks)"
+                    } else {
+                        ""
+                    };
+                    detail = format!("column {column:?}: {detail}{hint}");
                 }
                 Ok(Applied::refused(reason, detail))
             }
@@ -67,6 +67,10 @@ impl Change {
 
     async fn attempt(&self, conn: &mut PgConnection) -> Result<Applied, Error> {
         let target = &self.target;
+        if let Some(key) = self.key.as_ref().filter(|_| self.method == Method::Put) {
+            // There may be no row to lock yet, and of two PUTs only one may create it.
+            lock(conn, &format!("{} {key}", target.relation())).await?;
+        }
         if let Some(condition) = &self.if_match {
             let lock = format!(
                 "SELECT {} FROM {} WHERE {} FOR NO KEY UPDATE",
@@ -180,6 +184,16 @@ fn record<'a>(columns: impl IntoIterator<Item = &'a (String, String)>) -> String
 
 fn json(values: &impl Serialize) -> Option<String> {
     serde_json::to_string(values).ok()
+}
+
+/// Takes turns with every other transaction that locks `name`.
+pub(super) async fn lock(conn: &mut PgConnection, name: &str) -> Result<(), Error> {
+    sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(lock_id(name)).execute(conn).await?;
+    Ok(())
+}
+
+pub(super) fn lock_id(name: &str) -> i64 {
+    xxh3_64(format!("levee {name}").as_bytes()).cast_signed()
 }
 
 pub(super) async fn undo(conn: &mut PgConnection) -> Result<(), Error> {

@@ -80,6 +80,12 @@ impl Sale<'_> {
         expected: Option<&Incarnation>,
     ) -> Result<Committed<Settled>, Error> {
         let (table, row) = (self.target.relation(), self.target.matches_key());
+        let ids: Vec<_> = orders.iter().filter_map(|order| Some(order.claim.as_ref()?.id.as_str())).collect();
+        if !ids.is_empty() {
+            // A repeat waits here for the first request to end, even if it was not admitted to the row.
+            change::lock(conn, &format!("{table} {} {}", self.key, self.column)).await?;
+        }
+        let known = receipts::find(conn, &ids).await?;
         let mut stock = Err(self.insufficient());
         if orders.iter().any(|order| order.is_admitted) {
             let lock = format!(
@@ -97,13 +103,12 @@ impl Sale<'_> {
                 _ => Err(Applied::refused(Refusal::Conflict, "several rows have this id")),
             };
         }
-        // After the lock, so that a repeat sees the receipt of a first request that held it.
-        let ids: Vec<_> = orders.iter().filter_map(|order| Some(order.claim.as_ref()?.id.as_str())).collect();
-        let known = receipts::find(conn, &ids).await?;
         let (outcomes, issued, granted) = self.grant(&mut stock, orders, known);
         let settled = Settled { outcomes, value: stock.ok() };
         if !granted {
-            return Ok(Committed::unchanged(settled));
+            // The keys of a repeated sale are not known here, and may not have been polled.
+            let changes = settled.outcomes.iter().all(Applied::is_refusal).then(Vec::new);
+            return Ok(Committed { result: settled, changes });
         }
         let update = format!("UPDATE {table} SET {} = $2 WHERE {row}", quote::ident(self.column));
         let update = sqlx::query(AssertSqlSafe(update)).bind(self.key.as_str()).bind(settled.value);

@@ -12,7 +12,7 @@ pub enum Error {
     Busy,
     #[error("Postgres has restarted or failed over")]
     Moved,
-    #[error("a long transaction is writing to {0}")]
+    #[error("a long transaction holds a lock on {0}")]
     Occupied(String),
     #[error("{0}")]
     Unsuitable(String),

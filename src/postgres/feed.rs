@@ -18,8 +18,10 @@ const MOST_CHANGES: i32 = 100_000;
 const MOST_FIRST_CHANGES: i32 = 500_000;
 const PRUNE_BATCH: i32 = 10_000;
 
-const INSTALLATION: &str = "SELECT concat(i.id, '.', d.oid) AS id, i.secret::text \
-                            FROM levee.installation i, pg_database d WHERE d.datname = current_database()";
+/// A dump carries the id, and oids repeat between clusters, so it takes all three to tell a copy apart.
+const INSTALLATION: &str = "SELECT ARRAY[concat_ws('.', i.id, d.oid, c.system_identifier), i.secret::text] \
+                            FROM levee.installation i, pg_database d, pg_control_system() c \
+                            WHERE d.datname = current_database()";
 
 /// Names one unbroken history of the database.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -49,7 +51,8 @@ pub type Changes = Option<Vec<Logged>>;
 pub struct Poll {
     /// `None` until an incarnation is started.
     pub cursor: Option<Cursor>,
-    pub installation: Installation,
+    /// Only where the incarnation is not the cursor's.
+    pub installation: Option<Installation>,
     pub position: Position,
     pub horizon: Position,
     /// The log met its cap, so changes may have gone unlogged.
@@ -66,9 +69,10 @@ impl Postgres {
         let oids = |oids: &[i64]| format!("{oids:?}").replace('[', "{").replace(']', "}");
         let sql = format!(
             "SELECT /* levee poll */ p.token::text, p.snapshot::text, p.reached, p.horizon, p.overflowed, p.log_bytes, \
-             p.sources, p.keys, i.id, i.secret, ARRAY(SELECT levee.fingerprint(r::oid[], o::oid[]) \
+             p.sources, p.keys, CASE WHEN p.token IS DISTINCT FROM $1::uuid THEN ({INSTALLATION}) END AS installation, \
+             ARRAY(SELECT levee.fingerprint(r::oid[], o::oid[]) \
              FROM unnest($4::text[], $5::text[]) AS watched (r, o)) AS fingerprints \
-             FROM levee.poll($1::uuid, $2::pg_snapshot, $3) p, ({INSTALLATION}) i"
+             FROM levee.poll($1::uuid, $2::pg_snapshot, $3) p"
         );
         let query = sqlx::query(sqlx::AssertSqlSafe(sql))
             .bind(since.map(|cursor| &cursor.incarnation.0))
@@ -83,7 +87,7 @@ impl Postgres {
         let snapshot = row.try_get("snapshot")?;
         Ok(Poll {
             cursor: incarnation(&row)?.map(|incarnation| Cursor { incarnation, snapshot }),
-            installation: installation(&row)?,
+            installation: row.try_get::<Option<_>, _>("installation")?.map(installation),
             position: Position(count("reached")?),
             horizon: Position(count("horizon")?),
             overflowed: row.try_get::<Option<bool>, _>("overflowed")?.unwrap_or(true),
@@ -94,9 +98,9 @@ impl Postgres {
     }
 
     pub async fn installation(&self) -> Result<Installation, Error> {
-        let query = sqlx::query(INSTALLATION);
+        let query = sqlx::query_scalar(INSTALLATION);
         self.upkeep
-            .statement(|db| async { installation(&query.fetch_one(&mut db.conn).await?) }.boxed())
+            .statement(|db| async { Ok(installation(query.fetch_one(&mut db.conn).await?)) }.boxed())
             .await
     }
 
@@ -135,8 +139,8 @@ impl Postgres {
     }
 }
 
-fn installation(row: &PgRow) -> Result<Installation, Error> {
-    Ok(Installation { id: row.try_get("id")?, secret: row.try_get::<String, _>("secret")?.into() })
+fn installation([id, secret]: [String; 2]) -> Installation {
+    Installation { id, secret: secret.into() }
 }
 
 pub(super) fn incarnation(row: &PgRow) -> Result<Option<Incarnation>, Error> {

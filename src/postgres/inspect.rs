@@ -69,7 +69,10 @@ impl Inspection<'_> {
         // Without capture the TTL is the promise, so entries made under another must not be met.
         let promise = (!resource.capture).then_some((resource.cache.ttl, resource.cache.negative_ttl));
         let definition = xxh3_64(format!("{select} {:?} {promise:?}", self.plan.listens).as_bytes());
-        Ok(Some(Shape { key_kind, columns, target, definition, load: rows::load_sql(&select).into() }))
+        let partitioned = family.iter().filter(|table| table.kind == RelationKind::Partitioned);
+        let partitioned: Vec<_> = partitioned.map(|table| table.oid).collect();
+        let load = rows::load_sql(self.conn, &select, &partitioned).await?.into();
+        Ok(Some(Shape { key_kind, columns, target, definition, load }))
     }
 
     async fn finish(mut self, shape: Option<Shape>, installed: bool) -> Result<Plan, Error> {

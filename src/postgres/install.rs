@@ -63,7 +63,7 @@ impl Postgres {
         let rights = [
             "USAGE ON SCHEMA levee",
             "SELECT ON ALL TABLES IN SCHEMA levee",
-            "SELECT ON SEQUENCE levee.overflow",
+            "SELECT, UPDATE ON SEQUENCE levee.overflow",
             "INSERT ON levee.log",
             "INSERT, DELETE ON levee.receipts",
             "EXECUTE ON ALL FUNCTIONS IN SCHEMA levee",
@@ -75,6 +75,7 @@ impl Postgres {
     pub async fn has_rights(&self) -> Result<bool, Error> {
         self.ask(
             "SELECT bool_and(has_table_privilege(oid, 'SELECT')) AND has_table_privilege('levee.log', 'INSERT') \
+             AND has_sequence_privilege('levee.overflow', 'UPDATE') \
              AND has_table_privilege('levee.receipts', 'INSERT') AND has_table_privilege('levee.receipts', 'DELETE') \
              AND (SELECT bool_and(has_function_privilege(oid, 'EXECUTE')) FROM pg_proc \
              WHERE pronamespace = 'levee'::regnamespace) \
@@ -98,8 +99,13 @@ impl Postgres {
 
     /// Installs or repairs a source's trigger. Times out rather than keep the table's writers waiting.
     pub async fn repair(&self, source: &Source) -> Result<(), Error> {
+        // The trigger runs with the rights of whoever made it, and must never lack one.
+        if !self.has_rights().await? {
+            let grants = self.grants_sql(None).replace('\n', " ");
+            return Err(Error::Unsuitable(format!("Levee's role needs these first: {}", grants.trim_end())));
+        }
         if !source.is_captured() {
-            self.look_before_locking(&source.table.sql()).await?;
+            self.look_before_locking(&source.table.sql(), false).await?;
         }
         let work = self.upkeep.transaction(|db| {
             async move {
@@ -118,14 +124,17 @@ impl Postgres {
         work.await
     }
 
-    /// Fails if a transaction keeps writing to `table` for as long as its lock would be waited for.
-    /// Looking delays nobody, where a fleet that took turns at waiting would stall the application.
-    pub async fn look_before_locking(&self, table: &str) -> Result<(), Error> {
-        let sql = "SELECT virtualtransaction FROM pg_locks WHERE granted AND relation = $1::regclass \
+    /// Fails if a transaction keeps a lock on `table` or a partition for as long as it would be waited
+    /// for; a reader's counts only if `is_exclusive`. Looking delays nobody, where a fleet that took
+    /// turns at waiting would stall the application.
+    pub async fn look_before_locking(&self, table: &str, is_exclusive: bool) -> Result<(), Error> {
+        let sql = "SELECT virtualtransaction FROM pg_locks WHERE granted AND relation IN ( \
+                   WITH RECURSIVE family (oid) AS (SELECT $1::regclass::oid UNION \
+                   SELECT inhrelid FROM family JOIN pg_inherits ON inhparent = family.oid) TABLE family) \
                    AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) \
-                   AND mode NOT IN ('AccessShareLock', 'RowShareLock')";
+                   AND ($2 OR mode NOT IN ('AccessShareLock', 'RowShareLock'))";
         let holders = || {
-            let query = sqlx::query_scalar::<_, String>(sql).bind(table);
+            let query = sqlx::query_scalar::<_, String>(sql).bind(table).bind(is_exclusive);
             self.upkeep.statement(|db| async { Ok(query.fetch_all(&mut db.conn).await?) }.boxed())
         };
         let before = holders().await?;

@@ -63,12 +63,23 @@ impl Inspection<'_> {
             format!("CREATE TEMPORARY TABLE {name} ({})", quote::list(declared)),
             format!("CREATE INDEX levee_where ON pg_temp.{name} ((true)) WHERE (\n{filter}\n)"),
             "SELECT refobjid::int8::text FROM pg_depend WHERE classid = 'pg_class'::regclass \
-             AND objid = 'pg_temp.levee_where'::regclass AND refclassid = 'pg_proc'::regclass"
+             AND objid = 'pg_temp.levee_where'::regclass AND refclassid = 'pg_proc'::regclass UNION ALL \
+             SELECT pg_get_indexdef('pg_temp.levee_where'::regclass)"
                 .into(),
         ];
         match self.rehearse(&steps).await? {
-            Ok(functions) => {
-                self.plan.watch.objects.extend(functions.iter().flat_map(|oid| oid.parse::<i64>()))
+            Ok(found) => {
+                self.plan.watch.objects.extend(found.iter().flat_map(|oid| oid.parse::<i64>()));
+                // Postgres turns these into the time of parsing, and then sees a constant.
+                let (written, parsed) = (filter.to_lowercase(), found.concat().to_lowercase());
+                let is_folded = |word: &&str| written.contains(word) && !parsed.contains(word);
+                if let Some(word) =
+                    ["'now'", "'today'", "'tomorrow'", "'yesterday'"].into_iter().find(is_folded)
+                {
+                    self.refuse(format!(
+                        "where: {word} reads the clock, so rows would come and go while none changes"
+                    ));
+                }
             }
             Err(error) => {
                 let fix = if error.is_denied() {

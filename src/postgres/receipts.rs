@@ -156,9 +156,22 @@ pub(super) async fn insert(conn: &mut PgConnection, receipts: &[Receipt]) -> Res
     .bind(column(|receipt| Some(receipt.digest.clone())))
     .bind(column(|receipt| Some(receipt.resource.clone())))
     .bind(column(|receipt| Some(receipt.queued.to_string())))
-    .bind(column(|receipt| serde_json::to_string(&receipt.outcome).ok()))
-    .bind(column(|receipt| receipt.refused.as_ref().map(ToString::to_string)))
+    .bind(column(|receipt| serde_json::to_string(&receipt.outcome).ok().as_deref().map(ascii)))
+    .bind(column(|receipt| receipt.refused.as_ref().map(|request| ascii(request.get()))))
     .execute(conn)
     .await?;
     Ok(())
+}
+
+/// The same JSON in ASCII. A write may have been refused for a character that the database's
+/// encoding lacks, and its receipt must still be stored.
+fn ascii(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for unit in json.encode_utf16() {
+        match u8::try_from(unit).ok().filter(u8::is_ascii) {
+            Some(byte) => escaped.push(byte.into()),
+            None => escaped.push_str(&format!("\\u{unit:04x}")),
+        }
+    }
+    escaped
 }

@@ -1,7 +1,7 @@
 //! Reads a resource's rows: by key for the loader, and in key order for the gate.
 
 use futures_util::{FutureExt, TryStreamExt};
-use sqlx::{AssertSqlSafe, Connection, Row as _};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, Row as _};
 
 use super::{Error, Incarnation, Postgres, Shape, feed};
 use crate::key::Key;
@@ -21,9 +21,23 @@ pub struct Loaded {
     pub rows: Vec<(Key, Option<Row>)>,
 }
 
-/// The row with no key holds the incarnation.
-pub(super) fn load_sql(select: &str) -> String {
-    format!("SELECT /* levee load */ NULL::text, {TOKEN}, NULL::text UNION ALL {select}")
+/// The row with no key holds the incarnation. It has none while the tables `partitioned` have other
+/// partitions than now: one that is attached and detached between two polls changes no fingerprint.
+pub(super) async fn load_sql(
+    conn: &mut PgConnection,
+    select: &str,
+    partitioned: &[i64],
+) -> Result<String, Error> {
+    let mut token = TOKEN.to_owned();
+    if !partitioned.is_empty() {
+        let sum = format!(
+            "SELECT coalesce(sum(xmin::text::int8), 0)::int8 FROM pg_inherits WHERE inhparent = ANY (ARRAY{partitioned:?}::oid[])"
+        );
+        let now: i64 =
+            sqlx::query_scalar(AssertSqlSafe(sum.as_str())).persistent(false).fetch_one(conn).await?;
+        token = format!("CASE ({sum}) WHEN {now} THEN {TOKEN} END");
+    }
+    Ok(format!("SELECT /* levee load */ NULL::text, {token}, NULL::text UNION ALL {select}"))
 }
 
 impl Postgres {

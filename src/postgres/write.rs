@@ -1,11 +1,13 @@
 //! The transactions of writes: one change at once, or a batch from the write-behind queue.
 
+use std::time::{Duration, Instant};
+
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 use serde_json::value::to_raw_value;
-use sqlx::PgConnection;
-use xxhash_rust::xxh3::xxh3_64;
+use sqlx::{Executor, PgConnection};
 
+use super::change::{self, lock, lock_id};
 use super::{Applied, Change, Changes, Claim, Error, Incarnation, Postgres, Receipt, feed, receipts};
 
 /// A transaction that logged more than this is taken to have changed everything.
@@ -23,6 +25,12 @@ pub struct Committed<T> {
 pub struct Queued {
     pub claim: Claim,
     pub change: Change,
+}
+
+/// How many entries of a batch are done with, and the receipts that were issued for them.
+pub struct Drained {
+    pub entries: usize,
+    pub receipts: Vec<Receipt>,
 }
 
 impl<T> Committed<T> {
@@ -60,15 +68,11 @@ impl Postgres {
                 let conn = &mut db.conn;
                 if let Some(claim) = claim {
                     // A repeat waits here for the first request to end.
-                    sqlx::query("SELECT pg_advisory_xact_lock($1)")
-                        .bind(lock_id(&claim.id))
-                        .execute(&mut *conn)
-                        .await?;
+                    lock(conn, &claim.id).await?;
                     if let Some(receipt) = receipts::find(conn, &[&claim.id]).await?.get(&claim.id) {
                         // The first request's keys are not known here, and may not have been polled.
                         let result = receipt.replay(claim);
-                        let changes = result.is_refusal().then(Vec::new);
-                        return Ok(Committed { result, changes });
+                        return Ok(Committed { changes: result.is_refusal().then(Vec::new), result });
                     }
                 }
                 let applied = change.apply(conn).await?;
@@ -84,42 +88,71 @@ impl Postgres {
         self.watched(work.await)
     }
 
-    /// Applies those of `entries` that have no receipt yet, in order, and returns their receipts.
+    /// Applies those of `entries` that have no receipt yet, in order, for about `budget`.
     /// `None` if another instance is draining this resource's queue.
-    pub async fn drain(&self, resource: &str, entries: &[Queued]) -> Result<Option<Vec<Receipt>>, Error> {
+    pub async fn drain(
+        &self,
+        resource: &str,
+        entries: &[Queued],
+        budget: Duration,
+    ) -> Result<Option<Drained>, Error> {
         let work = self.writes.transaction(|db| {
             async move {
-                let conn = &mut db.conn;
                 let turn = sqlx::query_scalar::<_, bool>("SELECT pg_try_advisory_xact_lock($1)");
-                if !turn.bind(lock_id(resource)).fetch_one(&mut *conn).await? {
-                    return Ok(None);
+                match turn.bind(lock_id(resource)).fetch_one(&mut db.conn).await? {
+                    true => drain(&mut db.conn, resource, entries, Instant::now() + budget).await.map(Some),
+                    false => Ok(None),
                 }
-                let ids: Vec<_> = entries.iter().map(|entry| entry.claim.id.as_str()).collect();
-                let mut known = receipts::find(conn, &ids).await?;
-                let mut issued = Vec::new();
-                for Queued { claim, change } in entries {
-                    let receipt = match known.get(&claim.id) {
-                        Some(receipt) if receipt.digest == claim.digest => continue,
-                        // It was accepted while the receipts could not be asked. Keep it in sight.
-                        Some(_) => {
-                            let claim =
-                                Claim { id: uuid::Uuid::new_v4().to_string(), digest: claim.digest.clone() };
-                            Receipt::new(&claim, resource, Applied::key_reused())
-                        }
-                        None => Receipt::new(claim, resource, change.apply(conn).await?),
-                    };
-                    let refused = receipt.outcome.is_refusal().then(|| request_of(change)).flatten();
-                    let receipt = Receipt { queued: true, refused, ..receipt };
-                    known.insert(receipt.id.clone(), receipt.clone());
-                    issued.push(receipt);
-                }
-                receipts::insert(conn, &issued).await?;
-                Ok(Some(issued))
             }
             .boxed()
         });
         self.watched(work.await)
     }
+}
+
+async fn drain(
+    conn: &mut PgConnection,
+    resource: &str,
+    entries: &[Queued],
+    until: Instant,
+) -> Result<Drained, Error> {
+    let ids: Vec<_> = entries.iter().map(|entry| entry.claim.id.as_str()).collect();
+    let mut known = receipts::find(conn, &ids).await?;
+    let mut drained = Drained { entries: 0, receipts: Vec::new() };
+    for Queued { claim, change } in entries {
+        let has_begun = !drained.receipts.is_empty();
+        let receipt = match known.get(&claim.id) {
+            Some(receipt) if receipt.digest == claim.digest => None,
+            // It was accepted while the receipts could not be asked. Keep it in sight.
+            Some(_) => {
+                let claim = Claim { id: uuid::Uuid::new_v4().to_string(), digest: claim.digest.clone() };
+                Some(Receipt::new(&claim, resource, Applied::key_reused()))
+            }
+            None if has_begun && Instant::now() > until => break,
+            None => match change.apply(conn).await {
+                // What is done is committed, and this one is the first of the next batch.
+                Err(Error::Sql(_)) if has_begun => {
+                    change::undo(conn).await?;
+                    break;
+                }
+                applied => Some(Receipt::new(claim, resource, applied?)),
+            },
+        };
+        drained.entries += 1;
+        if let Some(receipt) = receipt {
+            if !has_begun {
+                // Waiting for a row while holding others could deadlock the application.
+                conn.execute("SET LOCAL lock_timeout = '5ms'").await?;
+            }
+            let refused = receipt.outcome.is_refusal().then(|| request_of(change)).flatten();
+            let receipt = Receipt { queued: true, refused, ..receipt };
+            known.insert(receipt.id.clone(), receipt.clone());
+            drained.receipts.push(receipt);
+        }
+    }
+    conn.execute("SET LOCAL lock_timeout = 0").await?;
+    receipts::insert(conn, &drained.receipts).await?;
+    Ok(drained)
 }
 
 /// What a client needs in order to send a refused write again.
@@ -131,8 +164,4 @@ fn request_of(change: &Change) -> Option<Box<serde_json::value::RawValue>> {
         body: B,
     }
     to_raw_value(&Request { method: change.method, id: &change.key, body: &change.values }).ok()
-}
-
-fn lock_id(name: &str) -> i64 {
-    xxh3_64(format!("levee {name}").as_bytes()).cast_signed()
 }

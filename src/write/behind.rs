@@ -172,21 +172,21 @@ impl Writer {
     async fn drain(&self, view: &View, queue: Queue<'_>, resource: &str) -> Result<bool, String> {
         let (started, mut done) = (Instant::now(), Vec::new());
         loop {
-            let (length, entries) =
+            let (length, mut entries) =
                 queue.peek(resource, &done, BATCH).await.map_err(|error| error.to_string())?;
             self.drainer.queues.lock().entry(resource.into()).or_default().0 = length;
             if entries.is_empty() || started.elapsed() > TURN {
                 return Ok(length > 0);
             }
-            let writes = open(view, &entries)?;
-            let Some(receipts) =
-                self.stores.postgres.drain(resource, &writes).await.map_err(|error| error.to_string())?
-            else {
+            let writes = open(view, &mut entries)?;
+            let drained =
+                self.stores.postgres.drain(resource, &writes, self.stores.config.database.timeout / 4).await;
+            let Some(drained) = drained.map_err(|error| error.to_string())? else {
                 // Another instance is at it.
                 sleep(PAUSE).await;
                 return Ok(true);
             };
-            for receipt in receipts.iter().filter(|receipt| receipt.outcome.is_refusal()) {
+            for receipt in drained.receipts.iter().filter(|receipt| receipt.outcome.is_refusal()) {
                 counter!(QUEUE_REFUSALS, "resource" => resource.to_owned()).increment(1);
                 tracing::warn!(
                     resource,
@@ -200,6 +200,7 @@ impl Writer {
                 let keys = writes.iter().filter_map(|write| write.change.key.as_ref());
                 join_all(keys.map(|key| self.forget(view, resource, key))).await;
             }
+            entries.drain(drained.entries..writes.len());
             done = entries;
         }
     }
@@ -208,7 +209,9 @@ impl Writer {
         let mut queues = self.drainer.queues.lock();
         let known = queues.entry(resource.into()).or_default();
         match (&known.1, &pause) {
-            (None, Some(cause)) => tracing::warn!(resource, cause, "the write-behind queue is paused"),
+            (before, Some(cause)) if *before != pause => {
+                tracing::warn!(resource, cause, "the write-behind queue is paused")
+            }
             (Some(_), None) => tracing::info!(resource, "the write-behind queue drains again"),
             _ => {}
         }
@@ -221,17 +224,16 @@ fn signing_key(view: &View) -> hmac::Key {
     hmac::Key::new(hmac::HMAC_SHA256, view.installation.secret.expose_secret().as_bytes())
 }
 
-/// The writes in `entries`. One that Levee did not sign was never accepted, and is passed over.
-fn open(view: &View, entries: &[QueueEntry]) -> Result<Vec<Queued>, String> {
+/// The writes in `entries`. Those that Levee did not sign were never accepted: they are moved to
+/// the end, to be removed unread.
+fn open(view: &View, entries: &mut Vec<QueueEntry>) -> Result<Vec<Queued>, String> {
     let key = signing_key(view);
-    let signed = entries.iter().filter(|entry| {
-        let verdict = hmac::verify(&key, &entry.write, &entry.signature);
-        verdict
-            .inspect_err(|_| {
-                tracing::error!("dropped an entry that Levee did not put in the write-behind queue")
-            })
-            .is_ok()
-    });
-    let writes = signed.map(|entry| serde_json::from_slice(&entry.write));
-    writes.collect::<Result<_, _>>().map_err(|_| "it holds a write from a later release of Levee".into())
+    let is_forged = |entry: &mut QueueEntry| hmac::verify(&key, &entry.write, &entry.signature).is_err();
+    let forged: Vec<_> = entries.extract_if(.., is_forged).collect();
+    if !forged.is_empty() {
+        tracing::error!(entries = forged.len(), "dropped what Levee did not put in the write-behind queue");
+    }
+    let writes = entries.iter().map(|entry| serde_json::from_slice(&entry.write)).collect::<Result<_, _>>();
+    entries.extend(forged);
+    writes.map_err(|_| "it holds a write from a later release of Levee".into())
 }

@@ -113,7 +113,7 @@ impl Writer {
         }
 
         let sent = Instant::now();
-        let (outcomes, changes, value) = self.settle(&sale, &orders).await;
+        let (outcomes, changes, value) = self.settle(resource, &sale, &orders).await;
         if let Some((redis, namespace)) = shared.filter(|_| any_admitted) {
             // The copy ends within the bound, so a restock by anyone sells by then.
             let life = self.stores.config.feed.max_lag.saturating_sub(sent.elapsed());
@@ -123,7 +123,12 @@ impl Writer {
     }
 
     /// Settles the orders together; or singly, if their sum breaks a constraint.
-    async fn settle(&self, sale: &Sale<'_>, orders: &[Order]) -> (Vec<Outcome>, Changes, Option<i64>) {
+    async fn settle(
+        &self,
+        resource: &Resource,
+        sale: &Sale<'_>,
+        orders: &[Order],
+    ) -> (Vec<Outcome>, Changes, Option<i64>) {
         let postgres = &self.stores.postgres;
         let (mut outcomes, mut changes, mut value) = (Vec::new(), Some(Vec::new()), None);
         let mut size = orders.len();
@@ -131,7 +136,7 @@ impl Writer {
             let count = |expected: Option<Incarnation>| async move {
                 postgres.count(sale, part, expected.as_ref()).await
             };
-            match self.on_primary(count).await {
+            match self.on_primary(resource, count).await {
                 Ok(Committed { result: Settled { outcomes: settled, value: left }, changes: more }) => {
                     outcomes.extend(settled.into_iter().map(Ok));
                     changes = changes.zip(more).map(|(known, more)| [known, more].concat());

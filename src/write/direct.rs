@@ -18,7 +18,7 @@ impl Writer {
         let write = |expected: Option<Incarnation>| async move {
             postgres.write(&resource.name, change, claim, expected.as_ref()).await
         };
-        let Committed { result, changes } = self.on_primary(write).await?;
+        let Committed { result, changes } = self.on_primary(resource, write).await?;
         self.absorb(self.complete(&change.target, changes), None).await;
 
         // An ordinary read fills the tiers. What RETURNING gave has no stamp, and another trigger
@@ -35,11 +35,15 @@ impl Writer {
     /// rolled back, and runs again on a new connection, which is taken to lead to the primary.
     pub(super) async fn on_primary<T, F: Future<Output = Result<T, Error>>>(
         &self,
+        resource: &Resource,
         transaction: impl Fn(Option<Incarnation>) -> F,
     ) -> Result<T, WriteError> {
         if self.stores.postgres.breaker.is_open() {
             return Err(WriteError::PostgresDown);
         }
+        let share =
+            tokio::time::timeout(self.stores.config.database.timeout, self.shares[resource.index].acquire());
+        let _share = share.await.map_err(|_| WriteError::Overloaded)?;
         let expected = Arc::clone(&self.stores.feed.view()).incarnation().cloned();
         match transaction(expected).await {
             Err(Error::Moved) => Ok(transaction(None).await?),

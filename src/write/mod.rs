@@ -36,6 +36,8 @@ pub struct Writer {
     cache: Arc<Cache>,
     tasks: TaskTracker,
     in_flight: Arc<Semaphore>,
+    /// For each resource, all write connections but one, so that a locked table leaves the others that.
+    shares: Vec<Semaphore>,
     tills: counter::Tills,
     drainer: behind::Drainer,
 }
@@ -75,7 +77,9 @@ pub enum WriteError {
 
 impl Writer {
     pub fn new(stores: Stores, cache: Arc<Cache>) -> Self {
+        let share = (stores.config.database.write_pool_size - 1).max(1);
         Self {
+            shares: stores.config.resources.iter().map(|_| Semaphore::new(share)).collect(),
             stores,
             cache,
             tasks: TaskTracker::new(),

@@ -216,3 +216,16 @@ fn cors_covers_listed_origins_on_replies_and_errors() {
     let preflight = levee.send(preflight.header("Access-Control-Request-Method", "GET")).is(200);
     assert!(preflight.header("access-control-allow-headers").unwrap().contains("levee-consistency"));
 }
+
+#[test]
+fn a_locked_table_does_not_tell_a_stranger_what_exists() {
+    let world = World::new();
+    let levee = Levee::start(guarded(&world, "database.timeout = '500ms'"));
+    let read = |id: u64| levee.send(Request::get(&format!("/users/{id}")).bearer(&user(2)));
+    levee.await_gate("users");
+    let _lock = world.lock("users");
+    eventually("its breaker opens", || {
+        read(1).status == 503 && levee.metric("levee_resource_breaker_open") == 1.0
+    });
+    assert_eq!(essence(read(1)), essence(read(9000)));
+}

@@ -107,3 +107,15 @@ fn rows_over_max_entry_size_are_served_uncached_in_bounded_memory() {
     });
     assert!(peak.iter().max().unwrap() < &(before + 200), "{peak:?} MiB, from {before}");
 }
+
+#[test]
+fn clients_that_do_not_read_their_batches_hold_bounded_memory() {
+    let world = World::new();
+    world.sql("UPDATE products SET name = repeat('x', 100000)");
+    let levee = world.levee("cache.local_size = '1MiB'\ndatabase.timeout = '8s'");
+    let mut stalled = levee.begin(Request::get(&batch("products", 1..=250)));
+    eventually("its reply has begun", || stalled.has_reply());
+    assert_eq!(levee.get(batch("products", 251..=500)).problem(503), "overloaded");
+    drop(stalled);
+    eventually("its share is returned", || levee.get(batch("products", 251..=500)).status == 200);
+}

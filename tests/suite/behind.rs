@@ -193,3 +193,62 @@ fn without_redis_a_write_is_refused_and_not_accepted() {
     assert_eq!(levee.send(rename(1, "x")).problem(503), "queue_unavailable");
     assert_product(&levee, 1);
 }
+
+#[test]
+fn a_copy_of_the_database_does_not_drain_the_originals_queue() {
+    let (world, copy) = (durable_world(), World::new());
+    let (levee, relay) = world.relayed_levee(BEHIND);
+    copy.config().run(&["migrate"]).succeeds();
+    let row = world.sql("SELECT format('(%L, %L)', id, secret) FROM levee.installation");
+    copy.sql(&format!("UPDATE levee.installation SET (id, secret) = {row}"));
+    relay.refuse(WRITE);
+    let accepted = levee.send(rename(1, "for the original")).is(202);
+
+    let staging = Levee::start(copy.config().set("redis.url", world.redis().url()).with(BEHIND));
+    await_state(&staging, &staging.send(rename(2, "for the copy")).is(202), "applied");
+    assert_product(&staging, 1);
+    relay.restore();
+    eventually("it is applied", || history(&world) == "for the original");
+    await_state(&levee, &accepted, "applied");
+}
+
+#[test]
+fn slow_writes_drain_in_smaller_transactions() {
+    let world = durable_world();
+    world.sql("ALTER TABLE products ADD CHECK (pg_sleep(0.06) IS NOT NULL) NOT VALID");
+    let (levee, relay) = world.relayed_levee(&format!("{BEHIND}\ndatabase.timeout = '1s'"));
+    relay.refuse(WRITE);
+    (1..=50).for_each(|id| drop(levee.send(rename(id, "slow")).is(202)));
+    relay.restore();
+    eventually("all are applied", || world.number("SELECT count(*) FROM history") == 50);
+}
+
+#[test]
+fn the_drainer_holds_no_row_while_it_waits_for_another() {
+    let world = durable_world();
+    let (levee, relay) = world.relayed_levee(BEHIND);
+    let mut application = world.session();
+    application.run("BEGIN; UPDATE products SET stock = 1 WHERE id = 2");
+    relay.refuse(WRITE);
+    (1..=2).for_each(|id| drop(levee.send(rename(id, "queued")).is(202)));
+    relay.restore();
+    eventually("the first is committed", || history(&world) == "queued");
+    application.run("UPDATE products SET stock = 1 WHERE id = 1; COMMIT");
+    eventually("both are applied", || {
+        world.number("SELECT count(*) FROM products WHERE name = 'queued'") == 2
+    });
+}
+
+#[test]
+fn a_character_that_the_database_cannot_hold_blocks_no_other_write() {
+    let world = durable_world();
+    world.sql("CREATE DATABASE latin TEMPLATE template0 ENCODING LATIN1 LOCALE 'C'");
+    let table = "CREATE TABLE products (id int PRIMARY KEY, name text, price int, stock int); INSERT INTO products VALUES (1)";
+    world.postgres.psql_in("latin", table).unwrap();
+    let url = format!("{}latin", world.postgres.url().strip_suffix("postgres").unwrap());
+    let levee = Levee::start(world.config().without("resources.users").with(BEHIND).set("database.url", url));
+    let [refused, applied] = ["€", "é"].map(|name| levee.send(rename(1, name)).is(202));
+    await_state(&levee, &applied, "applied");
+    assert_eq!(state(&levee, &refused)["request"]["body"]["name"], "€");
+    assert_eq!(levee.get("/products/1").name(), "é");
+}

@@ -185,3 +185,36 @@ fn an_applications_own_sqlx_migrations_are_untouched() {
     assert_product(&world.levee(""), 1);
     assert_eq!((world.sql(tables), world.sql("TABLE _sqlx_migrations")), (before, "7".into()));
 }
+
+#[test]
+fn a_trigger_made_by_a_role_that_does_not_own_the_log_fails_no_write_at_the_cap() {
+    let world = World::new();
+    world.sql(
+        "CREATE ROLE app LOGIN; CREATE SCHEMA levee AUTHORIZATION app; ALTER TABLE products OWNER TO app",
+    );
+    let config = world.config().with("feed.max_log_size = '64KiB'");
+    config.clone().without("resources.products").run(&["migrate", "--role", "app"]).succeeds();
+    let config =
+        config.without("resources.users").set("database.url", world.postgres.url_for("app", "postgres"));
+    drop(Levee::start(config));
+    world.sql("UPDATE products SET stock = 1; UPDATE products SET stock = 2; UPDATE products SET stock = 3");
+}
+
+#[test]
+fn a_lock_on_a_partition_or_a_reader_of_the_log_is_seen_and_not_queued_behind() {
+    let world = World::new();
+    world.sql("CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE part PARTITION OF parts DEFAULT");
+    let config = world.config().with("feed.max_log_size = '64KiB'");
+    config.run(&["migrate"]).succeeds();
+    let mut holder = world.session();
+    holder.run("BEGIN; LOCK part IN SHARE UPDATE EXCLUSIVE MODE");
+    let levee = Levee::start(config.with("[resources.parts]\ncolumns = ['id']\nread = 'public'"));
+    holder.run("SELECT FROM levee.log");
+    world.sql("UPDATE products SET stock = 1; UPDATE products SET stock = 2");
+    eventually("the cap is noticed", || levee.log().contains("max_log_size"));
+    let looks = world.calls("FROM pg_locks");
+    eventually("repairs are tried", || world.calls("FROM pg_locks") >= looks + 6);
+    assert!(!world.postgres.log().contains("timeout"), "a repair waited for a lock");
+    drop(holder);
+    await_cached(&levee, "/products/1");
+}

@@ -1,6 +1,7 @@
 //! However a row changes, no instance serves the old one after the bound.
 
 use crate::harness::*;
+use crate::schemas::things;
 
 fn named(name: &str) -> impl Fn(&Reply) -> bool {
     move |reply| reply.name() == name
@@ -250,4 +251,20 @@ fn a_refresh_that_finds_an_unreported_change_is_counted() {
     world.sql("BEGIN; UPDATE products SET name = 'hidden' WHERE id = 1; DELETE FROM levee.log; COMMIT");
     eventually("the refresh brings it", || levee.get("/products/1").name() == "hidden");
     levee.await_metric("levee_audit_mismatches_total", |count| count == 1.0);
+}
+
+#[test]
+fn a_catalog_that_changes_back_revives_nothing_loaded_in_between() {
+    let world = World::with_redis();
+    world.sql(
+        "CREATE TABLE things (id int PRIMARY KEY) PARTITION BY RANGE (id);
+         CREATE TABLE settled PARTITION OF things FOR VALUES FROM (0) TO (10);
+         CREATE TABLE visitor (id int PRIMARY KEY); INSERT INTO visitor VALUES (15)",
+    );
+    let config = things(&world, "columns = ['id']\nbloom = false");
+    let levee = Levee::start(config.with("feed.interval = '1m'\nfeed.max_lag = '2m'"));
+    world.sql("ALTER TABLE things ATTACH PARTITION visitor FOR VALUES FROM (10) TO (20)");
+    levee.get("/things/15").is(200);
+    world.sql("ALTER TABLE things DETACH PARTITION visitor");
+    levee.strict("/things/15").is(404);
 }

@@ -120,3 +120,23 @@ fn a_constraint_refuses_only_the_orders_that_break_it() {
     assert_eq!(replies.iter().filter(|reply| reply.status == 200).count(), 10);
     assert!(replies.iter().all(|reply| reply.status == 200 || reply.body.contains("reserve")));
 }
+
+#[test]
+fn a_retry_elsewhere_waits_for_the_first_request_and_then_reads_its_sale() {
+    let world = with_stock(2);
+    let [first, second] = [(); 2].map(|()| world.levee("feed.interval = '1m'\nfeed.max_lag = '2m'"));
+    first.send(buy(1)).is(200);
+    assert_eq!(second.strict("/products/1").json()["stock"], 1);
+    let mut holder = world.session();
+    holder.run("BEGIN; SELECT FROM products WHERE id = 1 FOR UPDATE");
+    let last = || buy(1).header("Idempotency-Key", "order-1");
+    let mut original = first.begin(last());
+    world.await_lock_wait(WRITE);
+    let mut retry = second.begin(last());
+    eventually("the retry waits too", || {
+        retry.has_reply() || world.connections(WRITE, "wait_event_type = 'Lock'") == 2
+    });
+    drop(holder);
+    assert_eq!([original.reply().status, retry.reply().status], [200, 200]);
+    assert_eq!(second.get("/products/1").json()["stock"], 0);
+}

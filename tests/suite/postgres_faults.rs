@@ -154,3 +154,28 @@ fn clients_that_leave_strand_no_transaction_and_fail_no_waiter() {
     }
     assert!(world.connections(READ, "true") <= 10 && world.connections(WRITE, "true") <= 5);
 }
+
+#[test]
+fn a_slow_resource_under_a_flood_keeps_serving_what_it_can() {
+    let world = World::new();
+    world.sql(
+        "CREATE FUNCTION slowly(bigint) RETURNS bigint IMMUTABLE LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.05); RETURN $1; END';
+         CREATE VIEW slow AS SELECT id, slowly(id) FROM products",
+    );
+    let levee = world.levee(
+        "database.timeout = '1s'
+         [resources.slow]
+         columns = ['id', 'slowly']
+         read = 'public'
+         depends_on = [{ table = 'products', column = 'id' }]",
+    );
+    // Each wave is three times what five connections can load within the timeout.
+    let served = [0, 300, 600].map(|first| {
+        let mut waiting: Vec<_> =
+            (1..=300).map(|id| levee.begin(Request::get(&format!("/slow/{}", first + id)))).collect();
+        let served = waiting.iter_mut().map(Client::reply).filter(|reply| reply.status == 200).count();
+        eventually("it rests", || world.connections(READ, "state <> 'idle'") == 0);
+        served
+    });
+    assert!(served[2] >= 25, "{served:?}");
+}

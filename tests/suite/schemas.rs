@@ -198,6 +198,7 @@ fn rows_outside_where_do_not_exist() {
     for (filter, named) in [
         ("name <> ''", "CREATE UNIQUE INDEX"),
         ("gone IS NULL OR gone > now()", "IMMUTABLE"),
+        ("gone IS NULL OR gone > 'Today'", "reads the clock"),
         ("gone IS NULL AND name IN (SELECT name FROM users)", "subquery"),
     ] {
         config.clone().set("resources.things.where", filter).run(&["check"]).fails_with(&[named]);

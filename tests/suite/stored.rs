@@ -23,7 +23,8 @@ fn a_write_queued_by_the_first_release_is_applied() {
     let world = World::with_redis();
     world.config().run(&["migrate"]).succeeds();
     let prefix = world.sql(
-        "SELECT format('levee:{%s.%s}', id, oid) FROM levee.installation, pg_database WHERE datname = current_database()",
+        "SELECT format('levee:{%s.%s.%s}', id, oid, system_identifier)
+         FROM levee.installation, pg_database, pg_control_system() WHERE datname = current_database()",
     );
     let key =
         hmac::Key::new(hmac::HMAC_SHA256, world.sql("SELECT secret FROM levee.installation").as_bytes());

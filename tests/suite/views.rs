@@ -59,6 +59,8 @@ fn a_view_that_can_change_unseen_is_refused_at_start_and_when_replaced() {
     let world = World::new();
     world.sql(
         "CREATE FUNCTION peek(bigint) RETURNS text STABLE LANGUAGE sql AS 'SELECT name FROM users WHERE id = $1';
+         CREATE FUNCTION gathered(text, bigint) RETURNS text STABLE LANGUAGE sql AS 'SELECT peek($2)';
+         CREATE AGGREGATE gather(bigint) (sfunc = gathered, stype = text);
          CREATE VIEW inner_view AS SELECT id, name FROM products; CREATE VIEW things AS TABLE inner_view",
     );
     let config = things(&world, "columns = ['name']\ndepends_on = [{ table = 'products', column = 'id' }]");
@@ -73,6 +75,8 @@ fn a_view_that_can_change_unseen_is_refused_at_start_and_when_replaced() {
         ("random()::text", "random()"),
         ("current_setting('port')", "current_setting()"),
         ("peek(id)", "peek()"),
+        ("(SELECT gather(p.id + n) FROM generate_series(0, 1) n)", "gathered()"),
+        ("'now'::text::date::text", "cast to a time"),
     ] {
         eventually("it is cached", || {
             levee.get("/things/1").header("cache-status") == Some("levee; hit; detail=local")

@@ -1,6 +1,7 @@
 //! POST, PUT, PATCH and DELETE under the policies that wait for the commit.
 
 use crate::harness::*;
+use crate::schemas::things;
 
 fn patch(id: u64, body: Value) -> Request {
     Request::new("PATCH", &format!("/products/{id}")).authorised().json(body)
@@ -247,4 +248,45 @@ fn a_purge_reaches_every_instance() {
     fleet[0].run(&["purge", "products"]).succeeds();
     all_show("/products/1", "c");
     fleet[0].run(&["purge", "prodcts"]).fails_with(&["prodcts", "products"]);
+}
+
+#[test]
+fn concurrent_puts_create_a_row_once_where_no_index_makes_the_key_unique() {
+    let world = World::new();
+    world.sql(
+        "CREATE TABLE things (id int, at timestamptz DEFAULT clock_timestamp(), name text, PRIMARY KEY (id, at),
+             CHECK (pg_sleep(0.1) IS NOT NULL)) PARTITION BY RANGE (at);
+         CREATE TABLE all_things PARTITION OF things DEFAULT",
+    );
+    let levee = Levee::start(things(&world, "columns = ['id']\nmethods = ['PUT']\nwritable = ['name']"));
+    in_parallel(4, |_| levee.write("PUT", "/things/1", json!({ "name": "once" })));
+    assert_eq!(world.number("SELECT count(*) FROM things"), 1);
+}
+
+#[test]
+fn writes_to_a_locked_table_leave_a_connection_for_the_others() {
+    let world = World::new();
+    let levee = world.levee("resources.users.methods = ['DELETE']");
+    let _lock = world.lock("products");
+    let mut stuck: Vec<_> = (1..=10).map(|id| levee.begin(patch(id, json!({ "stock": 1 })))).collect();
+    eventually("they wait", || world.connections(WRITE, "wait_event_type = 'Lock'") >= 4);
+    levee.send(Request::new("DELETE", "/users/1").authorised()).is(204);
+    assert!(!stuck.iter_mut().any(Client::has_reply));
+}
+
+#[test]
+fn nothing_is_cut_short_and_no_row_gets_an_id_that_cannot_be_asked_for() {
+    let world = World::new();
+    world.sql("CREATE TABLE things (id varchar(3) PRIMARY KEY, size int)");
+    let levee = Levee::start(things(
+        &world,
+        "columns = ['id', 'size']\nmethods = ['POST']\nwritable = ['id', 'size']",
+    ));
+    for id in ["", "abc "] {
+        assert!(levee.write("POST", "/things", json!({ "id": id })).is(422).body.contains("column"));
+    }
+    assert_eq!(
+        levee.write("POST", "/things", json!({ "id": "abc", "size": 2.0 })).body,
+        r#"{"id":"abc","size":2}"#
+    );
 }

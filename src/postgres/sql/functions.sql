@@ -3,6 +3,9 @@
 -- Levee fixes those settings, so they pass unless they read the clock, the session or the catalog.
 WITH trees AS (
     SELECT ev_action::text AS tree FROM pg_rewrite WHERE ev_class = ANY ($1::int8[]::oid[]) AND ev_type = '1'
+), called AS (
+    SELECT found[1]::oid AS oid
+    FROM trees, regexp_matches(tree, ' :(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)', 'g') found
 )
 SELECT json_build_object(
     'oid', p.oid::int8, 'name', p.proname || '()',
@@ -13,13 +16,16 @@ SELECT json_build_object(
         AND NOT (p.proname = 'age' AND p.pronargs = 1)
 )
 FROM pg_proc p WHERE p.oid IN (
-    SELECT found[1]::oid
-    FROM trees, regexp_matches(tree, ' :(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)', 'g') found
+    SELECT oid FROM called
+    -- Every aggregate is marked IMMUTABLE, whatever its parts do.
+    UNION SELECT unnest(ARRAY[aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn, aggminvtransfn, aggmfinalfn]::oid[])
+    FROM called JOIN pg_aggregate ON aggfnoid = called.oid WHERE called.oid >= 16384
 )
 UNION ALL
 SELECT json_build_object('oid', 0, 'name', name, 'is_steady', false)
 FROM (VALUES
-    ('{SQLVALUEFUNCTION ', 'current_date, current_timestamp, current_user or the like'),
-    ('{TABLESAMPLECLAUSE ', 'TABLESAMPLE')
+    ('SQLVALUEFUNCTION ', 'current_date, current_timestamp, current_user or the like'),
+    ('TABLESAMPLECLAUSE ', 'TABLESAMPLE'),
+    ('COERCEVIAIO :arg \{CONST [^{}]*\} :resulttype (1082|1083|1114|1184|1266) ', 'a text constant cast to a time')
 ) AS nodes (node, name)
-WHERE EXISTS (SELECT FROM trees WHERE strpos(tree, node) > 0)
+WHERE EXISTS (SELECT FROM trees WHERE tree ~ ('\{' || node))
