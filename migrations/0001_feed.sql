@@ -69,6 +69,7 @@ CREATE FUNCTION levee.poll(
     OUT overflowed boolean, OUT log_bytes bigint, OUT sources bigint[], OUT keys text[]
 ) LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
     first bigint := pg_snapshot_xmax(since)::text::bigint;
@@ -134,6 +135,7 @@ END $$;
 CREATE FUNCTION levee.logged(most integer, OUT token uuid, OUT sources bigint[], OUT keys text[])
 LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
     overflowed boolean;

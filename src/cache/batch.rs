@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
 use metrics::counter;
 
 use super::entry::{self, unix_millis};
@@ -196,15 +197,20 @@ impl<'a> Batch<'a> {
 
     async fn deliver(&self, legs: Vec<Leg>, loaded: Loaded) {
         let verdicts = self.judge(&legs, loaded);
-        if let Some((redis, namespace)) = &self.shared {
+        let stored = self.shared.as_ref().map(|(redis, namespace)| {
             let stores = legs.iter().zip(&verdicts).map(|(leg, verdict)| match verdict {
                 Verdict::Cacheable(record, life) if !self.lane.has_outrun(&leg.flight) => {
                     (&leg.flight.key, Some((record, *life)))
                 }
                 _ => (&leg.flight.key, None),
             });
-            let _ = redis.store(namespace, &stores.collect::<Vec<_>>(), &self.lock).await;
-        }
+            redis.store(namespace, &stores.collect::<Vec<_>>(), &self.lock)
+        });
+        // The readers do not wait for Redis. Until it has the entries, their locks keep others waiting.
+        tokio::join!(biased; OptionFuture::from(stored), self.land_all(legs, verdicts));
+    }
+
+    async fn land_all(&self, legs: Vec<Leg>, verdicts: Vec<Verdict>) {
         let (mut uncached, mut suspects) = (Vec::new(), Vec::new());
         for (leg, verdict) in legs.into_iter().zip(verdicts) {
             match verdict {
@@ -263,7 +269,7 @@ impl<'a> Batch<'a> {
     async fn fail(&self, legs: Vec<Leg>, failure: Failure) {
         if let Some((redis, namespace)) = &self.shared {
             let locked = legs.iter().filter(|leg| leg.need.is_some()).map(|leg| (&leg.flight.key, None));
-            let _ = redis.store(namespace, &locked.collect::<Vec<_>>(), &self.lock).await;
+            redis.store(namespace, &locked.collect::<Vec<_>>(), &self.lock).await;
         }
         let need = |leg: &Leg| self.view.need(self.resource.index, leg.flight.key.hash());
         let wanted: Vec<_> = legs.iter().filter_map(|leg| Some((&leg.flight.key, need(leg)?))).collect();

@@ -15,22 +15,30 @@ use crate::stamp::Stamp;
 
 /// How soon a refresh that brought nothing is tried again, in milliseconds.
 const REFRESH_RETRY: u64 = 500;
+const RETRY_BITS: u32 = 20;
+const MOST_RETRIES: u64 = (1 << RETRY_BITS) - 1;
 
+/// With its `Arc`'s counts it fills one cache line.
 #[derive(Debug)]
 pub struct Entry {
     pub stamp: Stamp,
     pub etag: ETag,
-    /// The logical expiry, in milliseconds of Unix time, as instances share it.
-    expires_at: u64,
-    next_refresh: AtomicU64,
-    body: Option<Box<[u8]>>,
-    /// Boxed, as most entries have none of it.
-    rare: Option<Box<Rare>>,
+    /// The logical expiry, in milliseconds of Unix time, as instances share it. Below it, in
+    /// [`RETRY_BITS`], how many times [`REFRESH_RETRY`] after that the next refresh is due.
+    times: AtomicU64,
+    content: Content,
+}
+
+#[derive(Debug)]
+enum Content {
+    Plain(Box<[u8]>),
+    /// `None` if there is no such row.
+    Other(Option<Box<Rare>>),
 }
 
 #[derive(Debug)]
 struct Rare {
-    owner: Option<Box<str>>,
+    row: Row,
     /// An oversize row's share of memory, returned when its last reply has been sent.
     _budget: Option<OwnedSemaphorePermit>,
 }
@@ -45,14 +53,14 @@ impl AsRef<[u8]> for Body {
 
 impl Entry {
     pub(super) fn new(record: Record, budget: Option<OwnedSemaphorePermit>) -> Self {
-        let (body, owner) = record.row.map_or((None, None), |row| (Some(row.body), row.owner));
         Self {
             stamp: record.stamp,
-            etag: ETag::of(body.as_deref().unwrap_or_default()),
-            expires_at: record.expires_at,
-            next_refresh: AtomicU64::new(record.expires_at),
-            body,
-            rare: (owner.is_some() || budget.is_some()).then(|| Box::new(Rare { owner, _budget: budget })),
+            etag: ETag::of(record.row.as_ref().map_or(&[], |row| &row.body)),
+            times: AtomicU64::new(record.expires_at << RETRY_BITS),
+            content: match record.row {
+                Some(Row { body, owner: None }) if budget.is_none() => Content::Plain(body),
+                row => Content::Other(row.map(|row| Box::new(Rare { row, _budget: budget }))),
+            },
         }
     }
 
@@ -64,7 +72,10 @@ impl Entry {
 
     /// `None` if there is no such row.
     pub fn body(&self) -> Option<&[u8]> {
-        self.body.as_deref()
+        match &self.content {
+            Content::Plain(body) => Some(body),
+            Content::Other(rare) => Some(&rare.as_ref()?.row.body),
+        }
     }
 
     /// The length of the body.
@@ -78,18 +89,22 @@ impl Entry {
     }
 
     pub fn owner(&self) -> Option<&str> {
-        self.rare.as_ref()?.owner.as_deref()
+        let Content::Other(Some(rare)) = &self.content else { return None };
+        rare.row.owner.as_deref()
     }
 
     /// Whether it is past its TTL by `slack` or more.
     pub(super) fn is_expired(&self, now: u64, slack: Duration) -> bool {
-        now >= self.expires_at.saturating_add(slack.as_millis() as u64)
+        now >= (self.times.load(Relaxed) >> RETRY_BITS).saturating_add(slack.as_millis() as u64)
     }
 
     /// True for one caller once the entry has expired, and then again at intervals.
     pub(super) fn claims_refresh(&self, now: u64) -> bool {
-        let due = self.next_refresh.load(Relaxed);
-        now >= due && self.next_refresh.compare_exchange(due, now + REFRESH_RETRY, Relaxed, Relaxed).is_ok()
+        let times = self.times.load(Relaxed);
+        let Some(overdue) = now.checked_sub(times >> RETRY_BITS) else { return false };
+        let next = times & !MOST_RETRIES | (overdue / REFRESH_RETRY + 1).min(MOST_RETRIES);
+        overdue / REFRESH_RETRY >= times & MOST_RETRIES
+            && self.times.compare_exchange(times, next, Relaxed, Relaxed).is_ok()
     }
 }
 

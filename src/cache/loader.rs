@@ -1,7 +1,7 @@
 //! The loader's queue: single-flight, batching, and the bound on Postgres's load.
 //!
 //! Loads run on the loader's own tasks, so a client that leaves cancels nobody. Whatever queued
-//! while the last batch was out forms the next, so there is no timer to tune. The queue is bounded
+//! while the last batch was out forms the next, so an idle loader delays nobody. The queue is bounded
 //! by how long a load would wait: when Postgres falls behind, the excess is refused at once.
 
 use std::collections::{HashMap, VecDeque};
@@ -21,6 +21,10 @@ use crate::key::Key;
 use crate::resource::Resource;
 use crate::telemetry::metrics as names;
 
+/// Small batches cost more for each key. So with this many out, the other loaders step in only
+/// for a full batch, or one that has waited [`RESERVE_DELAY`].
+const EAGER_LOADERS: usize = 2;
+const RESERVE_DELAY: Duration = Duration::from_millis(2);
 const MOST_KEYS_IN_FLIGHT: usize = 32_768;
 
 /// One resource's share of the loader.
@@ -46,6 +50,7 @@ struct Queue {
     waiting: VecDeque<(Instant, Vec<Arc<Flight>>)>,
     /// The number of flights in `waiting`.
     length: usize,
+    batches_out: usize,
     /// Flights whose key another instance is loading, and when to look again.
     deferred: Vec<(Instant, Arc<Flight>)>,
 }
@@ -170,9 +175,12 @@ impl Cache {
             Ticket { flight, is_shared: false }
         });
         if !group.is_empty() {
+            // Otherwise a loader is already due to come for the queue.
+            if queue.waiting.is_empty() {
+                lane.work.notify_one();
+            }
             queue.length += group.len();
             queue.waiting.push_back((now, group));
-            lane.work.notify_one();
         }
         tickets
     }
@@ -181,21 +189,34 @@ impl Cache {
     pub async fn keep_loading(&self, resource: usize) {
         let lane = &self.lanes[resource];
         loop {
+            // Requests that have already arrived go first, so that their keys join this batch.
+            tokio::task::yield_now().await;
             match self.next_batch(lane) {
-                Ok(batch) => batch.fly().await,
+                Ok(batch) => {
+                    batch.fly().await;
+                    lane.queue.lock().batches_out -= 1;
+                }
                 Err(None) => lane.work.notified().await,
                 Err(Some(due)) => drop(tokio::time::timeout_at(due.into(), lane.work.notified()).await),
             }
         }
     }
 
-    /// A batch, or else the time at which a deferred flight is due.
+    /// A batch, or else the time to look again.
     fn next_batch<'a>(&'a self, lane: &'a Lane) -> Result<Batch<'a>, Option<Instant>> {
         let mut queue = lane.queue.lock();
-        let flights = queue.take(lane.pace.batch_size(), Instant::now());
+        let (now, most) = (Instant::now(), lane.pace.batch_size());
+        if queue.batches_out >= EAGER_LOADERS
+            && (1..most).contains(&queue.length)
+            && queue.delay(now) < RESERVE_DELAY
+        {
+            return Err(Some(now + RESERVE_DELAY));
+        }
+        let flights = queue.take(most, now);
         if flights.is_empty() {
             return Err(queue.deferred.iter().map(|(due, _)| *due).min());
         }
+        queue.batches_out += 1;
         if !queue.waiting.is_empty() || !queue.deferred.is_empty() {
             lane.work.notify_one();
         }

@@ -16,7 +16,7 @@ use crate::key::Key;
 use crate::telemetry::metrics::{LOCAL_BYTES, LOCAL_ENTRIES};
 
 /// What an entry takes beside its body and key: the struct, and moka's bookkeeping.
-const OVERHEAD: usize = 352;
+const OVERHEAD: usize = 336;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 struct Slot {

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use tokio::runtime::Builder;
 
 use crate::config::Config;
 
@@ -154,8 +155,10 @@ fn block_on(
     work: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
     let workers = workers.map_or_else(std::thread::available_parallelism, Ok)?;
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(workers.get()).enable_all().build()?;
+    // A lone worker has nobody to share with, and is faster without the means to.
+    let mut builder =
+        if workers.get() == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let runtime = builder.worker_threads(workers.get()).enable_all().build()?;
     let result = runtime.block_on(work);
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();

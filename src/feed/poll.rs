@@ -10,27 +10,31 @@ use crate::postgres::Error;
 use crate::telemetry::metrics as names;
 
 /// However many reads and writes wait for a poll, Postgres gets at most 1,000 a second.
-const LEAST_SPACING: Duration = Duration::from_millis(1);
+const SPACING: Duration = Duration::from_millis(1);
 const RETRY: Duration = Duration::from_millis(100);
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Feed {
     pub(super) async fn keep_polling(&self) {
+        let mut turn = Instant::now();
         loop {
             let sent = Instant::now();
             let error = self.poll(sent).await.err();
-            let spacing = if error.is_some() { RETRY } else { LEAST_SPACING };
             let has_failed = error.is_some();
             if self.attempts.send_replace((sent, error)).1.is_some() != has_failed {
                 self.tend_now.notify_one();
             }
+            // From the last turn and not from now, as the timer overshoots by about as much as it waits.
+            turn = if has_failed { sent + RETRY } else { (turn + SPACING).max(sent - SPACING) };
             tokio::select! {
                 () = sleep_until((sent + self.config.feed.interval).into()) => {}
                 () = self.poll_now.notified() => {}
             }
-            if sent.elapsed() < spacing {
-                sleep_until((sent + spacing).into()).await;
+            if Instant::now() < turn {
+                sleep_until(turn.into()).await;
             }
+            // Requests that have already arrived go first, so that this poll serves them too.
+            tokio::task::yield_now().await;
         }
     }
 

@@ -47,11 +47,6 @@ impl Namespace {
     pub(super) fn key(&self, key: &Key, suffix: &str) -> Bytes {
         [&self.0, key.as_str(), "}", suffix].concat().into()
     }
-
-    fn entry_and_lock(&self, key: &Key) -> [Bytes; 2] {
-        let lock = self.key(key, ":lock");
-        [lock.slice(..lock.len() - ":lock".len()), lock]
-    }
 }
 
 impl Lock {
@@ -71,51 +66,58 @@ impl Redis {
         now: u64,
     ) -> Result<Vec<Found>, Error> {
         let Some((_, Need { epoch, .. })) = wanted.first() else { return Ok(Vec::new()) };
-        let names: Vec<_> = wanted.iter().map(|(key, _)| namespace.entry_and_lock(key)).collect();
+        let names: Vec<_> = wanted.iter().map(|(key, _)| namespace.key(key, "")).collect();
         let groups = self.by_slot(&names);
         let calls = groups.iter().map(|group| {
-            let head = [
+            let positions = group.iter().map(|&place| wanted[place].1.position.0);
+            let needs: Vec<u8> = [epoch.0].into_iter().chain(positions).flat_map(u64::to_be_bytes).collect();
+            let arguments = vec![
                 lock.map_or("", |lock| &lock.token).into(),
                 milliseconds(lock.map_or(Duration::ZERO, |lock| lock.life)),
-                Value::Bytes(Bytes::copy_from_slice(&epoch.0.to_be_bytes())),
                 now.cast_signed().into(),
+                Value::Bytes(needs.into()),
             ];
-            let positions = group.iter().map(|&place| wanted[place].1.position.0.cast_signed().into());
-            self.eval::<Value>(
-                &FETCH,
-                keys_of(group, &names),
-                head.into_iter().chain(positions).collect(),
-                self.timeout,
-            )
+            self.eval::<Value>(&FETCH, keys_of(group, &names), arguments, self.timeout)
         });
         let replies = self.guarded(try_join_all(calls)).await?;
 
         let mut found: Vec<_> = wanted.iter().map(|_| Found::default()).collect();
         for (group, reply) in groups.iter().zip(replies) {
             let reply = reply.into_array();
-            for ((&place, entry), taken) in group.iter().zip(&reply).zip(reply.iter().skip(group.len())) {
-                let record = entry.as_bytes().and_then(|bytes| Record::decode(&names[place][0], bytes));
-                found[place] = Found { record, is_taken: taken.as_i64() == Some(1) };
+            for (&place, entry) in group.iter().zip(&reply) {
+                found[place].record = entry.as_bytes().and_then(|bytes| Record::decode(&names[place], bytes));
             }
+            let taken =
+                reply.iter().skip(group.len()).filter_map(|nth| group.get(nth.as_usize()?.checked_sub(1)?));
+            taken.for_each(|&place| found[place].is_taken = true);
         }
         Ok(found)
     }
 
-    /// Stores entries, and releases those of their locks that are still `lock`'s.
-    pub async fn store(&self, namespace: &Namespace, stores: &[Store<'_>], lock: &Lock) -> Result<(), Error> {
-        if stores.is_empty() {
-            return Ok(());
-        }
-        let names: Vec<_> = stores.iter().map(|(key, _)| namespace.entry_and_lock(key)).collect();
-        let calls = self.by_slot(&names).into_iter().map(|group| {
+    /// Stores entries, and releases those of their locks that are still `lock`'s. They are encoded at
+    /// once, so the caller may use them up before it waits.
+    pub fn store<'a>(
+        &'a self,
+        namespace: &Namespace,
+        stores: &[Store<'_>],
+        lock: &Lock,
+    ) -> impl Future<Output = ()> + use<'a> {
+        let names: Vec<_> = stores.iter().map(|(key, _)| namespace.key(key, "")).collect();
+        let calls = self.by_slot(&names).into_iter().filter(|group| !group.is_empty()).map(|group| {
             let entries = group.iter().flat_map(|&place| match stores[place].1 {
-                Some((record, life)) => [Value::Bytes(record.encode(&names[place][0])), milliseconds(life)],
+                Some((record, life)) => [Value::Bytes(record.encode(&names[place])), milliseconds(life)],
                 None => ["".into(), 0.into()],
             });
             let arguments = [lock.token.as_str().into()].into_iter().chain(entries).collect();
             self.eval::<Value>(&STORE, keys_of(&group, &names), arguments, self.timeout)
         });
-        self.guarded(try_join_all(calls)).await.map(drop)
+        let calls: Vec<_> = calls.collect();
+        // A failure costs only a later load, and the locks expire by themselves.
+        async move {
+            if !calls.is_empty() {
+                let _ = self.guarded(try_join_all(calls)).await;
+            }
+        }
     }
 
     /// Deletes a key's entry and the copies of its `counters`.
@@ -126,18 +128,18 @@ impl Redis {
     }
 
     /// The places in `names` that one script may touch together.
-    fn by_slot(&self, names: &[[Bytes; 2]]) -> Vec<Vec<usize>> {
+    fn by_slot(&self, names: &[Bytes]) -> Vec<Vec<usize>> {
         if !self.client.is_clustered() {
             return vec![(0..names.len()).collect()];
         }
         let mut slots = HashMap::<_, Vec<_>>::new();
-        for (place, [entry, _]) in names.iter().enumerate() {
+        for (place, entry) in names.iter().enumerate() {
             slots.entry(fred::util::redis_keyslot(entry)).or_default().push(place);
         }
         slots.into_values().collect()
     }
 }
 
-fn keys_of(group: &[usize], names: &[[Bytes; 2]]) -> Vec<Bytes> {
-    [0, 1].into_iter().flat_map(|which| group.iter().map(move |&place| names[place][which].clone())).collect()
+fn keys_of(group: &[usize], names: &[Bytes]) -> Vec<Bytes> {
+    group.iter().map(|&place| names[place].clone()).collect()
 }

@@ -1,19 +1,21 @@
 -- Gets entries, and locks each key that the caller will have to load.
--- KEYS: n entries, then their n locks.
--- ARGV: lock token ('' takes no lock), lock time in ms, epoch, time now in ms, then n positions.
--- Returns the n entries, then n flags: 1 where another holds the lock.
+-- KEYS: the entries. A lock is its entry's name plus ':lock', which keeps it in the same slot.
+-- ARGV: lock token ('' takes no lock), lock time in ms, time now in ms, and then as one string the
+-- epoch and each key's least position, 8 bytes apiece.
+-- Returns the entries, and after them the place of each key whose lock another holds.
 -- The test here only spares a round trip. The caller judges each entry itself.
-local n = #KEYS / 2
-local reply = redis.call('MGET', unpack(KEYS, 1, n))
-local now = tonumber(ARGV[4])
-for i = 1, n do
-    local wanted = ARGV[1] ~= ''
-    if wanted and reply[i] and #reply[i] >= 32 then
-        local epoch, position, expiry = struct.unpack('>c8I8I8', reply[i], 9)
-        wanted = epoch ~= ARGV[3] or position < tonumber(ARGV[4 + i]) or expiry <= now
+local reply = redis.call('MGET', unpack(KEYS))
+local token, now, needs = ARGV[1], tonumber(ARGV[3]), ARGV[4]
+local wanted_epoch, read = string.sub(needs, 1, 8), struct.unpack
+for i = 1, token == '' and 0 or #KEYS do
+    local entry, wanted = reply[i], true
+    if entry and #entry >= 32 then
+        local epoch, position, expiry = read('>c8I8I8', entry, 9)
+        wanted = epoch ~= wanted_epoch or expiry <= now or position < read('>I8', needs, 8 * i + 1)
     end
     -- pcall: a Redis that is too full to take the lock still gives what it has.
-    local taken = wanted and not redis.pcall('SET', KEYS[n + i], ARGV[1], 'NX', 'PX', ARGV[2])
-    reply[n + i] = taken and 1 or 0
+    if wanted and not redis.pcall('SET', KEYS[i] .. ':lock', token, 'NX', 'PX', ARGV[2]) then
+        reply[#reply + 1] = i
+    end
 end
 return reply
