@@ -1,57 +1,31 @@
-//! One batch of loads: a round trip to Redis that gets or locks, a query for what is left, and a
-//! round trip that stores and unlocks.
+//! One batch of loads: a round trip to Redis that gets or locks, and a query for what is left.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::OptionFuture;
-use metrics::counter;
-
-use super::entry::{self, unix_millis};
+use super::entry::unix_millis;
 use super::flight::{Flight, Landing};
-use super::loader::Lane;
-use super::read::answers;
-use super::{Cache, Entry, Failure, OVERSIZE_BUDGET};
+use super::lane::{Lane, Leg};
+use super::{Cache, Entry, Failure};
 use crate::feed::View;
 use crate::key::Key;
 use crate::postgres::{self, Loaded, Shape};
-use crate::redis::{Found, Lock, Namespace, Record, Redis};
+use crate::redis::{Found, Lock, Namespace, Redis};
 use crate::resource::Resource;
-use crate::row::Row;
-use crate::stamp::{Need, Stamp};
-use crate::telemetry::metrics::AUDIT_MISMATCHES;
-
-/// A flight's part in a batch.
-pub struct Leg {
-    pub flight: Arc<Flight>,
-    /// `None` skips the tiers.
-    pub need: Option<Need>,
-    /// The expired entry that it refreshes.
-    pub replaces: Option<Arc<Entry>>,
-}
+use crate::stamp::Need;
 
 pub struct Batch<'a> {
-    cache: &'a Cache,
-    lane: &'a Lane,
-    resource: &'a Resource,
+    pub cache: &'a Cache,
+    pub lane: &'a Lane,
+    pub resource: &'a Resource,
     /// Read before anything is sent, so its stamp dates whatever Postgres returns.
-    view: Arc<View>,
-    shared: Option<(&'a Redis, Namespace)>,
-    lock: Lock,
+    pub view: Arc<View>,
+    pub shared: Option<(&'a Redis, Namespace)>,
+    pub lock: Lock,
     /// How long a lock lasts, and how long another's is waited for.
     patience: Duration,
     legs: Vec<Leg>,
-}
-
-/// What a query said of one key.
-enum Verdict {
-    /// With the time for which Redis keeps it.
-    Cacheable(Record, Duration),
-    Uncacheable(Option<Row>),
-    /// Its row did not fit in the batch.
-    Postponed,
-    Ambiguous,
 }
 
 impl<'a> Batch<'a> {
@@ -88,11 +62,8 @@ impl<'a> Batch<'a> {
                 (need.accepts(entry.stamp) && !entry.is_expired(now, Duration::ZERO))
                     .then_some(Landing::Local(entry))
             });
-            let landing = arrived.or(self
-                .lane
-                .pace
-                .is_too_late(flight.born.elapsed())
-                .then_some(Landing::Failed(Failure::Overloaded, None)));
+            let is_too_late = self.lane.pace.is_too_late(flight.born.elapsed());
+            let landing = arrived.or(is_too_late.then_some(Landing::Failed(Failure::Overloaded, None)));
             landing.map(|landing| self.land(flight, landing)).is_none()
         });
         legs
@@ -114,7 +85,7 @@ impl<'a> Batch<'a> {
             };
             let entry = record.map(|record| Arc::new(Entry::new(record, None)));
             let waited = leg.flight.born.elapsed();
-            match entry.filter(|entry| answers(self.resource, need, entry, now)) {
+            match entry.filter(|entry| entry.answers(self.resource, need, now)) {
                 Some(entry) => {
                     self.lane.pace.learn_size(entry.size());
                     self.keep(&leg.flight, Some(&entry));
@@ -128,8 +99,8 @@ impl<'a> Batch<'a> {
                     }
                 }
                 None if is_taken && waited < self.patience && !leg.flight.overtakes => {
-                    self.lane
-                        .defer(leg, (waited / 2).clamp(Duration::from_millis(1), Duration::from_millis(50)));
+                    let pause = (waited / 2).clamp(Duration::from_millis(1), Duration::from_millis(50));
+                    self.lane.defer(leg, pause);
                 }
                 None => rest.push(leg),
             }
@@ -169,102 +140,6 @@ impl<'a> Batch<'a> {
         })
     }
 
-    fn judge(&self, legs: &[Leg], loaded: Loaded) -> Vec<Verdict> {
-        let sizes = loaded.rows.iter().filter_map(|(_, row)| Some(row.as_ref()?.body.len()));
-        let (count, bytes) = sizes.fold((0, 0), |(count, bytes), size| (count + 1, bytes + size));
-        self.lane.rows.increment(count as u64);
-        bytes.checked_div(count).inspect(|mean| self.lane.pace.learn_size(*mean));
-
-        let (policy, now) = (&self.resource.cache, unix_millis());
-        let stamp = self.view.stamp(self.resource.index).filter(|_| loaded.is_current);
-        let verdict = |row: Option<Row>| match stamp {
-            Some(stamp)
-                if row.as_ref().is_none_or(|row| row.body.len() as u64 <= policy.max_entry_size.as_u64()) =>
-            {
-                let (record, life) = entry::record(row, stamp, policy, now);
-                Verdict::Cacheable(record, life)
-            }
-            _ => Verdict::Uncacheable(row),
-        };
-        // By exact spelling: Postgres's equality may have matched another.
-        let mut found = HashMap::with_capacity(loaded.rows.len());
-        for (key, row) in loaded.rows {
-            let first = row.map_or(Verdict::Postponed, |row| verdict(Some(row)));
-            found.entry(key).and_modify(|known| *known = Verdict::Ambiguous).or_insert(first);
-        }
-        legs.iter().map(|leg| found.remove(&leg.flight.key).unwrap_or_else(|| verdict(None))).collect()
-    }
-
-    async fn deliver(&self, legs: Vec<Leg>, loaded: Loaded) {
-        let verdicts = self.judge(&legs, loaded);
-        let stored = self.shared.as_ref().map(|(redis, namespace)| {
-            let stores = legs.iter().zip(&verdicts).map(|(leg, verdict)| match verdict {
-                Verdict::Cacheable(record, life) if !self.lane.has_outrun(&leg.flight) => {
-                    (&leg.flight.key, Some((record, *life)))
-                }
-                _ => (&leg.flight.key, None),
-            });
-            redis.store(namespace, &stores.collect::<Vec<_>>(), &self.lock)
-        });
-        // The readers do not wait for Redis. Until it has the entries, their locks keep others waiting.
-        tokio::join!(biased; OptionFuture::from(stored), self.land_all(legs, verdicts));
-    }
-
-    async fn land_all(&self, legs: Vec<Leg>, verdicts: Vec<Verdict>) {
-        let (mut uncached, mut suspects) = (Vec::new(), Vec::new());
-        for (leg, verdict) in legs.into_iter().zip(verdicts) {
-            match verdict {
-                Verdict::Cacheable(record, _) => {
-                    let entry = Arc::new(Entry::new(record, None));
-                    if let Some(old) = leg.replaces {
-                        self.lane.refreshes.increment(1);
-                        suspects.extend(
-                            (old.body() != entry.body()).then(|| (leg.flight.key.clone(), old.stamp)),
-                        );
-                    }
-                    self.keep(&leg.flight, Some(&entry));
-                    self.land(&leg.flight, Landing::Postgres(entry));
-                }
-                Verdict::Uncacheable(row) => uncached.push((leg.flight, row)),
-                Verdict::Postponed => self.lane.defer(leg, Duration::ZERO),
-                Verdict::Ambiguous => self.land(&leg.flight, Landing::Failed(Failure::Ambiguous, None)),
-            }
-        }
-        for (flight, row) in uncached {
-            self.keep(&flight, None);
-            self.land(&flight, self.budget(&flight, row).await);
-        }
-        self.audit(suspects).await;
-    }
-
-    /// A row that no tier will hold waits for its share of memory instead.
-    async fn budget(&self, flight: &Flight, row: Option<Row>) -> Landing {
-        let bytes = row.as_ref().map_or(0, |row| row.body.len().min(OVERSIZE_BUDGET as usize));
-        let deadline = flight.born + self.cache.stores.config.database.timeout;
-        let share = self.cache.oversize.clone().acquire_many_owned(bytes as u32);
-        match tokio::time::timeout_at(deadline.into(), share).await {
-            Ok(share) => {
-                let record = Record { stamp: Stamp::default(), expires_at: 0, row };
-                Landing::Postgres(Arc::new(Entry::new(record, share.ok())))
-            }
-            Err(_) => Landing::Failed(Failure::Overloaded, None),
-        }
-    }
-
-    /// A refresh found another body. If the next poll still accepts the old one, the feed missed a change.
-    async fn audit(&self, suspects: Vec<(Key, Stamp)>) {
-        let feed = &self.cache.stores.feed;
-        if suspects.is_empty() || !self.resource.capture || !feed.catch_up(Instant::now()).await {
-            return;
-        }
-        for (key, stamp) in suspects {
-            if feed.view().need(self.resource.index, key.hash()).is_some_and(|need| need.accepts(stamp)) {
-                counter!(AUDIT_MISMATCHES).increment(1);
-                tracing::error!(resource = self.resource.name, "a row changed without the feed reporting it");
-            }
-        }
-    }
-
     /// Unlocks the keys, and gives their reads whatever Redis has to degrade to.
     async fn fail(&self, legs: Vec<Leg>, failure: Failure) {
         if let Some((redis, namespace)) = &self.shared {
@@ -283,7 +158,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Replaces the local entry, or removes it: what it held is now known to be old.
-    fn keep(&self, flight: &Flight, entry: Option<&Arc<Entry>>) {
+    pub fn keep(&self, flight: &Flight, entry: Option<&Arc<Entry>>) {
         match entry {
             _ if self.lane.has_outrun(flight) => {}
             Some(entry) => self.cache.local.insert(self.resource.index, &flight.key, entry.clone()),
@@ -291,7 +166,7 @@ impl<'a> Batch<'a> {
         }
     }
 
-    fn land(&self, flight: &Flight, landing: Landing) {
+    pub fn land(&self, flight: &Flight, landing: Landing) {
         self.lane.retire(flight);
         flight.land(landing);
     }

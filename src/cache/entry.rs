@@ -9,9 +9,9 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::etag::ETag;
 use crate::redis::Record;
-use crate::resource::CachePolicy;
+use crate::resource::{CachePolicy, Resource};
 use crate::row::Row;
-use crate::stamp::Stamp;
+use crate::stamp::{Need, Stamp};
 
 /// How soon a refresh that brought nothing is tried again, in milliseconds.
 const REFRESH_RETRY: u64 = 500;
@@ -91,6 +91,12 @@ impl Entry {
     pub fn owner(&self) -> Option<&str> {
         let Content::Other(Some(rare)) = &self.content else { return None };
         rare.row.owner.as_deref()
+    }
+
+    /// Whether it may be served unmarked. Where triggers report every change, the TTL only schedules
+    /// a refresh; where they do not, it is the promise.
+    pub(super) fn answers(&self, resource: &Resource, need: Need, now: u64) -> bool {
+        need.accepts(self.stamp) && (resource.capture || !self.is_expired(now, Duration::ZERO))
     }
 
     /// Whether it is past its TTL by `slack` or more.

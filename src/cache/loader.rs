@@ -1,137 +1,23 @@
-//! The loader's queue: single-flight, batching, and the bound on Postgres's load.
+//! The loader: single-flight, batching, and the bound on Postgres's load.
 //!
 //! Loads run on the loader's own tasks, so a client that leaves cancels nobody. Whatever queued
 //! while the last batch was out forms the next, so an idle loader delays nobody. The queue is bounded
 //! by how long a load would wait: when Postgres falls behind, the excess is refused at once.
 
-use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use metrics::{Counter, counter, gauge};
-use parking_lot::Mutex;
-use tokio::sync::Notify;
-
-use super::batch::{Batch, Leg};
+use super::batch::Batch;
 use super::flight::{Ask, Flight, Landing, Ticket};
-use super::pace::Pace;
-use super::{Cache, Failure, Outcome};
-use crate::breaker::Breaker;
-use crate::key::Key;
+use super::lane::{Lane, Leg};
+use super::{Cache, Failure};
 use crate::resource::Resource;
-use crate::telemetry::metrics as names;
 
 /// Small batches cost more for each key. So with this many out, the other loaders step in only
 /// for a full batch, or one that has waited [`RESERVE_DELAY`].
 const EAGER_LOADERS: usize = 2;
 const RESERVE_DELAY: Duration = Duration::from_millis(2);
 const MOST_KEYS_IN_FLIGHT: usize = 32_768;
-
-/// One resource's share of the loader.
-pub struct Lane {
-    pub resource: Arc<Resource>,
-    pub breaker: Breaker,
-    queue: Mutex<Queue>,
-    work: Notify,
-    pub pace: Pace,
-    pub reads: [Counter; Outcome::SOURCES.len()],
-    pub queries: Counter,
-    pub rows: Counter,
-    pub errors: Counter,
-    pub refreshes: Counter,
-    shed: Counter,
-}
-
-#[derive(Default)]
-struct Queue {
-    /// The latest flight of each key, queued or out.
-    flights: HashMap<Key, Arc<Flight>>,
-    /// The flights of one request stay together, so that they cost one query.
-    waiting: VecDeque<(Instant, Vec<Arc<Flight>>)>,
-    /// The number of flights in `waiting`.
-    length: usize,
-    batches_out: usize,
-    /// Flights whose key another instance is loading, and when to look again.
-    deferred: Vec<(Instant, Arc<Flight>)>,
-}
-
-impl Lane {
-    pub fn new(resource: &Arc<Resource>, pace: Pace) -> Self {
-        let name = &resource.name;
-        let counter = |metric: &'static str| counter!(metric, "resource" => name.clone());
-        Self {
-            breaker: Breaker::new(
-                format!("resource {name}"),
-                gauge!(names::BREAKER_OPEN, "resource" => name.clone()),
-            ),
-            queue: Mutex::default(),
-            work: Notify::new(),
-            pace,
-            reads: Outcome::SOURCES
-                .map(|source| counter!(names::READS, "resource" => name.clone(), "source" => source)),
-            queries: counter(names::ORIGIN_QUERIES),
-            rows: counter(names::ORIGIN_ROWS),
-            errors: counter(names::ORIGIN_ERRORS),
-            refreshes: counter(names::REFRESHES),
-            shed: counter(names::SHED),
-            resource: resource.clone(),
-        }
-    }
-
-    /// Queues a flight again, to leave after `delay`.
-    pub fn defer(&self, leg: Leg, delay: Duration) {
-        // One that answered early, from Redis, must not take new reads as if it had yet to leave.
-        if leg.flight.has_landed() {
-            return self.retire(&leg.flight);
-        }
-        let mut queue = self.queue.lock();
-        leg.flight.turn_back(leg.need.is_none());
-        queue.deferred.push((Instant::now() + delay, leg.flight));
-        self.work.notify_one();
-    }
-
-    /// Whether a later load of the flight's key has already ended.
-    pub fn has_outrun(&self, flight: &Flight) -> bool {
-        flight.is_overtaken() && !self.queue.lock().flights.contains_key(&flight.key)
-    }
-
-    /// Forgets a flight that has landed.
-    pub fn retire(&self, flight: &Flight) {
-        let mut queue = self.queue.lock();
-        if !flight.is_overtaken() {
-            queue.flights.remove(&flight.key);
-        }
-    }
-}
-
-impl Queue {
-    fn delay(&self, now: Instant) -> Duration {
-        self.waiting.front().map_or(Duration::ZERO, |(since, _)| now.saturating_duration_since(*since))
-    }
-
-    fn take(&mut self, most: usize, now: Instant) -> Vec<Arc<Flight>> {
-        let due: Vec<_> =
-            self.deferred.extract_if(.., |(due, _)| *due <= now).map(|(_, flight)| flight).collect();
-        if !due.is_empty() {
-            let since = self.waiting.front().map_or(now, |(since, _)| *since);
-            self.length += due.len();
-            self.waiting.push_front((since, due));
-        }
-        let mut taken = Vec::new();
-        while let Some((_, group)) = self.waiting.front_mut() {
-            if taken.len() + group.len() > most {
-                if taken.is_empty() {
-                    taken.extend(group.drain(..most));
-                }
-                break;
-            }
-            taken.append(group);
-            self.waiting.pop_front();
-        }
-        self.length -= taken.len();
-        taken
-    }
-}
 
 impl Cache {
     pub(super) fn submit_one(&self, resource: &Resource, ask: Ask) -> Ticket {
@@ -230,10 +116,5 @@ impl Cache {
         });
         let legs = legs.collect();
         Ok(Batch::new(self, lane, view, legs))
-    }
-
-    /// Whether a breaker would fail a query for the resource at once.
-    pub fn is_blocked(&self, resource: &Resource) -> bool {
-        self.stores.postgres.breaker.is_open() || self.breaker(resource).is_open()
     }
 }

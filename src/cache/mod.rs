@@ -1,8 +1,10 @@
 //! The read path and its tiers. Start at [`read`].
 
 mod batch;
+mod deliver;
 mod entry;
 mod flight;
+mod lane;
 mod loader;
 mod local;
 mod outcome;
@@ -17,7 +19,7 @@ use metrics::counter;
 use tokio::sync::Semaphore;
 
 pub use self::entry::Entry;
-use self::loader::Lane;
+use self::lane::Lane;
 use self::local::Local;
 pub use self::outcome::{Failure, Outcome};
 use crate::breaker::Breaker;
@@ -96,6 +98,11 @@ impl Cache {
 
     pub fn breaker(&self, resource: &Resource) -> &Breaker {
         &self.lanes[resource.index].breaker
+    }
+
+    /// Whether a breaker would fail a query for the resource at once.
+    pub fn is_blocked(&self, resource: &Resource) -> bool {
+        self.stores.postgres.breaker.is_open() || self.breaker(resource).is_open()
     }
 
     pub fn local(&self) -> &Local {

@@ -7,7 +7,7 @@
 //! ```
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures_util::future::join_all;
 
@@ -17,7 +17,6 @@ use super::{Cache, Entry, Failure, Outcome};
 use crate::feed::View;
 use crate::key::Key;
 use crate::resource::{Consistency, Resource};
-use crate::stamp::Need;
 
 /// A read that waits for a load.
 pub struct Pending {
@@ -104,7 +103,7 @@ impl Cache {
         };
         if let Some(entry) = self.local.get(resource.index, key) {
             let now = unix_millis();
-            if answers(resource, need, &entry, now) {
+            if entry.answers(resource, need, now) {
                 if entry.claims_refresh(now) {
                     self.submit_one(resource, Ask::refresh(key, need, entry.clone()));
                 }
@@ -177,12 +176,6 @@ impl Cache {
         self.lanes[resource.index].reads[outcome.source()].increment(1);
         outcome
     }
-}
-
-/// Whether `entry` may be served unmarked. Where triggers report every change, the TTL only
-/// schedules a refresh; where they do not, it is the promise.
-pub(super) fn answers(resource: &Resource, need: Need, entry: &Entry, now: u64) -> bool {
-    need.accepts(entry.stamp) && (resource.capture || !entry.is_expired(now, Duration::ZERO))
 }
 
 fn last_resort(resource: &Resource, failure: Failure, consistency: Consistency) -> Outcome {

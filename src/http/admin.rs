@@ -10,7 +10,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 
 use super::problem::Problem;
-use super::{App, read, status};
+use super::{App, request, status};
 use crate::cache::Failure;
 use crate::telemetry::metrics::Exporter;
 
@@ -41,6 +41,6 @@ async fn purge(State(app): State<Arc<App>>, uri: Uri, headers: HeaderMap) -> Res
     let (resource, id) =
         uri.path().strip_prefix("/purge").and_then(|path| app.route(path)).ok_or_else(Problem::no_route)?;
     let kind = app.stores.feed.view().shape(resource.index).ok_or(Failure::Schema)?.key_kind;
-    app.writer.purge(resource, id.map(|id| read::parse_id(kind, id)).transpose()?).await?;
+    app.writer.purge(resource, id.map(|id| request::parse_id(kind, id)).transpose()?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -11,7 +11,8 @@ use bytes::Bytes;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::problem::Problem;
-use super::read::{self, CHUNK, Provenance, Sight};
+use super::reply::{CHUNK, Provenance, Sight, response, streamed};
+use super::request::{parse_id, status_for};
 use super::{App, Response};
 use crate::cache::{Failure, Outcome};
 use crate::etag::ETag;
@@ -58,7 +59,7 @@ pub fn parse(kind: KeyKind, query: &str) -> Result<Vec<Key>, Problem> {
                     format!("a batch holds at most {MOST_IDS} ids"),
                 ));
             }
-            keys.push(read::parse_id(kind, id)?);
+            keys.push(parse_id(kind, id)?);
         }
     }
     match keys.is_empty() {
@@ -133,7 +134,7 @@ fn respond(
         _ => ETag::of(item),
     });
     let etag = ETag::of_all(tags);
-    let status = read::status_for(etag, &request);
+    let status = status_for(etag, &request);
     let mut headers = provenance.reply(app, resource, status, request);
     headers.extend(HeaderValue::from_bytes(&etag.quoted()).map(|etag| (ETAG, etag)));
 
@@ -158,7 +159,7 @@ fn respond(
             };
             [Bytes::from_static(opener(place)), item]
         });
-        read::streamed(parts.chain([Bytes::from_owner(Closer { _budget: budget })]).collect(), &mut headers)
+        streamed(parts.chain([Bytes::from_owner(Closer { _budget: budget })]).collect(), &mut headers)
     };
-    read::response(status, headers, body)
+    response(status, headers, body)
 }

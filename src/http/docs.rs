@@ -10,7 +10,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 
 use super::problem::Problem;
-use super::{App, Response, openapi, read};
+use super::{App, Response, openapi, reply};
 
 /// Relative links, so that it also works under a proxy's prefix.
 const PAGE: &str = r##"<!doctype html>
@@ -40,6 +40,7 @@ async fn asset(Path(name): Path<String>) -> Result<Response, Problem> {
     let mut response =
         ([(CONTENT_TYPE, file.content_type.as_str()), (CACHE_CONTROL, "max-age=3600")], Body::empty())
             .into_response();
-    *response.body_mut() = read::streamed(vec![bytes::Bytes::from_owner(file.bytes)], response.headers_mut());
+    *response.body_mut() =
+        reply::streamed(vec![bytes::Bytes::from_owner(file.bytes)], response.headers_mut());
     Ok(response)
 }

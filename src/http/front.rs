@@ -3,7 +3,6 @@
 //! Reads do not pass through axum's router, which would nearly double the cost of a hit.
 
 use std::convert::Infallible;
-use std::future::{Ready, ready};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -14,7 +13,7 @@ use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, ETAG, IF_MATCH, IF_NONE_MA
 use axum::http::{HeaderValue, Method};
 use axum::routing::get;
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Either};
+use futures_util::future::Either;
 use hyper::Request;
 use hyper::body::Incoming;
 use tower::util::option_layer;
@@ -25,20 +24,10 @@ use super::connection::Handler;
 use super::limit::Limit;
 use super::observe::{Observe, REQUEST_ID};
 use super::problem::Problem;
+use super::reply::{CACHE_STATUS, Reply, STALE};
+use super::request::CONSISTENCY;
 use super::{App, Response, docs, queued, read, write};
 use crate::resource;
-
-/// A reply that is ready, as a hit's is, costs no allocation for its future.
-pub type Reply =
-    Either<Ready<Result<Response, Infallible>>, BoxFuture<'static, Result<Response, Infallible>>>;
-
-pub fn now(response: Response) -> Reply {
-    Either::Left(ready(Ok(response)))
-}
-
-pub fn later(response: impl Future<Output = Response> + Send + 'static) -> Reply {
-    Either::Right(response.map(Ok).boxed())
-}
 
 pub struct FrontDoor {
     dispatch: Dispatch,
@@ -105,14 +94,14 @@ fn cors(origins: &[String]) -> Option<CorsLayer> {
         IF_MATCH,
         IF_NONE_MATCH,
         write::IDEMPOTENCY_KEY,
-        read::CONSISTENCY,
+        CONSISTENCY,
         REQUEST_ID,
     ];
     let layer = CorsLayer::new()
         .allow_origin(allowed)
         .allow_methods([Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE])
         .allow_headers(sent)
-        .expose_headers([ETAG, read::CACHE_STATUS, read::STALE, RETRY_AFTER, LOCATION, REQUEST_ID])
+        .expose_headers([ETAG, CACHE_STATUS, STALE, RETRY_AFTER, LOCATION, REQUEST_ID])
         .max_age(Duration::from_hours(2));
     Some(layer)
 }

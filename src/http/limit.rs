@@ -21,8 +21,8 @@ use tower_governor::governor::{Governor, GovernorConfig, GovernorConfigBuilder};
 use tower_governor::key_extractor::KeyExtractor;
 use tower_governor::{GovernorError, ResponseFuture};
 
-use super::front::{Reply, now};
 use super::problem::Problem;
+use super::reply::{Reply, now};
 use super::{App, Response, batch};
 use crate::config::Config;
 use crate::telemetry::metrics::RATE_LIMITED;

@@ -17,6 +17,8 @@ mod openapi;
 mod problem;
 mod queued;
 mod read;
+mod reply;
+mod request;
 mod schema;
 mod status;
 mod write;
@@ -42,7 +44,7 @@ pub struct App {
     auth: auth::Auth,
     limits: limit::Limits,
     /// One for each resource.
-    styles: Vec<read::Style>,
+    styles: Vec<reply::Style>,
     observer: observe::Observer,
     hot: hot::HotKeys,
     reply_budget: Arc<tokio::sync::Semaphore>,
@@ -56,7 +58,7 @@ impl App {
             is_draining: AtomicBool::new(false),
             auth: auth::Auth::new(&config.auth)?,
             limits: limit::Limits::new(config)?,
-            styles: config.resources.iter().map(|resource| read::Style::new(resource)).collect(),
+            styles: config.resources.iter().map(|resource| reply::Style::new(resource)).collect(),
             observer: observe::Observer::new(config),
             hot: hot::HotKeys::default(),
             reply_budget: Arc::new(tokio::sync::Semaphore::new(batch::REPLY_BUDGET)),

@@ -13,7 +13,7 @@ use axum::http::{HeaderName, HeaderValue, Method, Request, StatusCode};
 use metrics::{Counter, Histogram, counter, histogram};
 use tower::Service;
 
-use super::read::{CACHE_STATUS, STALE};
+use super::reply::{CACHE_STATUS, STALE};
 use super::{App, Response, limit};
 use crate::config::Config;
 use crate::telemetry::metrics::{REQUEST_DURATION, REQUESTS};

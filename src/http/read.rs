@@ -1,56 +1,23 @@
 //! `GET` and `HEAD` of one row: from the request to a key, and from an [`Outcome`] to the reply.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::body::Body;
-use axum::http::header::{
-    ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_NONE_MATCH, VARY,
-};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use axum::http::header::{CONTENT_ENCODING, ETAG, VARY};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::IntoResponse;
-use bytes::Bytes;
-use percent_encoding::percent_decode_str;
 
 use super::auth::Viewer;
-use super::front::{Reply, later, now};
-use super::problem::{NO_SUCH_ROW, PROBLEM_JSON, Problem};
+use super::problem::{NO_SUCH_ROW, Problem};
+use super::reply::{CHUNK, Provenance, Reply, Sight, later, now, response, streamed};
+use super::request::{accepts_gzip, consistency, parse_id, status_for};
 use super::{App, Response, batch};
-use crate::cache::{Entry, Failure, Outcome};
-use crate::etag::ETag;
-use crate::key::{Key, KeyKind};
-use crate::resource::{Access, Consistency, Resource};
-
-pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
-pub const STALE: HeaderName = HeaderName::from_static("levee-stale");
-pub const CONSISTENCY: HeaderName = HeaderName::from_static("levee-consistency");
-pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
+use crate::cache::{Failure, Outcome};
+use crate::key::Key;
+use crate::resource::{Consistency, Resource};
 
 const GZIP_FROM: usize = 1024;
-/// hyper copies what it is given, so a large body is given to it in pieces of this size.
-pub const CHUNK: usize = 128 << 10;
-
-/// What every reply of one resource shares.
-pub struct Style {
-    pub cache_control: HeaderValue,
-    pub fallback: Bytes,
-}
-
-impl Style {
-    pub fn new(resource: &Resource) -> Self {
-        let default = HeaderValue::from_static(if resource.read == Access::Public {
-            "no-cache"
-        } else {
-            "private, no-cache"
-        });
-        let configured = resource.cache_control.as_ref().and_then(|value| value.parse().ok());
-        Self {
-            cache_control: configured.unwrap_or(default),
-            fallback: resource.fallback.clone().unwrap_or_default().into(),
-        }
-    }
-}
 
 pub fn handle(
     app: &Arc<App>,
@@ -115,106 +82,6 @@ fn start(
     }))
 }
 
-pub fn parse_id(kind: KeyKind, id: &str) -> Result<Key, Problem> {
-    Ok(kind.parse(&Cow::from(percent_decode_str(id)))?)
-}
-
-fn consistency(resource: &Resource, headers: &HeaderMap) -> Result<Consistency, Problem> {
-    match headers.get(CONSISTENCY).map(HeaderValue::as_bytes) {
-        None => Ok(resource.consistency),
-        Some(value) if value.eq_ignore_ascii_case(b"strict") => Ok(Consistency::Strict),
-        Some(value) if value.eq_ignore_ascii_case(b"bounded") => Ok(resource.consistency),
-        Some(_) => Err(Problem::bad_request("invalid_header", "Levee-Consistency must be strict or bounded")),
-    }
-}
-
-/// What a viewer may learn of an outcome.
-pub enum Sight {
-    Row(Arc<Entry>),
-    NoRow,
-    Fallback,
-}
-
-impl Sight {
-    /// To a user, another's row is exactly as absent as one that does not exist. So while loads
-    /// fail, both are a 503: a 404 would show that the row was cached, or that the gate lacks it.
-    pub fn of(app: &App, resource: &Resource, outcome: Outcome, viewer: &Viewer) -> Result<Self, Failure> {
-        let (is_user, is_marked) =
-            (matches!(viewer, Viewer::Owner(_)), matches!(outcome, Outcome::Unverified(_)));
-        match outcome {
-            Outcome::Unavailable(failure) => Err(if is_user { Failure::Postgres } else { failure }),
-            Outcome::Fallback => Ok(Self::Fallback),
-            outcome => match outcome.into_entry().filter(|entry| viewer.sees(entry)) {
-                Some(entry) => Ok(Self::Row(entry)),
-                None if is_user && (is_marked || app.cache.is_blocked(resource)) => Err(Failure::Postgres),
-                None => Ok(Self::NoRow),
-            },
-        }
-    }
-}
-
-/// The headers that say where a reply came from, and whether the promise covers it.
-pub struct Provenance {
-    cache_status: Option<HeaderValue>,
-    stale: Option<HeaderValue>,
-}
-
-impl Provenance {
-    pub fn of(outcome: &Outcome) -> Self {
-        macro_rules! header {
-            ($text:literal) => {
-                Some(const { HeaderValue::from_static($text) })
-            };
-        }
-        let (cache_status, stale) = match outcome {
-            Outcome::Local(_) => (header!("levee; hit; detail=local"), None),
-            Outcome::Redis(_) => (header!("levee; hit; detail=redis"), None),
-            Outcome::Bloom => (header!("levee; hit; detail=bloom"), None),
-            Outcome::Postgres(_) => (header!("levee; fwd=miss"), None),
-            Outcome::Collapsed(_) => (header!("levee; fwd=miss; collapsed"), None),
-            Outcome::Unverified(_) => (header!("levee; hit; detail=unverified"), header!("unverified")),
-            Outcome::Fallback => (header!("levee; detail=fallback"), header!("fallback")),
-            Outcome::Unavailable(_) => (None, None),
-        };
-        Self { cache_status, stale }
-    }
-
-    /// Without the tier, which would tell a user whether another's row exists.
-    pub fn hidden_from(self, viewer: &Viewer) -> Self {
-        Self { cache_status: self.cache_status.filter(|_| matches!(viewer, Viewer::All)), ..self }
-    }
-
-    /// Turns the request's headers into the reply's, which saves allocating a map.
-    pub fn reply(
-        self,
-        app: &App,
-        resource: &Resource,
-        status: StatusCode,
-        mut headers: HeaderMap,
-    ) -> HeaderMap {
-        headers.clear();
-        if status != StatusCode::NOT_MODIFIED {
-            headers.insert(CONTENT_TYPE, if status == StatusCode::OK { JSON } else { PROBLEM_JSON });
-        }
-        let cache_control = match self.stale {
-            None => app.styles[resource.index].cache_control.clone(),
-            Some(stale) => {
-                headers.insert(STALE, stale);
-                const { HeaderValue::from_static("no-store") }
-            }
-        };
-        headers.insert(CACHE_CONTROL, cache_control);
-        if resource.cache_control.is_some() {
-            // Or a CDN would answer strict reads from its own copy.
-            headers.insert(VARY, CONSISTENCY.into());
-        }
-        if let Some(cache_status) = self.cache_status {
-            headers.insert(CACHE_STATUS, cache_status);
-        }
-        headers
-    }
-}
-
 fn respond(
     app: &App,
     resource: &Resource,
@@ -266,34 +133,4 @@ fn respond(
 fn fallback(app: &App, resource: &Resource, headers: HeaderMap) -> Response {
     let headers = Provenance::of(&Outcome::Fallback).reply(app, resource, StatusCode::OK, headers);
     response(StatusCode::OK, headers, Body::from(app.styles[resource.index].fallback.clone()))
-}
-
-/// 304 if the client has this version, or else 200.
-pub fn status_for(etag: ETag, request: &HeaderMap) -> StatusCode {
-    let mut known = request.get_all(IF_NONE_MATCH).into_iter().filter_map(|value| value.to_str().ok());
-    if known.any(|value| etag.is_listed_in(value)) { StatusCode::NOT_MODIFIED } else { StatusCode::OK }
-}
-
-fn accepts_gzip(request: &HeaderMap) -> bool {
-    let values = request.get_all(ACCEPT_ENCODING).into_iter().filter_map(|value| value.to_str().ok());
-    values.flat_map(|value| value.split(',')).any(|item| {
-        let (coding, weight) = item.split_once(';').unwrap_or((item, ""));
-        let is_refused = weight.trim().get(2..).is_some_and(|weight| weight.parse() == Ok(0.0));
-        coding.trim().eq_ignore_ascii_case("gzip") && !is_refused
-    })
-}
-
-pub fn streamed(parts: Vec<Bytes>, headers: &mut HeaderMap) -> Body {
-    headers.insert(CONTENT_LENGTH, parts.iter().map(Bytes::len).sum::<usize>().into());
-    let chunks = parts.into_iter().flat_map(|mut part| {
-        std::iter::from_fn(move || (!part.is_empty()).then(|| part.split_to(part.len().min(CHUNK))))
-    });
-    Body::from_stream(futures_util::stream::iter(chunks.map(Ok::<_, std::convert::Infallible>)))
-}
-
-pub fn response(status: StatusCode, headers: HeaderMap, body: Body) -> Response {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    *response.headers_mut() = headers;
-    response
 }

@@ -14,7 +14,8 @@ use serde_json::json;
 
 use super::body::{self, Object};
 use super::problem::Problem;
-use super::read::{JSON, parse_id};
+use super::reply::JSON;
+use super::request::parse_id;
 use super::{App, Response, schema};
 use crate::cache::Failure;
 use crate::etag::{Condition, ETag};

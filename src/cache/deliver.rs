@@ -1,0 +1,128 @@
+//! What a batch does with Postgres's answer: stamps it, fills both tiers, and answers the readers.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::OptionFuture;
+use metrics::counter;
+
+use super::batch::Batch;
+use super::entry::{self, unix_millis};
+use super::flight::{Flight, Landing};
+use super::lane::Leg;
+use super::{Entry, Failure, OVERSIZE_BUDGET};
+use crate::key::Key;
+use crate::postgres::Loaded;
+use crate::redis::Record;
+use crate::row::Row;
+use crate::stamp::Stamp;
+use crate::telemetry::metrics::AUDIT_MISMATCHES;
+
+/// What a query said of one key.
+enum Verdict {
+    /// With the time for which Redis keeps it.
+    Cacheable(Record, Duration),
+    Uncacheable(Option<Row>),
+    /// Its row did not fit in the batch.
+    Postponed,
+    Ambiguous,
+}
+
+impl Batch<'_> {
+    fn judge(&self, legs: &[Leg], loaded: Loaded) -> Vec<Verdict> {
+        let sizes = loaded.rows.iter().filter_map(|(_, row)| Some(row.as_ref()?.body.len()));
+        let (count, bytes) = sizes.fold((0, 0), |(count, bytes), size| (count + 1, bytes + size));
+        self.lane.rows.increment(count as u64);
+        bytes.checked_div(count).inspect(|mean| self.lane.pace.learn_size(*mean));
+
+        let (policy, now) = (&self.resource.cache, unix_millis());
+        let stamp = self.view.stamp(self.resource.index).filter(|_| loaded.is_current);
+        let verdict = |row: Option<Row>| match stamp {
+            Some(stamp)
+                if row.as_ref().is_none_or(|row| row.body.len() as u64 <= policy.max_entry_size.as_u64()) =>
+            {
+                let (record, life) = entry::record(row, stamp, policy, now);
+                Verdict::Cacheable(record, life)
+            }
+            _ => Verdict::Uncacheable(row),
+        };
+        // By exact spelling: Postgres's equality may have matched another.
+        let mut found = HashMap::with_capacity(loaded.rows.len());
+        for (key, row) in loaded.rows {
+            let first = row.map_or(Verdict::Postponed, |row| verdict(Some(row)));
+            found.entry(key).and_modify(|known| *known = Verdict::Ambiguous).or_insert(first);
+        }
+        legs.iter().map(|leg| found.remove(&leg.flight.key).unwrap_or_else(|| verdict(None))).collect()
+    }
+
+    pub async fn deliver(&self, legs: Vec<Leg>, loaded: Loaded) {
+        let verdicts = self.judge(&legs, loaded);
+        let stored = self.shared.as_ref().map(|(redis, namespace)| {
+            let stores = legs.iter().zip(&verdicts).map(|(leg, verdict)| match verdict {
+                Verdict::Cacheable(record, life) if !self.lane.has_outrun(&leg.flight) => {
+                    (&leg.flight.key, Some((record, *life)))
+                }
+                _ => (&leg.flight.key, None),
+            });
+            redis.store(namespace, &stores.collect::<Vec<_>>(), &self.lock)
+        });
+        // The readers do not wait for Redis. Until it has the entries, their locks keep others waiting.
+        tokio::join!(biased; OptionFuture::from(stored), self.land_all(legs, verdicts));
+    }
+
+    async fn land_all(&self, legs: Vec<Leg>, verdicts: Vec<Verdict>) {
+        let (mut uncached, mut suspects) = (Vec::new(), Vec::new());
+        for (leg, verdict) in legs.into_iter().zip(verdicts) {
+            match verdict {
+                Verdict::Cacheable(record, _) => {
+                    let entry = Arc::new(Entry::new(record, None));
+                    if let Some(old) = leg.replaces {
+                        self.lane.refreshes.increment(1);
+                        suspects.extend(
+                            (old.body() != entry.body()).then(|| (leg.flight.key.clone(), old.stamp)),
+                        );
+                    }
+                    self.keep(&leg.flight, Some(&entry));
+                    self.land(&leg.flight, Landing::Postgres(entry));
+                }
+                Verdict::Uncacheable(row) => uncached.push((leg.flight, row)),
+                Verdict::Postponed => self.lane.defer(leg, Duration::ZERO),
+                Verdict::Ambiguous => self.land(&leg.flight, Landing::Failed(Failure::Ambiguous, None)),
+            }
+        }
+        for (flight, row) in uncached {
+            self.keep(&flight, None);
+            self.land(&flight, self.budget(&flight, row).await);
+        }
+        self.audit(suspects).await;
+    }
+
+    /// A row that no tier will hold waits for its share of memory instead.
+    async fn budget(&self, flight: &Flight, row: Option<Row>) -> Landing {
+        let bytes = row.as_ref().map_or(0, |row| row.body.len().min(OVERSIZE_BUDGET as usize));
+        let deadline = flight.born + self.cache.stores.config.database.timeout;
+        let share = self.cache.oversize.clone().acquire_many_owned(bytes as u32);
+        match tokio::time::timeout_at(deadline.into(), share).await {
+            Ok(share) => {
+                let record = Record { stamp: Stamp::default(), expires_at: 0, row };
+                Landing::Postgres(Arc::new(Entry::new(record, share.ok())))
+            }
+            Err(_) => Landing::Failed(Failure::Overloaded, None),
+        }
+    }
+
+    /// A refresh found another body. If the next poll still accepts the old one, the feed missed a change.
+    async fn audit(&self, suspects: Vec<(Key, Stamp)>) {
+        let feed = &self.cache.stores.feed;
+        if suspects.is_empty() || !self.resource.capture || !feed.catch_up(Instant::now()).await {
+            return;
+        }
+        for (key, stamp) in suspects {
+            if feed.view().need(self.resource.index, key.hash()).is_some_and(|need| need.accepts(stamp)) {
+                counter!(AUDIT_MISMATCHES).increment(1);
+                tracing::error!(resource = self.resource.name, "a row changed without the feed reporting it");
+            }
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! What the replies to single reads and to batches share: who may see what, headers, and bodies.
+
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, VARY};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Either};
+
+use super::auth::Viewer;
+use super::problem::PROBLEM_JSON;
+use super::request::CONSISTENCY;
+use super::{App, Response};
+use crate::cache::{Entry, Failure, Outcome};
+use crate::resource::{Access, Resource};
+
+pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+pub const STALE: HeaderName = HeaderName::from_static("levee-stale");
+pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
+
+/// hyper copies what it is given, so a large body is given to it in pieces of this size.
+pub const CHUNK: usize = 128 << 10;
+
+/// A reply that is ready, as a hit's is, costs no allocation for its future.
+pub type Reply =
+    Either<Ready<Result<Response, Infallible>>, BoxFuture<'static, Result<Response, Infallible>>>;
+
+pub fn now(response: Response) -> Reply {
+    Either::Left(ready(Ok(response)))
+}
+
+pub fn later(response: impl Future<Output = Response> + Send + 'static) -> Reply {
+    Either::Right(response.map(Ok).boxed())
+}
+
+/// What every reply of one resource shares.
+pub struct Style {
+    pub cache_control: HeaderValue,
+    pub fallback: Bytes,
+}
+
+impl Style {
+    pub fn new(resource: &Resource) -> Self {
+        let default = HeaderValue::from_static(if resource.read == Access::Public {
+            "no-cache"
+        } else {
+            "private, no-cache"
+        });
+        let configured = resource.cache_control.as_ref().and_then(|value| value.parse().ok());
+        Self {
+            cache_control: configured.unwrap_or(default),
+            fallback: resource.fallback.clone().unwrap_or_default().into(),
+        }
+    }
+}
+
+/// What a viewer may learn of an outcome.
+pub enum Sight {
+    Row(Arc<Entry>),
+    NoRow,
+    Fallback,
+}
+
+impl Sight {
+    /// To a user, another's row is exactly as absent as one that does not exist. So while loads
+    /// fail, both are a 503: a 404 would show that the row was cached, or that the gate lacks it.
+    pub fn of(app: &App, resource: &Resource, outcome: Outcome, viewer: &Viewer) -> Result<Self, Failure> {
+        let (is_user, is_marked) =
+            (matches!(viewer, Viewer::Owner(_)), matches!(outcome, Outcome::Unverified(_)));
+        match outcome {
+            Outcome::Unavailable(failure) => Err(if is_user { Failure::Postgres } else { failure }),
+            Outcome::Fallback => Ok(Self::Fallback),
+            outcome => match outcome.into_entry().filter(|entry| viewer.sees(entry)) {
+                Some(entry) => Ok(Self::Row(entry)),
+                None if is_user && (is_marked || app.cache.is_blocked(resource)) => Err(Failure::Postgres),
+                None => Ok(Self::NoRow),
+            },
+        }
+    }
+}
+
+/// The headers that say where a reply came from, and whether the promise covers it.
+pub struct Provenance {
+    cache_status: Option<HeaderValue>,
+    stale: Option<HeaderValue>,
+}
+
+impl Provenance {
+    pub fn of(outcome: &Outcome) -> Self {
+        macro_rules! header {
+            ($text:literal) => {
+                Some(const { HeaderValue::from_static($text) })
+            };
+        }
+        let (cache_status, stale) = match outcome {
+            Outcome::Local(_) => (header!("levee; hit; detail=local"), None),
+            Outcome::Redis(_) => (header!("levee; hit; detail=redis"), None),
+            Outcome::Bloom => (header!("levee; hit; detail=bloom"), None),
+            Outcome::Postgres(_) => (header!("levee; fwd=miss"), None),
+            Outcome::Collapsed(_) => (header!("levee; fwd=miss; collapsed"), None),
+            Outcome::Unverified(_) => (header!("levee; hit; detail=unverified"), header!("unverified")),
+            Outcome::Fallback => (header!("levee; detail=fallback"), header!("fallback")),
+            Outcome::Unavailable(_) => (None, None),
+        };
+        Self { cache_status, stale }
+    }
+
+    /// Without the tier, which would tell a user whether another's row exists.
+    pub fn hidden_from(self, viewer: &Viewer) -> Self {
+        Self { cache_status: self.cache_status.filter(|_| matches!(viewer, Viewer::All)), ..self }
+    }
+
+    /// Turns the request's headers into the reply's, which saves allocating a map.
+    pub fn reply(
+        self,
+        app: &App,
+        resource: &Resource,
+        status: StatusCode,
+        mut headers: HeaderMap,
+    ) -> HeaderMap {
+        headers.clear();
+        if status != StatusCode::NOT_MODIFIED {
+            headers.insert(CONTENT_TYPE, if status == StatusCode::OK { JSON } else { PROBLEM_JSON });
+        }
+        let cache_control = match self.stale {
+            None => app.styles[resource.index].cache_control.clone(),
+            Some(stale) => {
+                headers.insert(STALE, stale);
+                const { HeaderValue::from_static("no-store") }
+            }
+        };
+        headers.insert(CACHE_CONTROL, cache_control);
+        if resource.cache_control.is_some() {
+            // Or a CDN would answer strict reads from its own copy.
+            headers.insert(VARY, CONSISTENCY.into());
+        }
+        if let Some(cache_status) = self.cache_status {
+            headers.insert(CACHE_STATUS, cache_status);
+        }
+        headers
+    }
+}
+
+pub fn streamed(parts: Vec<Bytes>, headers: &mut HeaderMap) -> Body {
+    headers.insert(CONTENT_LENGTH, parts.iter().map(Bytes::len).sum::<usize>().into());
+    let chunks = parts.into_iter().flat_map(|mut part| {
+        std::iter::from_fn(move || (!part.is_empty()).then(|| part.split_to(part.len().min(CHUNK))))
+    });
+    Body::from_stream(futures_util::stream::iter(chunks.map(Ok::<_, Infallible>)))
+}
+
+pub fn response(status: StatusCode, headers: HeaderMap, body: Body) -> Response {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
+    response
+}
