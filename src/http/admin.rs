@@ -1,4 +1,4 @@
-//! The admin listener: health, metrics, status and purges.
+//! The admin listener: health, metrics, status, its page, and purges.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,14 +10,14 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 
 use super::problem::Problem;
-use super::{App, request, status};
+use super::{App, page, request, status};
 use crate::cache::Failure;
 use crate::telemetry::metrics::Exporter;
 
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub fn router(app: Arc<App>, exporter: Exporter) -> Router {
-    Router::new()
+    page::router()
         .route("/livez", get(async || "live\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(async move || ([(CONTENT_TYPE, PROMETHEUS_TEXT)], exporter.render())))

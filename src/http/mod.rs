@@ -14,6 +14,7 @@ mod jwt;
 mod limit;
 mod observe;
 mod openapi;
+mod page;
 mod problem;
 mod queued;
 mod read;

@@ -1,0 +1,35 @@
+//! The status page. Its files are in the binary, and it draws what `/status` and `/metrics` say.
+
+use axum::Router;
+use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::routing::get;
+
+/// The page shows keys, which others choose. Trusted Types make the browser refuse to parse any string as markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+                      connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+                      require-trusted-types-for 'script'";
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+const FILES: [(&str, &str, &str); 8] = [
+    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
+    ("/page/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
+    ("/page/style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
+    ("/page/chart.js", SCRIPT, include_str!("page/chart.js")),
+    ("/page/format.js", SCRIPT, include_str!("page/format.js")),
+    ("/page/main.js", SCRIPT, include_str!("page/main.js")),
+    ("/page/metrics.js", SCRIPT, include_str!("page/metrics.js")),
+    ("/page/state.js", SCRIPT, include_str!("page/state.js")),
+];
+
+pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
+    FILES.into_iter().fold(Router::new(), |router, (path, content_type, body)| {
+        let headers = [
+            (CONTENT_TYPE, content_type),
+            (CONTENT_SECURITY_POLICY, POLICY),
+            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            (CACHE_CONTROL, "no-cache"),
+        ];
+        router.route(path, get(async move || (headers, body)))
+    })
+}

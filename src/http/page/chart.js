@@ -1,0 +1,85 @@
+// A headline figure over the last minute of a few series.
+
+import { byId, element } from "./format.js";
+
+const SPAN_SECONDS = 60;
+/** Readings further apart than this are not joined: the page was hidden, or the instance away. */
+const GAP_SECONDS = 5;
+
+/** @typedef {{ name: string, tone: string, isLimit?: boolean }} Series */
+/** @typedef {{ at: number, values: number[] }} Reading */
+
+export class Chart {
+  /** @type {Reading[]} */
+  #readings = [];
+  #figure = element("p", "figure", element("b", "", "–"));
+  #top = element("span", "", "\u00a0");
+  #plot = svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" });
+  #legend = element("p", "legend");
+
+  /** @param {string} id @param {Series[]} series @param {(value: number) => string} format */
+  constructor(id, series, format, isStacked = false) {
+    this.series = series;
+    this.format = format;
+    this.isStacked = isStacked;
+    const time = element("p", "axis", element("span", "", `${SPAN_SECONDS} s ago`), element("span", "", "now"));
+    byId(id).append(this.#figure, element("p", "axis", this.#top), this.#plot, time, this.#legend);
+  }
+
+  /** @param {number} at @param {number[]} values One for each series. @param {string} figure @param {string} caption */
+  add(at, values, figure, caption) {
+    this.#readings = [...this.#readings.filter((reading) => at - reading.at <= SPAN_SECONDS), { at, values }];
+    this.#figure.replaceChildren(element("b", "", figure), " ", element("small", "", caption));
+    this.#legend.replaceChildren(
+      ...this.series.map(({ name, tone }, n) => element("span", `dot ${tone}`, `${name} ${this.format(values[n])}`)),
+    );
+    this.#draw(at);
+  }
+
+  /** @param {number} now */
+  #draw(now) {
+    /** @type {(reading: Reading, n: number) => number} */
+    const height = ({ values }, n) => (this.isStacked ? values.slice(0, n + 1).reduce((a, b) => a + b, 0) : values[n]);
+    const heights = this.#readings.flatMap((reading) => this.series.map((_, n) => height(reading, n) || 0));
+    const top = roundUp(Math.max(...heights) || 1);
+    /** @type {(reading: Reading, n: number) => string} */
+    const point = (reading, n) =>
+      `${100 - (100 * (now - reading.at)) / SPAN_SECONDS},${100 - (100 * height(reading, n)) / top}`;
+
+    const paths = this.series.map(({ tone, isLimit }, n) => {
+      const shapes = runs(this.#readings, n).map((run) => {
+        const underside = this.isStacked ? run.map((reading) => point(reading, n - 1)).reverse() : [];
+        return `M${[...run.map((reading) => point(reading, n)), ...underside].join(" ")}`;
+      });
+      const kind = this.isStacked ? "area" : isLimit ? "limit" : "line";
+      return svg("path", { class: `${kind} ${tone}`, d: shapes.join("") });
+    });
+    this.#plot.replaceChildren(svg("path", { class: "grid", d: "M0,0H100M0,50H100M0,100H100" }), ...paths);
+    this.#top.textContent = this.format(top);
+  }
+}
+
+/** The unbroken stretches of one series. @param {Reading[]} readings @param {number} n */
+function runs(readings, n) {
+  /** @type {Reading[][]} */
+  const found = [[]];
+  for (const [index, reading] of readings.entries()) {
+    const isKnown = !Number.isNaN(reading.values[n]);
+    if (!isKnown || (index > 0 && reading.at - readings[index - 1].at > GAP_SECONDS)) found.push([]);
+    if (isKnown) found[found.length - 1].push(reading);
+  }
+  return found.filter((run) => run.length > 0);
+}
+
+/** The next round number above `value`, to top an axis. @param {number} value */
+function roundUp(value) {
+  const unit = 10 ** Math.floor(Math.log10(value));
+  return unit * ([1.2, 1.5, 2, 3, 4, 6, 8].find((step) => step * unit > value) ?? 10);
+}
+
+/** @param {string} tag @param {Record<string, string>} attributes */
+function svg(tag, attributes) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  return made;
+}
