@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use clap::Args;
 
 use super::serve::shutdown_signal;
+use super::tour;
 use crate::config::Config;
 use crate::sandbox::{self, Postgres, Redis};
 use crate::server::Server;
@@ -18,6 +19,9 @@ pub struct Options {
     /// Where to serve the status page and metrics [default: 127.0.0.1:8081, or a free port]
     #[arg(long, value_name = "ADDRESS")]
     admin_listen: Option<SocketAddr>,
+    /// Stage six classic cache failures, print what clients saw and what Postgres counted, and exit
+    #[arg(long)]
+    tour: bool,
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
@@ -25,9 +29,9 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         // Caught from here on, so that an early Ctrl-C also stops the servers in order.
         let shutdown = shutdown_signal()?;
         eprintln!("Starting private servers");
-        let postgres = Postgres::start(&[])?;
+        let mut postgres = Postgres::start(if options.tour { tour::POSTGRES_SETTINGS } else { &[] })?;
         postgres.psql(include_str!("../../config/demo.sql"))?;
-        let redis = match sandbox::redis_server() {
+        let mut redis = match sandbox::redis_server() {
             Ok(_) => Some(Redis::start(&["--maxmemory", "256mb", "--maxmemory-policy", "volatile-lfu"])?),
             Err(why) => {
                 eprintln!("Going on with two tiers. {why}");
@@ -48,13 +52,23 @@ pub fn run(options: Options) -> anyhow::Result<()> {
             ),
             ("LEVEE_LOG__LEVEL", "warn".into()),
         ];
+        let overrides = if options.tour { tour::VARIABLES } else { &[] };
+        let variables =
+            variables.into_iter().chain(overrides.iter().map(|&(name, value)| (name, value.into())));
         let config = Config::parse(
             include_str!("../../config/demo.toml"),
             variables.map(|(name, value)| (name.into(), value)),
         )?;
         logs::install(&config.log);
         let server = Server::start(config).await?;
-        println!("{}", tour(&server, &psql_command(&postgres)?, &token));
+        if options.tour {
+            let tour = tour::run(server.address, &mut postgres, redis.as_mut());
+            return tokio::select! {
+                served = server.run(shutdown) => served,
+                toured = tour => toured,
+            };
+        }
+        println!("{}", suggestions(&server, &psql_command(&postgres)?, &token));
         server.run(shutdown).await
     })
 }
@@ -79,7 +93,7 @@ fn psql_command(postgres: &Postgres) -> anyhow::Result<String> {
     Ok(format!("{psql} {}", postgres.url()))
 }
 
-fn tour(server: &Server, psql: &str, token: &str) -> String {
+fn suggestions(server: &Server, psql: &str, token: &str) -> String {
     let (url, admin) = (format!("http://{}", server.address), format!("http://{}", server.admin_address));
     let as_writer = format!("-H 'Authorization: Bearer {token}' -H 'Content-Type: application/json'");
     format!(

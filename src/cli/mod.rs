@@ -6,6 +6,7 @@ mod init;
 mod migrate;
 mod operate;
 mod serve;
+mod tour;
 mod verify;
 
 use std::net::SocketAddr;
