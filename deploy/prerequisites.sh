@@ -41,6 +41,10 @@ package_for() {
     apt:cc) echo build-essential ;;
     apt:curl) echo curl ca-certificates ;;
     apt:ps) echo procps ;;
+    apt:chromedriver) echo chromium-driver ;;
+    apt:npx | other:npx) echo npm ;;
+    brew:npx) echo node ;;
+    *:promtool) echo prometheus ;;
     apt:varnishd | other:varnishd) echo varnish ;;
     apt:taskset | other:taskset) echo util-linux ;;
     brew:postgres) echo postgresql@17 ;;

@@ -1,9 +1,10 @@
 //! The real binary, run to its end.
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-use ::levee::sandbox::{Daemon, Home};
+use ::levee::sandbox::{Daemon, Home, find_program};
 
 use super::{Config, Signal};
 
@@ -68,6 +69,12 @@ pub fn clean(mut command: Command, variables: &[(&str, &str)]) -> Command {
     }
     command.envs(variables.iter().copied());
     command
+}
+
+/// A program that `tests/run` installs.
+#[track_caller]
+pub fn tool(name: &str) -> PathBuf {
+    find_program(name).unwrap_or_else(|| panic!("{name} is not installed: tests/run installs it"))
 }
 
 pub fn tail(log: &str) -> String {

@@ -193,6 +193,16 @@ impl Levee {
         self.process.signal(signal).unwrap();
     }
 
+    /// Drains it with SIGTERM, starts it again on the same ports, and waits until it is ready.
+    #[track_caller]
+    pub fn restart(&mut self) {
+        assert!(self.process.stop(Signal::TERM).unwrap().success());
+        let mut command = command(&self.home, &[]);
+        command.args(["serve", "--config", "levee.toml"]);
+        self.process = Daemon::spawn(&mut command, &self.home.path().join("log"), Signal::KILL).unwrap();
+        self.await_ready();
+    }
+
     pub fn kill(&mut self) {
         self.process.stop(Signal::KILL).unwrap();
     }

@@ -11,6 +11,7 @@
 
 #![allow(dead_code, unused_imports)]
 
+mod browser;
 mod command;
 mod config;
 mod http;
@@ -23,7 +24,8 @@ mod wait;
 mod world;
 
 pub use self::levee::Levee;
-pub use command::{Finished, clean, command, run};
+pub use browser::Browser;
+pub use command::{Finished, clean, command, run, tool};
 pub use config::{Config, TOKEN};
 pub use http::{Client, Request, batch};
 pub use relay::{ALL, FEED, READ, Relay, UPKEEP, WRITE};

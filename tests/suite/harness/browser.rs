@@ -1,0 +1,78 @@
+//! Headless Chromium, driven through ChromeDriver.
+
+use std::net::SocketAddr;
+
+use ::levee::sandbox::{Daemon, Home, Port};
+use tokio::runtime::{Builder, Runtime};
+
+use super::{PATIENCE, Signal, Value, eventually, json, tool};
+
+pub struct Browser {
+    _driver: Daemon,
+    _home: Home,
+    _port: Port,
+    runtime: Runtime,
+    /// The session's URL.
+    url: String,
+}
+
+impl Browser {
+    /// Opens `/` on a screen this many pixels wide.
+    pub fn open(address: SocketAddr, width: u32) -> Self {
+        let (home, port) = (Home::new("browser").unwrap(), Port::reserve().unwrap());
+        let mut command = home.command(tool("chromedriver"));
+        command.arg(format!("--port={port}")).env("TMPDIR", home.path());
+        let mut driver = Daemon::spawn(&mut command, &home.path().join("log"), Signal::KILL).unwrap();
+        driver.wait_until(|| port.is_listening()).unwrap();
+
+        // Over a pipe, the browser ends when its driver does.
+        let mut arguments = vec!["headless", "remote-debugging-pipe", "disable-gpu", "no-proxy-server"];
+        arguments.extend(["disable-quic", "disable-background-networking", "disable-component-update"]);
+        arguments.extend(["disable-dev-shm-usage", "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]);
+        arguments.extend(rustix::process::geteuid().is_root().then_some("no-sandbox"));
+        let options = json!({
+            "binary": tool("chromium"),
+            "args": arguments,
+            "mobileEmulation": { "deviceMetrics": { "width": width, "height": 800 } },
+        });
+        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+        let url = format!("http://{}/session", port.address());
+        let mut browser = Self { _driver: driver, _home: home, _port: port, runtime, url };
+        let wanted = json!({ "goog:chromeOptions": options, "goog:loggingPrefs": { "browser": "WARNING" } });
+        let session = browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } }));
+        browser.url += &format!("/{}", session["sessionId"].as_str().unwrap());
+        browser.post("/url", json!({ "url": format!("http://{address}/") }));
+        browser
+    }
+
+    #[track_caller]
+    pub fn evaluate(&self, expression: &str) -> Value {
+        self.post("/execute/sync", json!({ "script": format!("return {expression}"), "args": [] }))
+    }
+
+    pub fn text(&self, selector: &str) -> String {
+        let text = self.evaluate(&format!("document.querySelector({selector:?})?.textContent"));
+        text.as_str().unwrap_or_default().into()
+    }
+
+    #[track_caller]
+    pub fn await_text(&self, selector: &str, text: &str) {
+        eventually(&format!("{selector} shows {text:?}"), || self.text(selector).contains(text));
+    }
+
+    /// Script errors, failed requests and breaches of the content security policy.
+    pub fn complaints(&self) -> Value {
+        self.post("/se/log", json!({ "type": "browser" }))
+    }
+
+    #[track_caller]
+    fn post(&self, path: &str, body: Value) -> Value {
+        let reply = self.runtime.block_on(async {
+            let client = reqwest::Client::builder().no_proxy().timeout(PATIENCE).build()?;
+            client.post(format!("{}{path}", self.url)).json(&body).send().await?.json::<Value>().await
+        });
+        let value = reply.unwrap()["value"].take();
+        assert!(value["error"].is_null(), "{value}");
+        value
+    }
+}
