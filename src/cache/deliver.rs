@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::OptionFuture;
 use metrics::counter;
 
 use super::batch::Batch;
@@ -58,20 +57,15 @@ impl Batch<'_> {
 
     pub async fn deliver(&self, legs: Vec<Leg>, loaded: Loaded) {
         let verdicts = self.judge(&legs, loaded);
-        let stored = self.shared.as_ref().map(|(redis, namespace)| {
+        if let Some((redis, namespace)) = &self.shared {
             let stores = legs.iter().zip(&verdicts).map(|(leg, verdict)| match verdict {
                 Verdict::Cacheable(record, life) if !self.lane.has_outrun(&leg.flight) => {
                     (&leg.flight.key, Some((record, *life)))
                 }
                 _ => (&leg.flight.key, None),
             });
-            redis.store(namespace, &stores.collect::<Vec<_>>(), &self.lock)
-        });
-        // The readers do not wait for Redis. Until it has the entries, their locks keep others waiting.
-        tokio::join!(biased; OptionFuture::from(stored), self.land_all(legs, verdicts));
-    }
-
-    async fn land_all(&self, legs: Vec<Leg>, verdicts: Vec<Verdict>) {
+            redis.store(namespace, &stores.collect::<Vec<_>>(), &self.lock).await;
+        }
         let (mut uncached, mut suspects) = (Vec::new(), Vec::new());
         for (leg, verdict) in legs.into_iter().zip(verdicts) {
             match verdict {

@@ -94,16 +94,14 @@ impl Redis {
         Ok(found)
     }
 
-    /// Stores entries, and releases those of their locks that are still `lock`'s. They are encoded at
-    /// once, so the caller may use them up before it waits.
-    pub fn store<'a>(
-        &'a self,
-        namespace: &Namespace,
-        stores: &[Store<'_>],
-        lock: &Lock,
-    ) -> impl Future<Output = ()> + use<'a> {
+    /// Stores entries, and releases those of their locks that are still `lock`'s. A failure costs
+    /// only a later load, and the locks expire by themselves.
+    pub async fn store(&self, namespace: &Namespace, stores: &[Store<'_>], lock: &Lock) {
+        if stores.is_empty() {
+            return;
+        }
         let names: Vec<_> = stores.iter().map(|(key, _)| namespace.key(key, "")).collect();
-        let calls = self.by_slot(&names).into_iter().filter(|group| !group.is_empty()).map(|group| {
+        let calls = self.by_slot(&names).into_iter().map(|group| {
             let entries = group.iter().flat_map(|&place| match stores[place].1 {
                 Some((record, life)) => [Value::Bytes(record.encode(&names[place])), milliseconds(life)],
                 None => ["".into(), 0.into()],
@@ -111,13 +109,7 @@ impl Redis {
             let arguments = [lock.token.as_str().into()].into_iter().chain(entries).collect();
             self.eval::<Value>(&STORE, keys_of(&group, &names), arguments, self.timeout)
         });
-        let calls: Vec<_> = calls.collect();
-        // A failure costs only a later load, and the locks expire by themselves.
-        async move {
-            if !calls.is_empty() {
-                let _ = self.guarded(try_join_all(calls)).await;
-            }
-        }
+        let _ = self.guarded(try_join_all(calls)).await;
     }
 
     /// Deletes a key's entry and the copies of its `counters`.
