@@ -1,17 +1,18 @@
 //! `GET /products?ids=3,1,9`: several rows through the same loader, rule and authorisation as one.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::body::Body;
-use axum::http::header::ETAG;
+use axum::http::header::{CONTENT_LENGTH, ETAG};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::problem::Problem;
-use super::reply::{CHUNK, Provenance, Sight, response, streamed};
+use super::reply::{Provenance, Sight, response};
 use super::request::{parse_id, status_for};
 use super::{App, Response};
 use crate::cache::{Failure, Outcome};
@@ -21,6 +22,8 @@ use crate::resource::{Consistency, Resource};
 
 pub const MOST_IDS: usize = 250;
 
+/// A larger reply is sent from its entries, without a copy.
+const COPY_UP_TO: usize = 128 << 10;
 pub const REPLY_BUDGET: usize = 32 << 20;
 
 /// The last byte of a streamed reply, whose budget is returned once that is sent.
@@ -103,7 +106,7 @@ async fn reserve(
 ) -> Result<Option<OwnedSemaphorePermit>, Failure> {
     let sizes = sights.iter().map(|sight| if let Sight::Row(entry) = sight { entry.size() } else { 0 });
     let bytes: usize = sizes.filter(|size| *size as u64 <= resource.cache.max_entry_size.as_u64()).sum();
-    if bytes <= CHUNK {
+    if bytes <= COPY_UP_TO {
         return Ok(None);
     }
     let share = app.reply_budget.clone().acquire_many_owned(bytes.min(REPLY_BUDGET) as u32);
@@ -142,7 +145,7 @@ fn respond(
     let opener = |place: usize| if place == 0 { b"[" } else { b"," };
     let body = if status == StatusCode::NOT_MODIFIED {
         Body::empty()
-    } else if size <= CHUNK {
+    } else if size <= COPY_UP_TO {
         let mut body = Vec::with_capacity(size);
         for (place, item) in items.iter().enumerate() {
             body.extend_from_slice(opener(place));
@@ -159,7 +162,9 @@ fn respond(
             };
             [Bytes::from_static(opener(place)), item]
         });
-        streamed(parts.chain([Bytes::from_owner(Closer { _budget: budget })]).collect(), &mut headers)
+        let parts = parts.chain([Bytes::from_owner(Closer { _budget: budget })]).map(Ok::<_, Infallible>);
+        headers.insert(CONTENT_LENGTH, size.into());
+        Body::from_stream(futures_util::stream::iter(parts.collect::<Vec<_>>()))
     };
     response(status, headers, body)
 }

@@ -6,7 +6,7 @@
 
 use std::cell::RefCell;
 use std::convert::Infallible;
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
@@ -31,7 +31,10 @@ const MOST_HEAD_BYTES: usize = 32 << 10;
 /// From connecting, or from the last reply, to the end of the next request's head.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection is parked when a whole one of these has passed without a reply.
-const QUIET: Duration = Duration::from_millis(100);
+const FIRST_QUIET: Duration = Duration::from_millis(100);
+/// The same once it has come back, as it is then likely to again.
+const LATER_QUIET: Duration = Duration::from_millis(400);
+const JOIN_UP_TO: usize = 4096;
 /// At shutdown, the time that a parked connection has to send a request.
 const LAST_CALL: Duration = Duration::from_millis(250);
 
@@ -62,6 +65,7 @@ struct Socket<'a> {
 
 pub async fn converse(mut stream: TcpStream, mut service: impl Handler, stop: CancellationToken) {
     let (mut unread, mut deadline) = (Bytes::new(), Instant::now() + HEAD_TIMEOUT);
+    let mut quiet = FIRST_QUIET;
     loop {
         // `readable` would not do: it can return before anything has arrived.
         let mut first_byte = [0];
@@ -71,8 +75,8 @@ pub async fn converse(mut stream: TcpStream, mut service: impl Handler, stop: Ca
             _ = stream.peek(&mut first_byte) => {}
             () = stop.cancelled().then(|()| sleep(LAST_CALL)) => return,
         }
-        match Box::pin(serve(&mut stream, unread, &mut service, &mut deadline)).await {
-            Some(rest) => unread = rest,
+        match Box::pin(serve(&mut stream, unread, &mut service, quiet, &mut deadline)).await {
+            Some(rest) => (unread, quiet) = (rest, LATER_QUIET),
             None => return,
         }
     }
@@ -83,6 +87,7 @@ async fn serve(
     stream: &mut TcpStream,
     unread: Bytes,
     service: &mut impl Handler,
+    quiet: Duration,
     deadline: &mut Instant,
 ) -> Option<Bytes> {
     let (activity, service) = (&Activity::default(), RefCell::new(service));
@@ -94,14 +99,13 @@ async fn serve(
         .header_read_timeout(None)
         .max_header_size(MOST_HEAD_BYTES)
         .max_buf_size(2 * MOST_HEAD_BYTES)
-        // Replies are small, and one write of a copy beats a vectored write.
-        .writev(false)
+        .writev(true)
         .serve_connection(TokioIo::new(Socket { stream, unread, activity }), service);
     loop {
         tokio::select! {
             biased;
             _ = &mut connection => return None,
-            () = sleep(QUIET) => {}
+            () = sleep(quiet) => {}
         }
         let is_busy = activity.is_serving.load(Relaxed) || activity.is_blocked.load(Relaxed);
         if activity.has_written.swap(false, Relaxed) || is_busy {
@@ -131,15 +135,32 @@ impl AsyncRead for Socket<'_> {
 }
 
 impl AsyncWrite for Socket<'_> {
-    fn poll_write(
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    /// A small reply is cheaper to join and send than to write in parts. A large one is not copied.
+    fn poll_write_vectored(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
-        bytes: &[u8],
+        parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write(context, bytes);
+        let stream = Pin::new(&mut self.stream);
+        let size: usize = parts.iter().map(|part| part.len()).sum();
+        let written = if size <= JOIN_UP_TO {
+            let mut joined = Vec::with_capacity(size);
+            parts.iter().for_each(|part| joined.extend_from_slice(part));
+            stream.poll_write(context, &joined)
+        } else {
+            stream.poll_write_vectored(context, parts)
+        };
         self.activity.is_blocked.store(written.is_pending(), Relaxed);
         self.activity.has_written.store(true, Relaxed);
         written
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

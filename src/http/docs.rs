@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{Html, IntoResponse};
@@ -10,7 +9,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 
 use super::problem::Problem;
-use super::{App, Response, openapi, reply};
+use super::{App, Response, openapi};
 
 /// Relative links, so that it also works under a proxy's prefix.
 const PAGE: &str = r##"<!doctype html>
@@ -37,10 +36,6 @@ async fn asset(Path(name): Path<String>) -> Result<Response, Problem> {
     let is_used = PAGE.contains(&format!("\"docs/{name}\""));
     let file = is_used.then(|| utoipa_swagger_ui::serve(&name, Arc::default()).ok()).flatten().flatten();
     let file = file.ok_or_else(Problem::no_route)?;
-    let mut response =
-        ([(CONTENT_TYPE, file.content_type.as_str()), (CACHE_CONTROL, "max-age=3600")], Body::empty())
-            .into_response();
-    *response.body_mut() =
-        reply::streamed(vec![bytes::Bytes::from_owner(file.bytes)], response.headers_mut());
-    Ok(response)
+    let headers = [(CONTENT_TYPE, file.content_type.as_str()), (CACHE_CONTROL, "max-age=3600")];
+    Ok((headers, file.bytes).into_response())
 }

@@ -10,7 +10,7 @@ use axum::response::IntoResponse;
 
 use super::auth::Viewer;
 use super::problem::{NO_SUCH_ROW, Problem};
-use super::reply::{CHUNK, Provenance, Reply, Sight, later, now, response, streamed};
+use super::reply::{Provenance, Reply, Sight, later, now, response};
 use super::request::{accepts_gzip, consistency, parse_id, status_for};
 use super::{App, Response, batch};
 use crate::cache::{Failure, Outcome};
@@ -125,9 +125,7 @@ fn respond(
         entry = app.cache.local().gzip(resource.index, key, &entry);
         headers.insert(CONTENT_ENCODING, const { HeaderValue::from_static("gzip") });
     }
-    let body = entry.into_bytes();
-    let body = if body.len() <= CHUNK { Body::from(body) } else { streamed(vec![body], &mut headers) };
-    response(status, headers, body)
+    response(status, headers, Body::from(entry.into_bytes()))
 }
 
 fn fallback(app: &App, resource: &Resource, headers: HeaderMap) -> Response {

@@ -5,7 +5,7 @@ use std::future::{Ready, ready};
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, VARY};
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, VARY};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -21,9 +21,6 @@ use crate::resource::{Access, Resource};
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 pub const STALE: HeaderName = HeaderName::from_static("levee-stale");
 pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
-
-/// hyper copies what it is given, so a large body is given to it in pieces of this size.
-pub const CHUNK: usize = 128 << 10;
 
 /// A reply that is ready, as a hit's is, costs no allocation for its future.
 pub type Reply =
@@ -143,14 +140,6 @@ impl Provenance {
         }
         headers
     }
-}
-
-pub fn streamed(parts: Vec<Bytes>, headers: &mut HeaderMap) -> Body {
-    headers.insert(CONTENT_LENGTH, parts.iter().map(Bytes::len).sum::<usize>().into());
-    let chunks = parts.into_iter().flat_map(|mut part| {
-        std::iter::from_fn(move || (!part.is_empty()).then(|| part.split_to(part.len().min(CHUNK))))
-    });
-    Body::from_stream(futures_util::stream::iter(chunks.map(Ok::<_, Infallible>)))
 }
 
 pub fn response(status: StatusCode, headers: HeaderMap, body: Body) -> Response {
