@@ -88,6 +88,9 @@ BEGIN
     ELSIF token IS DISTINCT FROM known THEN
         SELECT coalesce(array_agg(l.source), '{}'), coalesce(array_agg(l.key), '{}') INTO sources, keys
         FROM (SELECT source, key FROM levee.log LIMIT most) l;
+    ELSIF snapshot::text = since::text THEN
+        sources := '{}';
+        keys := '{}';
     ELSIF levee.position_of(since) >= horizon AND last - first < most THEN
         -- By equality, not by range: a range would wade through the rows of open transactions.
         finished := ARRAY(

@@ -91,6 +91,14 @@ impl View {
         self.resources[resource].gate.as_ref().map(|gate| gate.bytes())
     }
 
+    /// The catalog's fingerprints, if they were taken for these very plans.
+    pub(super) fn fingerprints(&self, plans: &[Arc<Plan>]) -> Option<Vec<String>> {
+        let known = self.resources.iter().zip(plans);
+        known
+            .map(|(standing, plan)| Arc::ptr_eq(&standing.plan, plan).then(|| standing.fingerprint.clone()))
+            .collect()
+    }
+
     /// The view after `poll`, which was sent at `sent` with this view's cursor and with `plans`.
     ///
     /// Ledger and gates are shared with this view and updated in place. The position is published

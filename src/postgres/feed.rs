@@ -65,21 +65,30 @@ pub struct Poll {
 }
 
 impl Postgres {
-    pub async fn poll(&self, since: Option<&Cursor>, plans: &[Arc<Plan>]) -> Result<Poll, Error> {
+    /// `known` are the fingerprints of `plans` at the cursor, if it was taken with the same plans.
+    /// They still hold if no transaction has ended since, which makes an idle poll cheap.
+    pub async fn poll(
+        &self,
+        since: Option<&Cursor>,
+        plans: &[Arc<Plan>],
+        known: Option<Vec<String>>,
+    ) -> Result<Poll, Error> {
         let oids = |oids: &[i64]| format!("{oids:?}").replace('[', "{").replace(']', "}");
         let sql = format!(
-            "SELECT /* levee poll */ p.token::text, p.snapshot::text, p.reached, p.horizon, p.overflowed, p.log_bytes, \
-             p.sources, p.keys, CASE WHEN p.token IS DISTINCT FROM $1::uuid THEN ({INSTALLATION}) END AS installation, \
-             ARRAY(SELECT levee.fingerprint(r::oid[], o::oid[]) \
-             FROM unnest($4::text[], $5::text[]) AS watched (r, o)) AS fingerprints \
-             FROM levee.poll($1::uuid, $2::pg_snapshot, $3) p"
+            "SELECT /* levee poll */ p.token::text, p.snapshot::text, p.reached, p.horizon, p.overflowed, \
+             p.log_bytes, p.sources, p.keys, \
+             CASE WHEN p.token IS DISTINCT FROM $1::uuid THEN ({INSTALLATION}) END AS installation, \
+             CASE WHEN $6 AND p.token = $1::uuid AND p.snapshot::text = $2 THEN NULL ELSE ARRAY( \
+             SELECT levee.fingerprint(r::oid[], o::oid[]) FROM unnest($4::text[], $5::text[]) AS watched (r, o) \
+             ) END AS fingerprints FROM levee.poll($1::uuid, $2::pg_snapshot, $3) p"
         );
         let query = sqlx::query(sqlx::AssertSqlSafe(sql))
             .bind(since.map(|cursor| &cursor.incarnation.0))
             .bind(since.map(|cursor| &cursor.snapshot))
             .bind(if since.is_some() { MOST_CHANGES } else { MOST_FIRST_CHANGES })
             .bind(plans.iter().map(|plan| oids(&plan.watch.relations)).collect::<Vec<_>>())
-            .bind(plans.iter().map(|plan| oids(&plan.watch.objects)).collect::<Vec<_>>());
+            .bind(plans.iter().map(|plan| oids(&plan.watch.objects)).collect::<Vec<_>>())
+            .bind(known.is_some());
         let row =
             self.feed.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed()).await?;
 
@@ -93,7 +102,7 @@ impl Postgres {
             overflowed: row.try_get::<Option<bool>, _>("overflowed")?.unwrap_or(true),
             log_bytes: count("log_bytes")?,
             changes: changes(&row)?,
-            fingerprints: row.try_get("fingerprints")?,
+            fingerprints: row.try_get::<Option<_>, _>("fingerprints")?.or(known).unwrap_or_default(),
         })
     }
 

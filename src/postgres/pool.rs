@@ -57,8 +57,12 @@ pub const WRITES: Purpose = Purpose {
                SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'",
     patience: 2,
 };
-pub const FEED: Purpose =
-    Purpose { application_name: "levee-feed", settings: &[], preamble: "", patience: 1 };
+pub const FEED: Purpose = Purpose {
+    application_name: "levee-feed",
+    settings: &["plan_cache_mode = force_generic_plan"],
+    preamble: "",
+    patience: 1,
+};
 pub const UPKEEP: Purpose = Purpose {
     application_name: "levee-upkeep",
     settings: &["row_security = off", "lock_timeout = '300ms'"],

@@ -85,10 +85,11 @@ impl Exporter {
         )
     }
 
-    /// Folds samples into their buckets, or they would pile up between scrapes. Never returns.
+    /// Folds samples into their buckets, or they would pile up between scrapes. It does so often,
+    /// as requests wait while it does. Never returns.
     pub async fn upkeep(self) {
         loop {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::time::sleep(Duration::from_millis(25)).await;
             self.0.run_upkeep();
         }
     }
