@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::batch::MOST_IDS;
 use super::{App, schema};
 use crate::key::KeyKind;
-use crate::postgres::Shape;
+use crate::postgres::{Column, Shape};
 use crate::resource::{Access, Method, Resource, WritePolicy};
 
 const READ_ERRORS: &[u16] = &[400, 404, 429, 503];
@@ -139,7 +139,13 @@ impl Api<'_> {
 
     fn values(&self, method: Method) -> Value {
         let is_queued = self.resource.write == WritePolicy::Behind;
-        let describe = if is_queued { schema::queued } else { schema::written };
+        let describe = |column: &Column| match is_queued {
+            _ if column.name == self.resource.key && self.shape.key_kind == KeyKind::Text => {
+                schema::written_key(column)
+            }
+            true => schema::queued(column),
+            false => schema::written(column),
+        };
         let is_settable = |name: &&String| method != Method::Put || **name != self.resource.key;
         let columns =
             self.resource.writable.iter().filter(is_settable).filter_map(|name| self.shape.column(name));
@@ -220,7 +226,7 @@ fn shared_schemas() -> Value {
         "_Write": {
             "type": "object", "required": ["state"],
             "properties": {
-                "id": text, "state": { "enum": ["queued", "applied", "refused"] }, "resource": text, "at": text,
+                "write_id": text, "state": { "enum": ["queued", "applied", "refused"] }, "resource": text, "at": text,
                 "location": text, "problem": reference("_Problem"), "request": {},
             },
         },

@@ -20,7 +20,7 @@ const PAGE: i64 = 100;
 
 #[derive(Default, Serialize)]
 struct Report {
-    id: String,
+    write_id: String,
     state: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     resource: Option<String>,
@@ -45,7 +45,15 @@ impl From<Receipt> for Report {
             Applied::Deleted | Applied::Counted { .. } => (None, None),
         };
         let state = if problem.is_some() { "refused" } else { "applied" };
-        Self { id, state, resource: Some(resource), at: created_at, location, problem, request: refused }
+        Self {
+            write_id: id,
+            state,
+            resource: Some(resource),
+            at: created_at,
+            location,
+            problem,
+            request: refused,
+        }
     }
 }
 
@@ -53,7 +61,7 @@ pub async fn show(State(app): State<Arc<App>>, uri: Uri, headers: HeaderMap) -> 
     app.auth.writer(&headers).await?;
     let id = write_id(uri.path().rsplit('/').next().unwrap_or_default())?;
     match app.writer.state(&id).await? {
-        WriteState::Queued => Ok(uncached(Report { id, state: "queued", ..Report::default() })),
+        WriteState::Queued => Ok(uncached(Report { write_id: id, state: "queued", ..Report::default() })),
         WriteState::Done(receipt) => Ok(uncached(Report::from(receipt))),
         WriteState::Unknown => {
             Err(Problem::refusal(Refusal::NotFound, "no write has this id, or its receipt has expired"))

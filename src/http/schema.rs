@@ -94,6 +94,13 @@ pub fn written(column: &Column) -> Value {
     wrap(column, scalar)
 }
 
+/// A text key in a write.
+pub fn written_key(column: &Column) -> Value {
+    let mut key = id(KeyKind::Text);
+    key["maxLength"] = column.max_length().unwrap_or(MAX_TEXT_KEY).min(MAX_TEXT_KEY).into();
+    wrap(column, key)
+}
+
 /// A column's value in a queued write, of which only the kind is judged at once.
 pub fn queued(column: &Column) -> Value {
     let kinds = match kind(column) {

@@ -2,6 +2,7 @@
 //! against the history of commits. `docs/chaos.md` describes it, and `tests/chaos/run` runs it at length.
 
 #[path = "../suite/harness/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the suite uses the rest of it")]
 mod harness;
 
 mod checker;

@@ -157,6 +157,7 @@ fn everything_works_behind_pgbouncer_in_session_mode() {
 fn everything_works_behind_pgbouncer_in_transaction_mode() {
     let world = World::new();
     let pooler = PgBouncer::start(&world.postgres, "transaction");
+    assert!(pooler.config(&world).run(&["check"]).succeeds().contains("pooler in transaction mode"));
     assert_reads_writes_and_changes_work(&world, &Levee::start(pooler.config(&world)));
 
     // The application's transactions run in the very sessions that Levee's ran in.

@@ -218,10 +218,6 @@ impl Levee {
         self.log()
     }
 
-    pub fn config_file(&self) -> PathBuf {
-        self.home.path().join("levee.toml")
-    }
-
     /// Runs another subcommand with this gateway's config.
     pub fn run(&self, arguments: &[&str]) -> Finished {
         self.config.run(arguments)

@@ -9,8 +9,6 @@
 //! levee.shows("/products/1", |reply| reply.name() == "new");
 //! ```
 
-#![allow(dead_code, unused_imports)]
-
 mod browser;
 mod command;
 mod config;

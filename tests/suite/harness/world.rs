@@ -112,10 +112,6 @@ impl World {
         self.calls("/* levee scan */")
     }
 
-    pub fn polls(&self) -> u64 {
-        self.calls("/* levee poll */")
-    }
-
     /// How many statements that contain `text` Postgres has finished. `%` stands for anything.
     pub fn calls(&self, text: &str) -> u64 {
         self.number(&format!(
