@@ -1,7 +1,6 @@
 //! A running gateway: the real binary, whose log is printed if the test fails.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::thread;
 use std::time::Instant;

@@ -89,6 +89,12 @@ impl Relay {
         });
     }
 
+    /// Keeps holding what is held, but lets other connections' replies through.
+    #[allow(dead_code, reason = "the chaos run uses it")]
+    pub fn hold_no_more(&self) {
+        self.change(|state| state.faults.retain(|(_, fault)| !matches!(fault, Fault::HoldRepliesWith(_))));
+    }
+
     /// The connections open now pass nothing more either way, not even a close. New ones work.
     pub fn silence(&self, who: &str) {
         self.change(|state| state.links_of(who).for_each(|link| link.silent = true));
