@@ -180,7 +180,8 @@ fn an_applications_own_sqlx_migrations_are_untouched() {
     world.sql(
         "CREATE TABLE _sqlx_migrations (version bigint PRIMARY KEY); INSERT INTO _sqlx_migrations VALUES (7)",
     );
-    let tables = "SELECT string_agg(tablename, ' ' ORDER BY 1) FROM pg_tables WHERE schemaname = 'public'";
+    let tables =
+        "SELECT string_agg(tablename, ' ' ORDER BY tablename) FROM pg_tables WHERE schemaname = 'public'";
     let before = world.sql(tables);
     assert_product(&world.levee(""), 1);
     assert_eq!((world.sql(tables), world.sql("TABLE _sqlx_migrations")), (before, "7".into()));

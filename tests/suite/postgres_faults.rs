@@ -175,6 +175,8 @@ fn a_slow_resource_under_a_flood_keeps_serving_what_it_can() {
             (1..=300).map(|id| levee.begin(Request::get(&format!("/slow/{}", first + id)))).collect();
         let served = waiting.iter_mut().map(Client::reply).filter(|reply| reply.status == 200).count();
         eventually("it rests", || world.connections(READ, "state <> 'idle'") == 0);
+        // The first wave's timeouts, from which the pace is learnt, may have opened the breaker.
+        eventually("it loads", || levee.get(format!("/slow/{}", 901 + first / 300)).status == 200);
         served
     });
     assert!(served[2] >= 25, "{served:?}");
