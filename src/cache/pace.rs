@@ -3,7 +3,7 @@
 //! A batch that runs into `database.timeout` wastes all of its work, and so does a load that ends
 //! after its reader has left. Without these limits an overloaded resource would serve nothing.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::postgres::BATCH_BYTES;
@@ -17,24 +17,36 @@ pub struct Pace {
     row_bytes: AtomicUsize,
     /// How many keys one query can load in an eighth of the timeout.
     keys: AtomicUsize,
+    /// What a query takes however few keys it has.
+    least_micros: AtomicU64,
 }
 
 impl Pace {
     pub fn new(timeout: Duration, loaders: usize) -> Self {
-        Self { timeout, loaders, row_bytes: AtomicUsize::new(0), keys: AtomicUsize::new(usize::MAX) }
+        Self {
+            timeout,
+            loaders,
+            row_bytes: AtomicUsize::new(0),
+            keys: AtomicUsize::new(usize::MAX),
+            least_micros: AtomicU64::new(0),
+        }
     }
 
     pub fn learn_size(&self, row_bytes: usize) {
         self.row_bytes.store(row_bytes, Relaxed);
     }
 
-    /// Only a slow query lowers the estimate: most of a quick one's time is the round trip.
+    /// Only the time above a single key's can lower the estimate: a smaller batch saves no other.
     pub fn learn_time(&self, keys: usize, took: Duration) {
-        let estimate = (keys as f64 * (self.timeout / 8).div_duration_f64(took)) as usize;
-        if estimate < keys {
-            self.keys.store(estimate.max(1), Relaxed);
+        let micros = took.as_micros() as u64;
+        let least = if keys == 1 { micros } else { self.least_micros.load(Relaxed).min(micros) };
+        self.least_micros.store(least, Relaxed);
+        let (extra, aim) = (Duration::from_micros(micros - least), self.timeout / 8);
+        let fitting = |time: Duration| (keys as f64 * aim.div_duration_f64(time)) as usize;
+        if extra > 2 * aim {
+            self.keys.store(fitting(extra).max(1), Relaxed);
         } else {
-            self.keys.fetch_max(estimate, Relaxed);
+            self.keys.fetch_max(fitting(took).max(if extra < aim / 2 { 2 * keys } else { 0 }), Relaxed);
         }
     }
 
@@ -69,7 +81,7 @@ mod tests {
         let (pace, millis) = (Pace::new(Duration::from_secs(2), 5), Duration::from_millis);
         pace.learn_time(1, millis(100));
         assert_eq!(pace.batch_size(), MOST_KEYS_IN_BATCH);
-        pace.learn_time(100, millis(2000));
+        pace.learn_time(100, millis(2100));
         assert_eq!(pace.batch_size(), 12);
         assert!(
             pace.is_full(millis(200), 120)
@@ -77,6 +89,15 @@ mod tests {
                 && !pace.is_full(millis(50), 999)
         );
         pace.learn_time(12, millis(1));
+        assert_eq!(pace.batch_size(), MOST_KEYS_IN_BATCH);
+    }
+
+    #[test]
+    fn batches_grow_again_where_shrinking_them_saved_nothing() {
+        let pace = Pace::new(Duration::from_secs(2), 5);
+        for _ in 0..20 {
+            pace.learn_time(pace.batch_size(), Duration::from_millis(900));
+        }
         assert_eq!(pace.batch_size(), MOST_KEYS_IN_BATCH);
     }
 }

@@ -181,3 +181,24 @@ fn a_slow_resource_under_a_flood_keeps_serving_what_it_can() {
     });
     assert!(served[2] >= 25, "{served:?}");
 }
+
+#[test]
+fn a_query_that_is_slow_whatever_its_size_keeps_its_large_batches() {
+    let world = World::new();
+    world.sql(
+        "CREATE FUNCTION slowly(bigint) RETURNS bigint IMMUTABLE LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.6); RETURN $1; END';
+         CREATE VIEW slow AS WITH once AS MATERIALIZED (SELECT slowly(count(*)) FROM users)
+             SELECT id, slowly FROM products, once",
+    );
+    let levee = world.levee(
+        "database.timeout = '4s'
+         [resources.slow]
+         columns = ['id', 'slowly']
+         read = 'public'
+         capture = false",
+    );
+    for round in 0..6 {
+        levee.get(batch("slow", (1..=100).map(|id| round * 100 + id))).is(200);
+    }
+    assert_eq!(world.loads_of("slow"), 6);
+}
