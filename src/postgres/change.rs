@@ -41,10 +41,15 @@ pub struct Announcement {
 type Rendered = (Option<String>, String);
 
 impl Change {
-    /// Applies the change inside a transaction, which a refusal leaves as it was.
+    /// Applies the change after a [`savepoint`], to which a refusal returns.
     pub(super) async fn apply(&self, conn: &mut PgConnection) -> Result<Applied, Error> {
-        conn.execute("SAVEPOINT change").await?;
-        match self.attempt(conn).await {
+        let mut attempt = self.attempt(conn).await;
+        if self.method == Method::Put && attempt.as_ref().is_err_and(|error| error.is(&["23505"])) {
+            // Another writer may have created the row between this one's UPDATE and its INSERT.
+            undo(conn).await?;
+            attempt = self.attempt(conn).await;
+        }
+        match attempt {
             Ok(applied) if !applied.is_refusal() => Ok(applied),
             Ok(refusal) => undo(conn).await.map(|()| refusal),
             Err(error) => {
@@ -194,6 +199,12 @@ pub(super) async fn lock(conn: &mut PgConnection, name: &str) -> Result<(), Erro
 
 pub(super) fn lock_id(name: &str) -> i64 {
     xxh3_64(format!("levee {name}").as_bytes()).cast_signed()
+}
+
+/// Apart from [`Change::apply`], so that its failure is never answered by undoing an earlier change.
+pub(super) async fn savepoint(conn: &mut PgConnection) -> Result<(), Error> {
+    conn.execute("SAVEPOINT change").await?;
+    Ok(())
 }
 
 pub(super) async fn undo(conn: &mut PgConnection) -> Result<(), Error> {

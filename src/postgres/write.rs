@@ -75,6 +75,7 @@ impl Postgres {
                         return Ok(Committed { changes: result.is_refusal().then(Vec::new), result });
                     }
                 }
+                change::savepoint(conn).await?;
                 let applied = change.apply(conn).await?;
                 if applied.is_refusal() {
                     return Ok(Committed::unchanged(applied));
@@ -129,14 +130,17 @@ async fn drain(
                 Some(Receipt::new(&claim, resource, Applied::key_reused()))
             }
             None if has_begun && Instant::now() > until => break,
-            None => match change.apply(conn).await {
-                // What is done is committed, and this one is the first of the next batch.
-                Err(Error::Sql(_)) if has_begun => {
-                    change::undo(conn).await?;
-                    break;
+            None => {
+                change::savepoint(conn).await?;
+                match change.apply(conn).await {
+                    // What is done is committed, and this one is the first of the next batch.
+                    Err(Error::Sql(_)) if has_begun => {
+                        change::undo(conn).await?;
+                        break;
+                    }
+                    applied => Some(Receipt::new(claim, resource, applied?)),
                 }
-                applied => Some(Receipt::new(claim, resource, applied?)),
-            },
+            }
         };
         drained.entries += 1;
         if let Some(receipt) = receipt {

@@ -87,11 +87,14 @@ impl Writer {
         if let Some(claim) = claim.as_ref().filter(|_| !self.stores.postgres.breaker.is_open())
             && let Ok(Some(receipt)) = self.stores.postgres.receipt(&claim.id).await
         {
-            let is_repeat = receipt.digest == claim.digest;
-            return Ok(if is_repeat {
-                Written::Queued { id: receipt.id }
-            } else {
-                Written::Applied(Applied::key_reused())
+            return Ok(match receipt.replay(claim) {
+                Applied::Refused { reason, detail } if receipt.digest == claim.digest => {
+                    let detail =
+                        format!("{detail}. That was the first try: to try again, send a new Idempotency-Key");
+                    Written::Applied(Applied::refused(reason, detail))
+                }
+                reused @ Applied::Refused { .. } => Written::Applied(reused),
+                _ => Written::Queued { id: receipt.id },
             });
         }
         let claim = claim.unwrap_or_else(|| Claim { id: Uuid::new_v4().to_string(), digest: String::new() });

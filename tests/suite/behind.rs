@@ -252,3 +252,12 @@ fn a_character_that_the_database_cannot_hold_blocks_no_other_write() {
     assert_eq!(state(&levee, &refused)["request"]["body"]["name"], "€");
     assert_eq!(levee.get("/products/1").name(), "é");
 }
+
+#[test]
+fn a_repeat_of_a_refused_write_is_told_so_and_not_said_to_be_queued() {
+    let world = durable_world();
+    let levee = world.levee(BEHIND);
+    let send = || levee.send(rename(9000, "absent").header("Idempotency-Key", "k"));
+    await_state(&levee, &send().is(202), "refused");
+    assert!(send().is(404).body.contains("new Idempotency-Key"));
+}

@@ -290,3 +290,16 @@ fn nothing_is_cut_short_and_no_row_gets_an_id_that_cannot_be_asked_for() {
         r#"{"id":"abc","size":2}"#
     );
 }
+
+#[test]
+fn a_put_that_races_another_writers_insert_replaces_its_row() {
+    let world = World::new();
+    let levee = world.levee("");
+    let mut other = world.session();
+    other.run("BEGIN; INSERT INTO products (id, name) VALUES (9000, 'by SQL')");
+    let mut put =
+        levee.begin(Request::new("PUT", "/products/9000").authorised().json(json!({ "name": "put" })));
+    world.await_lock_wait(WRITE);
+    other.run("COMMIT");
+    assert_eq!(put.reply().name(), "put");
+}
