@@ -24,6 +24,7 @@ pub fn report(app: &App) -> Value {
         let state = json!({
             "served": view.shape(resource.index).is_some(),
             "cached": view.stamp(resource.index).is_some(),
+            "captured": resource.capture,
             "breaker_open": breaker.is_open(),
             "gate": gate,
             "queued_writes": queued,

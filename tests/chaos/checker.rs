@@ -67,7 +67,7 @@ impl Checker {
         let is_marked = reply.stale().is_some();
         let Some(values) = values(ids, reply).filter(|_| !(is_strict && is_marked)) else {
             let timeline = vec![(sent, format!("{instance} is asked for {ids:?}, and answers {reply:?}"))];
-            return self.journal.convict("a reply outside the contract", timeline);
+            return self.journal.convict("a reply that docs/http.md does not allow", timeline);
         };
         let (promised, kind, invariant) = match (is_marked, is_strict) {
             (true, _) => (Time::ZERO, "marked", ""),

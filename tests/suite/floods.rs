@@ -6,6 +6,9 @@ use crate::harness::*;
 
 const SLACK_MIB: u64 = 100;
 
+/// Two floods of sockets at once would take all of this process's file descriptors.
+static SOCKETS: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+
 /// Asks for 100,000 cold ids, far more than any queue should hold, and doesn't wait for the answers.
 fn flood(levee: &Levee, resource: &str) -> Vec<Client> {
     (0..400).map(|n| levee.begin(batch(resource, (0..250).map(|id| 10_000 + n * 250 + id)))).collect()
@@ -112,6 +115,7 @@ fn addresses_that_come_once_each_do_not_grow_memory() {
 
 #[test]
 fn connections_that_never_finish_a_request_are_closed_and_cost_little() {
+    let _turn = SOCKETS.lock();
     let world = World::new();
     let levee = world.levee("cache.local_size = '1MiB'");
     let mut idlers: Vec<_> = (0..5000).map(|_| levee.client()).collect();
@@ -136,6 +140,7 @@ fn connections_that_never_finish_a_request_are_closed_and_cost_little() {
 
 #[test]
 fn connections_that_idle_after_a_request_cost_little_and_still_work() {
+    let _turn = SOCKETS.lock();
     let world = World::new();
     let levee = world.levee("cache.local_size = '1MiB'");
     let used = |_| {

@@ -1,4 +1,4 @@
-//! HTTP as the contract has it: validators, HEAD, problems, CORS and size limits.
+//! HTTP as `docs/http.md` has it: validators, HEAD, problems, CORS and size limits.
 
 use crate::harness::*;
 

@@ -22,7 +22,7 @@ pub struct Reply {
     pub status: u16,
     pub is_stale: bool,
     pub body: String,
-    origin: &'static str,
+    pub origin: &'static str,
 }
 
 /// How many replies had each status and origin.

@@ -34,7 +34,10 @@ impl Stage<'_> {
     }
 
     pub(super) async fn mass_expiry(&mut self) -> Result<()> {
-        heading("3. Mass expiry", "1000 cached users all pass their TTL, and then each is read.");
+        heading(
+            "3. Mass expiry",
+            "1000 cached users pass their TTL. Each is read, and refreshed behind its reply.",
+        );
         self.crowd.read("users", 1..=1000).await?;
         sleep(PAST_EXPIRY).await;
         self.new_loads().await?;
@@ -82,7 +85,8 @@ impl Stage<'_> {
         line("Clients saw", self.crowd.read("products", (1..=500).chain(5001..=5500)).await?);
 
         self.postgres.start_again()?;
-        let delay = self.crowd.wait_for(5001, |reply| reply.status == 200 && !reply.is_stale).await?;
+        let delay = self.crowd.wait_for(5001, |reply| reply.origin == "from memory").await?;
+        self.new_loads().await?;
         println!(
             "  Postgres starts again, and Levee is back {} ms later. The same reads:",
             delay.as_millis()

@@ -4,8 +4,8 @@ import { byId, count, duration, element, size } from "./format.js";
 
 /**
  * @typedef {{ up: boolean, problem: string | null }} Dependency
- * @typedef {{ served: boolean, cached: boolean, breaker_open: boolean, gate: string, queued_writes: number,
- *   problem: string | null }} Resource
+ * @typedef {{ served: boolean, cached: boolean, captured: boolean, breaker_open: boolean, gate: string,
+ *   queued_writes: number, problem: string | null }} Resource
  * @typedef {object} Status
  * @property {string} version
  * @property {boolean} ready
@@ -59,8 +59,9 @@ export function showUnreachable(error) {
 }
 
 /** Tone, word and meaning. @param {Status} status @param {boolean} hasProblems */
-function verdict({ ready, feed }, hasProblems) {
-  const bound = duration(feed.max_lag_seconds);
+function verdict({ ready, feed, resources }, hasProblems) {
+  const caveat = Object.values(resources).every(({ captured }) => captured) ? "" : ", except where capture is off";
+  const bound = `${duration(feed.max_lag_seconds)}${caveat}`;
   if (!ready) return ["amber", "Not ready", "This instance is starting or stopping."];
   if (!feed.up) return ["red", "Behind", "The cache cannot be checked. Reads go to Postgres, or are marked stale."];
   if (hasProblems) return ["amber", "Degraded", `Unmarked replies still reflect every commit older than ${bound}.`];

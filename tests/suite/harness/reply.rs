@@ -1,4 +1,4 @@
-//! What a reply says, in the contract's terms.
+//! What a reply says, in the terms of `docs/http.md`.
 
 use std::fmt;
 
