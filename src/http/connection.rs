@@ -30,10 +30,10 @@ use super::Response;
 const MOST_HEAD_BYTES: usize = 32 << 10;
 /// From connecting, or from the last reply, to the end of the next request's head.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-/// A connection is parked when a whole one of these has passed without a reply.
-const FIRST_QUIET: Duration = Duration::from_millis(100);
-/// The same once it has come back, as it is then likely to again.
-const LATER_QUIET: Duration = Duration::from_millis(400);
+/// A connection is parked when a period has passed without a reply. The first is short, so that a
+/// flood of new connections holds few buffers; they double for one that stays in use or comes back.
+const FIRST_QUIET: Duration = Duration::from_millis(10);
+const LONGEST_QUIET: Duration = Duration::from_millis(400);
 const JOIN_UP_TO: usize = 4096;
 /// At shutdown, the time that a parked connection has to send a request.
 const LAST_CALL: Duration = Duration::from_millis(250);
@@ -76,7 +76,7 @@ pub async fn converse(mut stream: TcpStream, mut service: impl Handler, stop: Ca
             () = stop.cancelled().then(|()| sleep(LAST_CALL)) => return,
         }
         match Box::pin(serve(&mut stream, unread, &mut service, quiet, &mut deadline)).await {
-            Some(rest) => (unread, quiet) = (rest, LATER_QUIET),
+            Some(rest) => (unread, quiet) = (rest, LONGEST_QUIET),
             None => return,
         }
     }
@@ -87,7 +87,7 @@ async fn serve(
     stream: &mut TcpStream,
     unread: Bytes,
     service: &mut impl Handler,
-    quiet: Duration,
+    mut quiet: Duration,
     deadline: &mut Instant,
 ) -> Option<Bytes> {
     let (activity, service) = (&Activity::default(), RefCell::new(service));
@@ -110,6 +110,7 @@ async fn serve(
         let is_busy = activity.is_serving.load(Relaxed) || activity.is_blocked.load(Relaxed);
         if activity.has_written.swap(false, Relaxed) || is_busy {
             *deadline = Instant::now() + HEAD_TIMEOUT;
+            quiet = LONGEST_QUIET.min(quiet * 2);
         } else {
             let parts = connection.into_parts();
             // A copy, so that hyper's larger buffer is freed.

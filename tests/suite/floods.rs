@@ -155,7 +155,7 @@ fn connections_that_idle_after_a_request_cost_little_and_still_work() {
     // Each pause is long enough for the connection to be parked.
     let mut slow = used(0);
     for part in ["GET /products/2 HT", "TP/1.1\r\nHost: le", "vee\r\n\r\n"] {
-        std::thread::sleep(std::time::Duration::from_millis(350));
+        std::thread::sleep(std::time::Duration::from_millis(600));
         slow.write(part.as_bytes()).unwrap();
     }
     assert_eq!(slow.reply().name(), "product 2");
