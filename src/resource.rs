@@ -151,6 +151,13 @@ impl Resource {
     }
 }
 
+impl CachePolicy {
+    /// Whether a body of `size` bytes is small enough to be cached.
+    pub fn fits(&self, size: usize) -> bool {
+        size as u64 <= self.max_entry_size.as_u64()
+    }
+}
+
 impl Method {
     pub fn as_str(self) -> &'static str {
         match self {

@@ -38,9 +38,7 @@ impl Batch<'_> {
         let (policy, now) = (&self.resource.cache, unix_millis());
         let stamp = self.view.stamp(self.resource.index).filter(|_| loaded.is_current);
         let verdict = |row: Option<Row>| match stamp {
-            Some(stamp)
-                if row.as_ref().is_none_or(|row| row.body.len() as u64 <= policy.max_entry_size.as_u64()) =>
-            {
+            Some(stamp) if row.as_ref().is_none_or(|row| policy.fits(row.body.len())) => {
                 let (record, life) = entry::record(row, stamp, policy, now);
                 Verdict::Cacheable(record, life)
             }

@@ -107,7 +107,7 @@ impl Cache {
             lane.work.notify_one();
         }
         // Under the lock, so that the view is no older than that of any read which has joined.
-        let view = Arc::clone(&self.stores.feed.view());
+        let view = self.stores.feed.kept_view();
         let stamp = view.stamp(lane.resource.index).unwrap_or_default();
         let legs = flights.into_iter().map(|flight| {
             let is_direct = flight.depart(stamp);

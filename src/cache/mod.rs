@@ -91,7 +91,7 @@ impl Cache {
 
     /// A load of no keys, which still needs the table's lock, its columns and the right to read.
     async fn probe(&self, resource: &Resource) -> bool {
-        let view = Arc::clone(&self.stores.feed.view());
+        let view = self.stores.feed.kept_view();
         let Some(shape) = view.shape(resource.index) else { return false };
         self.stores.postgres.load(shape, &[], view.incarnation()).await.is_ok()
     }

@@ -71,9 +71,8 @@ async fn check_postgres(config: &Config, findings: &mut Findings) -> Result<(), 
         Ok(..SCHEMA_VERSION) => findings.fault(format!("the schema levee is missing or old. {ASK_A_DBA}")),
         Err(error) if !error.is_denied() => findings.fault(error.to_string()),
         _ => {
-            let grants = postgres.grants_sql(None).replace('\n', " ");
-            findings
-                .fault(format!("Levee's role lacks rights in the schema levee. Run: {}", grants.trim_end()));
+            let grants = postgres.grants_line();
+            findings.fault(format!("Levee's role lacks rights in the schema levee. Run: {grants}"));
         }
     }
     let plans = install::survey(config, &postgres, false).await?;

@@ -74,9 +74,13 @@ impl Feed {
         );
     }
 
-    /// For a moment's use. To keep it across an `await`, use [`Guard::into_inner`].
+    /// For a moment's use. To keep it across an `await`, use [`Self::kept_view`].
     pub fn view(&self) -> Guard<Arc<View>> {
         self.view.load()
+    }
+
+    pub fn kept_view(&self) -> Arc<View> {
+        self.view.load_full()
     }
 
     /// Whether `view` knows every commit made more than `feed.max_lag` before `arrival`.
@@ -109,6 +113,6 @@ impl Feed {
 
     fn publish(&self, next: impl FnOnce(&View) -> View) {
         let _publishing = self.publishing.lock();
-        self.view.store(Arc::new(next(&self.view.load_full())));
+        self.view.store(Arc::new(next(&self.kept_view())));
     }
 }

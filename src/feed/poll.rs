@@ -39,7 +39,7 @@ impl Feed {
     }
 
     pub(super) async fn poll(&self, sent: Instant) -> Result<(), Error> {
-        let (before, plans) = (self.view.load_full(), self.plans.load_full());
+        let (before, plans) = (self.kept_view(), self.plans.load_full());
         let poll = self.postgres.poll(before.cursor.as_ref(), &plans, before.fingerprints(&plans)).await?;
 
         let incarnation = poll.cursor.as_ref().map(|cursor| &cursor.incarnation);

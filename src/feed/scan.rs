@@ -66,7 +66,7 @@ impl Feed {
         let (mut after, mut keys) = (None, 0);
         loop {
             let _turn = self.scanning.acquire().await;
-            let view = self.view.load_full();
+            let view = self.kept_view();
             let is_same = view.shape(resource).is_some_and(|current| Arc::ptr_eq(current, shape));
             let Some(gate) = view.resources[resource].next_gate.clone().filter(|_| is_same) else {
                 return Ok(None);

@@ -38,7 +38,7 @@ impl Feed {
 
     async fn tend_log(&self, is_retry: bool) -> Result<(), Error> {
         let failure = self.attempts.borrow().1.clone();
-        let view = self.view.load_full();
+        let view = self.kept_view();
         match failure {
             // As after the restore of a dump that was made without the schema.
             Some(error) if error.is_missing_object() && self.config.database.auto_migrate => {

@@ -105,7 +105,7 @@ async fn reserve(
     sights: &[Sight],
 ) -> Result<Option<OwnedSemaphorePermit>, Failure> {
     let sizes = sights.iter().map(|sight| if let Sight::Row(entry) = sight { entry.size() } else { 0 });
-    let bytes: usize = sizes.filter(|size| *size as u64 <= resource.cache.max_entry_size.as_u64()).sum();
+    let bytes: usize = sizes.filter(|size| resource.cache.fits(*size)).sum();
     if bytes <= COPY_UP_TO {
         return Ok(None);
     }

@@ -102,7 +102,7 @@ fn respond(
     };
     app.hot.sample(resource, key);
     let size = entry.size();
-    let varies = size >= GZIP_FROM && size as u64 <= resource.cache.max_entry_size.as_u64();
+    let varies = size >= GZIP_FROM && resource.cache.fits(size);
     let is_gzip = varies && accepts_gzip(&headers);
     let status = status_for(entry.etag, &headers);
 

@@ -71,6 +71,11 @@ impl Postgres {
         rights.map(|right| format!("GRANT {right} TO {role};\n")).concat()
     }
 
+    /// The connected role's grants on one line, for a message.
+    pub fn grants_line(&self) -> String {
+        self.grants_sql(None).trim_end().replace('\n', " ")
+    }
+
     /// Whether Levee's role has all that [`Self::grants_sql`] gives.
     pub async fn has_rights(&self) -> Result<bool, Error> {
         self.ask(
@@ -101,8 +106,7 @@ impl Postgres {
     pub async fn repair(&self, source: &Source) -> Result<(), Error> {
         // The trigger runs with the rights of whoever made it, and must never lack one.
         if !self.has_rights().await? {
-            let grants = self.grants_sql(None).replace('\n', " ");
-            return Err(Error::Unsuitable(format!("Levee's role needs these first: {}", grants.trim_end())));
+            return Err(Error::Unsuitable(format!("Levee's role needs these first: {}", self.grants_line())));
         }
         if !source.is_captured() {
             self.look_before_locking(&source.table.sql(), false).await?;

@@ -6,7 +6,6 @@
 //! to the database.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use aws_lc_rs::hmac;
@@ -67,7 +66,7 @@ impl Writer {
         {
             return Ok(risk.clone());
         }
-        let view = Arc::clone(&self.stores.feed.view());
+        let view = self.stores.feed.kept_view();
         let risks = self.queue(&view)?.settings().await?.risks();
         let risk = (!risks.is_empty()).then(|| risks.join("; "));
         *self.drainer.risk.lock() = Some((Instant::now(), risk.clone()));
@@ -99,7 +98,7 @@ impl Writer {
         }
         let claim = claim.unwrap_or_else(|| Claim { id: Uuid::new_v4().to_string(), digest: String::new() });
         let queued = Queued { claim, change };
-        let view = Arc::clone(&self.stores.feed.view());
+        let view = self.stores.feed.kept_view();
         let write = serde_json::to_vec(&queued).unwrap_or_default();
         let signature = hmac::sign(&signing_key(&view), &write);
         let (Claim { id, digest }, most) = (queued.claim, self.stores.config.redis.max_queued_writes);
@@ -116,7 +115,7 @@ impl Writer {
 
     /// The queue is asked first: a write that has left it has its receipt by then.
     pub async fn state(&self, id: &str) -> Result<WriteState, WriteError> {
-        let view = Arc::clone(&self.stores.feed.view());
+        let view = self.stores.feed.kept_view();
         let waits = match self.queue(&view) {
             Ok(queue) => queue.holds(id).await,
             Err(_) => Ok(false),
@@ -150,7 +149,7 @@ impl Writer {
             counter!(QUEUE_REFUSALS, "resource" => resource.name.clone()).increment(0);
         }
         loop {
-            let view = Arc::clone(&self.stores.feed.view());
+            let view = self.stores.feed.kept_view();
             let mut is_behind = false;
             if let Ok(queue) = self.queue(&view) {
                 let resources = queue.resources().await.unwrap_or_default();

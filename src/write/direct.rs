@@ -1,6 +1,5 @@
 //! The policies `invalidate` and `through`: the reply waits for the commit.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use super::{WriteError, Writer};
@@ -44,7 +43,7 @@ impl Writer {
         let share =
             tokio::time::timeout(self.stores.config.database.timeout, self.shares[resource.index].acquire());
         let _share = share.await.map_err(|_| WriteError::Overloaded)?;
-        let expected = Arc::clone(&self.stores.feed.view()).incarnation().cloned();
+        let expected = self.stores.feed.view().incarnation().cloned();
         match transaction(expected).await {
             Err(Error::Moved) => Ok(transaction(None).await?),
             Err(Error::Busy) => Err(WriteError::Overloaded),

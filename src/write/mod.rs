@@ -166,7 +166,7 @@ impl Writer {
 
     /// What follows a commit: Redis forgets the keys, except those of `spared`, and this instance learns of them.
     async fn absorb(&self, changes: Changes, spared: Option<&Resource>) {
-        let view = Arc::clone(&self.stores.feed.view());
+        let view = self.stores.feed.kept_view();
         let mut deletes = Vec::new();
         for resource in &self.stores.config.resources {
             if spared.is_none_or(|spared| spared.index != resource.index) {
