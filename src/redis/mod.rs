@@ -7,6 +7,7 @@ mod counters;
 mod entries;
 mod queue;
 mod record;
+mod settings;
 
 use std::time::Duration;
 

@@ -17,10 +17,6 @@ static RESOURCES: LazyLock<Script> =
     LazyLock::new(|| Script::from_lua("return redis.call('SMEMBERS', KEYS[1])"));
 static HOLDS: LazyLock<Script> =
     LazyLock::new(|| Script::from_lua("return redis.call('HEXISTS', KEYS[1], ARGV[1])"));
-// In a script, so that it runs on the node of a cluster that holds the queue.
-static SETTINGS: LazyLock<Script> = LazyLock::new(|| {
-    Script::from_lua("return redis.call('INFO', 'persistence') .. redis.call('INFO', 'memory')")
-});
 
 /// A reply that is given up on leaves a client in doubt, so the queue waits longer than the cache.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -55,7 +51,7 @@ impl Redis {
 }
 
 impl Queue<'_> {
-    fn key(&self, name: &str) -> Bytes {
+    pub(super) fn key(&self, name: &str) -> Bytes {
         format!("levee:{{{}}}:{name}", self.installation).into()
     }
 
@@ -63,7 +59,12 @@ impl Queue<'_> {
         self.key(&format!("writes:{resource}"))
     }
 
-    async fn run(&self, script: &Script, keys: Vec<Bytes>, arguments: Vec<Value>) -> Result<Value, Error> {
+    pub(super) async fn run(
+        &self,
+        script: &Script,
+        keys: Vec<Bytes>,
+        arguments: Vec<Value>,
+    ) -> Result<Value, Error> {
         self.redis.guarded(self.redis.eval(script, keys, arguments, PATIENCE.max(self.redis.timeout))).await
     }
 
@@ -119,38 +120,5 @@ impl Queue<'_> {
 
     pub async fn holds(&self, id: &str) -> Result<bool, Error> {
         Ok(self.run(&HOLDS, vec![self.key("waiting")], vec![id.into()]).await?.as_i64() == Some(1))
-    }
-
-    /// Of the node that holds the queue. Empty where INFO is not allowed.
-    pub async fn settings(&self) -> Result<Settings, Error> {
-        match self.run(&SETTINGS, vec![self.key("streams")], Vec::new()).await {
-            Err(Error::Failed(reason))
-                if ["NOPERM", "ACL", "can't run", "nknown"].iter().any(|word| reason.contains(word)) =>
-            {
-                Ok(Settings(String::new()))
-            }
-            info => Ok(Settings(info?.into_string().unwrap_or_default())),
-        }
-    }
-}
-
-/// What INFO says of persistence and memory. Unlike CONFIG, hosted services allow it.
-pub struct Settings(String);
-
-impl Settings {
-    /// Why this Redis would lose queued writes, each with its fix.
-    pub fn risks(&self) -> Vec<&'static str> {
-        let risks = [
-            ("aof_enabled:0", "a restart of Redis would lose the write-behind queue: set appendonly yes"),
-            (
-                "maxmemory_policy:allkeys",
-                "Redis may evict the write-behind queue: change maxmemory-policy from allkeys-* to volatile-lfu",
-            ),
-        ];
-        risks.into_iter().filter(|(sign, _)| self.0.contains(sign)).map(|(_, risk)| risk).collect()
-    }
-
-    pub fn never_evicts(&self) -> bool {
-        self.0.lines().any(|line| ["maxmemory:0", "maxmemory_policy:noeviction"].contains(&line))
     }
 }

@@ -33,13 +33,10 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 /// The same where nothing is configured to queue, and only an earlier configuration's may be left.
 const RARE_LOOK_INTERVAL: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(100);
-const RISK_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Drainer {
     wake: Notify,
-    /// When Redis's settings were last read, and what they put at risk.
-    risk: Mutex<Option<(Instant, Option<String>)>>,
     /// The length of each queue, and why it is paused.
     queues: Mutex<HashMap<String, (u64, Option<String>)>>,
 }
@@ -51,26 +48,12 @@ pub enum WriteState {
 }
 
 impl Writer {
-    fn queue<'a>(&'a self, view: &'a View) -> Result<Queue<'a>, redis::Error> {
+    pub(super) fn queue<'a>(&'a self, view: &'a View) -> Result<Queue<'a>, redis::Error> {
         Ok(self.stores.redis.as_ref().ok_or(redis::Error::Down)?.queue(&view.installation.id))
     }
 
     pub fn queues_writes(&self) -> bool {
         self.stores.config.resources.iter().any(|resource| resource.write == WritePolicy::Behind)
-    }
-
-    /// Why Redis would lose the queue, if it says so. Asked again every few seconds.
-    pub async fn queue_risk(&self) -> Result<Option<String>, redis::Error> {
-        if let Some((read, risk)) = &*self.drainer.risk.lock()
-            && read.elapsed() < RISK_INTERVAL
-        {
-            return Ok(risk.clone());
-        }
-        let view = self.stores.feed.kept_view();
-        let risks = self.queue(&view)?.settings().await?.risks();
-        let risk = (!risks.is_empty()).then(|| risks.join("; "));
-        *self.drainer.risk.lock() = Some((Instant::now(), risk.clone()));
-        Ok(risk)
     }
 
     pub(super) async fn enqueue(

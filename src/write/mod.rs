@@ -6,6 +6,7 @@
 mod behind;
 mod counter;
 mod direct;
+mod durability;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -40,6 +41,7 @@ pub struct Writer {
     shares: Vec<Semaphore>,
     tills: counter::Tills,
     drainer: behind::Drainer,
+    durability: durability::Durability,
 }
 
 /// A POST, PUT, PATCH or DELETE whose columns are all writable.
@@ -86,6 +88,7 @@ impl Writer {
             in_flight: Arc::new(Semaphore::new(MOST_WRITES_IN_FLIGHT)),
             tills: counter::Tills::default(),
             drainer: behind::Drainer::default(),
+            durability: durability::Durability::default(),
         }
     }
 

@@ -1,61 +1,14 @@
-//! `levee check`: every reason why `levee serve` would fail or serve uncached. It changes nothing.
+//! Checks the database: the connection, the schema `levee`, each resource and its triggers.
 
 use std::collections::HashSet;
 
-use anyhow::bail;
-
+use super::Findings;
 use crate::config::Config;
 use crate::feed::install::{self, ASK_A_DBA};
 use crate::postgres::{Capture, Error, Plan, Postgres, SCHEMA_VERSION};
-use crate::redis::Redis;
-use crate::resource::{Method, WritePolicy};
+use crate::resource::Method;
 
-#[derive(Default)]
-struct Findings {
-    faults: usize,
-}
-
-impl Findings {
-    fn ok(&self, text: impl AsRef<str>) {
-        println!("ok     {}", text.as_ref());
-    }
-
-    fn note(&self, text: impl AsRef<str>) {
-        println!("note   {}", text.as_ref());
-    }
-
-    fn fault(&mut self, text: impl AsRef<str>) {
-        println!("FAULT  {}", text.as_ref());
-        self.faults += 1;
-    }
-}
-
-pub async fn run(config: &Config) -> anyhow::Result<()> {
-    let mut findings = Findings::default();
-    if config.resources.is_empty() {
-        findings.fault("there is nothing to serve: add a [resources.NAME] section, as `levee init` does");
-    } else {
-        findings.ok("the configuration is valid");
-    }
-    if config.auth.token.is_none() && config.resources.iter().any(|resource| resource.is_written()) {
-        findings.note(
-            "every write will be refused: set auth.token, or LEVEE_AUTH__TOKEN with its two underscores",
-        );
-    }
-    if let Err(error) = check_postgres(config, &mut findings).await {
-        findings.fault(error.to_string());
-    }
-    if let Err(error) = check_redis(config, &mut findings).await {
-        findings.fault(format!("{error}. Check that it is running, and redis.url (or REDIS_URL)"));
-    }
-    match findings.faults {
-        0 => Ok(()),
-        1 => bail!("found 1 fault"),
-        faults => bail!("found {faults} faults"),
-    }
-}
-
-async fn check_postgres(config: &Config, findings: &mut Findings) -> Result<(), Error> {
+pub async fn check(config: &Config, findings: &mut Findings) -> Result<(), Error> {
     let postgres = Postgres::connect(config).await?;
     findings.ok("Postgres answers");
     if postgres.is_pooled() {
@@ -116,23 +69,4 @@ fn check_capture(config: &Config, plans: &[Plan], may_install: bool, findings: &
             _ => findings.fault(format!("Levee's trigger on {table} is missing or outdated. {ASK_A_DBA}")),
         }
     }
-}
-
-async fn check_redis(config: &Config, findings: &mut Findings) -> anyhow::Result<()> {
-    let Some(url) = &config.redis.url else { return Ok(()) };
-    let redis = Redis::connect(url, config.redis.timeout).await?;
-    if let Some(cause) = redis.breaker.cause() {
-        bail!("Redis does not answer: {cause}");
-    }
-    findings.ok("Redis answers");
-    let settings = redis.queue("check").settings().await?;
-    if config.resources.iter().any(|resource| resource.write == WritePolicy::Behind) {
-        settings.risks().into_iter().for_each(|risk| findings.fault(risk));
-    }
-    if settings.never_evicts() {
-        findings.note(
-            "Redis never evicts, so it grows or fills up: set maxmemory, and maxmemory-policy volatile-lfu",
-        );
-    }
-    Ok(())
 }

@@ -1,0 +1,50 @@
+//! `levee check`: every reason why `levee serve` would fail or serve uncached. It changes nothing.
+
+mod auth;
+mod postgres;
+mod redis;
+
+use anyhow::bail;
+
+use crate::config::Config;
+
+#[derive(Default)]
+struct Findings {
+    faults: usize,
+}
+
+impl Findings {
+    fn ok(&self, text: impl AsRef<str>) {
+        println!("ok     {}", text.as_ref());
+    }
+
+    fn note(&self, text: impl AsRef<str>) {
+        println!("note   {}", text.as_ref());
+    }
+
+    fn fault(&mut self, text: impl AsRef<str>) {
+        println!("FAULT  {}", text.as_ref());
+        self.faults += 1;
+    }
+}
+
+pub async fn run(config: &Config) -> anyhow::Result<()> {
+    let mut findings = Findings::default();
+    if config.resources.is_empty() {
+        findings.fault("there is nothing to serve: add a [resources.NAME] section, as `levee init` does");
+    } else {
+        findings.ok("the configuration is valid");
+    }
+    auth::check(config, &mut findings);
+    if let Err(error) = postgres::check(config, &mut findings).await {
+        findings.fault(error.to_string());
+    }
+    if let Err(error) = redis::check(config, &mut findings).await {
+        findings.fault(format!("{error}. Check that it is running, and redis.url (or REDIS_URL)"));
+    }
+    match findings.faults {
+        0 => Ok(()),
+        1 => bail!("found 1 fault"),
+        faults => bail!("found {faults} faults"),
+    }
+}
