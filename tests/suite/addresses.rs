@@ -1,0 +1,1 @@
+//! Connection strings: what libpq takes works, or the message names the part.

@@ -1,0 +1,1 @@
+//! JWTs as identity providers issue them.

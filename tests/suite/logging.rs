@@ -1,0 +1,1 @@
+//! Logs never hold up a request.

@@ -1,0 +1,1 @@
+//! Conditional writes, and merge patches.

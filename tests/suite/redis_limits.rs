@@ -1,0 +1,1 @@
+//! A Redis that allows less than all: ACLs, clusters and managed services.

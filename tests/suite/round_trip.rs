@@ -1,0 +1,1 @@
+//! What a read serves, a write takes back unchanged, for every type.

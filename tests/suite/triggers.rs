@@ -1,0 +1,1 @@
+//! Writes beside the application's own triggers, rules and constraints.

@@ -1,0 +1,1 @@
+//! A write stores what was sent, or is refused with the column's name.
