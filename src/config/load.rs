@@ -93,6 +93,7 @@ fn describe(error: &::config::ConfigError) -> String {
         ("enum Method", r#"the methods are "GET", "POST", "PUT", "PATCH" and "DELETE""#),
         ("enum WritePolicy", r#"use "invalidate", "through" or "behind""#),
         ("enum Consistency", r#"use "bounded" or "strict""#),
+        ("enum Pooler", r#"use "auto", "transaction" or "none""#),
         ("enum LogFormat", r#"use "text" or "json""#),
         ("enum LogLevel", r#"use "error", "warn", "info" or "debug""#),
         ("a duration", r#"give it a unit and quotes, as in "300s" or "5m""#),
@@ -174,8 +175,8 @@ mod tests {
         for text in [
             "database = 'postgres://app:hunter2@db/shop'",
             "[database]\nurl = postgres://app:hunter2@db/shop",
-            "[database]\nurl = 'postgres://app:hunter2/x@db/shop'",
-            "[database]\nurl = 'postgres://app:12/hunter2@db/shop'",
+            "[redis]\nurl = 'redis://app:hunter2/x@cache'",
+            "[redis]\nurl = 'redis://app:12/hunter2@cache'",
             "[database]\npool_size = 'hunter2'",
             "[auth]\ntoken = \"hunter2",
         ] {

@@ -58,6 +58,19 @@ pub struct Database {
     #[serde(with = "humantime_serde")]
     pub timeout: Duration,
     pub auto_migrate: bool,
+    pub pooler: Pooler,
+}
+
+/// Whether a pooler may share Levee's server connections with others between transactions.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Pooler {
+    /// It may, unless Postgres proves that the connection is direct.
+    #[default]
+    Auto,
+    Transaction,
+    /// The user vouches that there is no pooler, or that it is in session mode.
+    None,
 }
 
 #[derive(Debug, Deserialize)]
@@ -191,6 +204,7 @@ impl Default for Database {
             write_pool_size: 5,
             timeout: Duration::from_secs(2),
             auto_migrate: true,
+            pooler: Pooler::default(),
         }
     }
 }

@@ -65,12 +65,11 @@ impl Config {
 
     fn check_stores(&self, faults: &mut Faults) {
         let Self { database, redis, feed, .. } = self;
-        if database.url.expose_secret().is_empty() {
-            faults.0.push("there is no database: set DATABASE_URL, or url in [database]".into());
-        } else {
-            faults.url("database.url (or DATABASE_URL)", &database.url, &["postgres"]);
-        }
-        feed.url.iter().for_each(|url| faults.url("feed.url", url, &["postgres"]));
+        // Postgres's addresses need not be URLs. `postgres::Address` judges them.
+        faults.require(
+            !database.url.expose_secret().is_empty(),
+            "there is no database: set DATABASE_URL, or url in [database]",
+        );
         redis.url.iter().for_each(|url| faults.url("redis.url (or REDIS_URL)", url, &["redis", "valkey"]));
         for (name, size) in [("pool_size", database.pool_size), ("write_pool_size", database.write_pool_size)]
         {

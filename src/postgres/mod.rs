@@ -2,6 +2,7 @@
 //!
 //! Reads, writes, the feed and upkeep each have their own connections, so none can starve another.
 
+mod address;
 mod capture;
 mod catalog;
 mod change;

@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use secrecy::{ExposeSecret, SecretString};
-use sqlx::postgres::PgConnectOptions;
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, Row};
+use secrecy::SecretString;
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::Error;
+use super::address::{Address, Host, Startup};
 
 /// Time for Postgres's own `statement_timeout` to be heard of, before the connection is given up.
 const GRACE: Duration = Duration::from_millis(500);
@@ -73,7 +73,7 @@ pub const UPKEEP: Purpose = Purpose {
 /// What a URL leads to.
 #[derive(Clone)]
 pub struct Endpoint {
-    options: PgConnectOptions,
+    host: Host,
     timeout: Duration,
     /// A pooler may run each transaction in another session, so nothing may be kept in one.
     pub pooled: bool,
@@ -84,15 +84,9 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub async fn probe(url: &SecretString, limit: Duration) -> Result<Self, Error> {
-        let options = url.expose_secret().parse::<PgConnectOptions>().map_err(|_| {
-            Error::Unsuitable(
-                "the database URL has a parameter with a bad value: check port and sslmode".into(),
-            )
-        })?;
-        // PgBouncer refuses `extra_float_digits` as a start-up parameter.
-        let options = options.extra_float_digits(None).disable_statement_logging();
-        let address = format!("{}:{}", options.get_host(), options.get_port());
-        let probed = timeout(limit.max(Duration::from_secs(5)), Self::interview(options, limit)).await;
+        let host = Address::parse(url)?.hosts()[0].clone();
+        let address = host.to_string();
+        let probed = timeout(limit.max(Duration::from_secs(5)), Self::interview(host, limit)).await;
         probed.unwrap_or(Err(Error::Silent)).map_err(|error| match error {
             Error::Unsuitable(_) => error,
             _ => Error::Unsuitable(format!(
@@ -102,9 +96,10 @@ impl Endpoint {
         })
     }
 
-    async fn interview(options: PgConnectOptions, timeout: Duration) -> Result<Self, Error> {
-        let options = options.application_name(UPKEEP.application_name);
-        let mut pair = [options.connect().await?, options.connect().await?];
+    async fn interview(host: Host, timeout: Duration) -> Result<Self, Error> {
+        let startup =
+            Startup { application_name: UPKEEP.application_name, options: &[], caches_statements: false };
+        let mut pair = [host.connect(startup).await?, host.connect_with_server_defaults(startup).await?];
         let facts = "SELECT current_setting('server_version_num')::int, pg_is_in_recovery(), current_user::text, \
                      concat(pg_postmaster_start_time(), current_database())";
         let facts = pair[0].fetch_one(facts).await?;
@@ -127,13 +122,13 @@ impl Endpoint {
         for conn in pair {
             conn.close().await?;
         }
-        let options = if pooled { options.statement_cache_capacity(0) } else { options };
-        Ok(Self { options, timeout, pooled, role: facts.try_get(2)?, identity: facts.try_get(3)? })
+        Ok(Self { host, timeout, pooled, role: facts.try_get(2)?, identity: facts.try_get(3)? })
     }
 }
 
 pub struct Pool {
-    options: PgConnectOptions,
+    host: Host,
+    startup: Startup,
     pooled: bool,
     settings: String,
     preamble: &'static str,
@@ -164,7 +159,12 @@ impl Pool {
         let settings =
             COMMON.iter().chain(purpose.settings).copied().chain(timeouts.iter().map(String::as_str));
         Self {
-            options: endpoint.options.clone().application_name(purpose.application_name),
+            host: endpoint.host.clone(),
+            startup: Startup {
+                application_name: purpose.application_name,
+                options: &[],
+                caches_statements: !endpoint.pooled,
+            },
             pooled: endpoint.pooled,
             settings: settings.map(|setting| format!("SET {scope} {setting};")).collect(),
             preamble: purpose.preamble,
@@ -230,7 +230,7 @@ impl Pool {
         {
             return Ok(conn);
         }
-        let mut conn = self.options.connect().await?;
+        let mut conn = self.host.connect(self.startup).await?;
         if !self.pooled {
             conn.execute(AssertSqlSafe(self.settings.as_str())).await?;
         }
