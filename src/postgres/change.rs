@@ -10,15 +10,10 @@ use serde_json::value::RawValue;
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Applied, Error, Refusal, SourceId, Target, quote};
+use super::{Applied, Cause, Error, Refusal, SourceId, Target, quote};
 use crate::etag::Condition;
 use crate::key::Key;
 use crate::resource::Method;
-
-/// SQLSTATE classes that speak of the server or the schema. The same write may succeed later.
-const PASSING: &[&str] = &["08", "25", "40", "42", "53", "55", "57", "58", "XX"];
-/// Setting a generated column, which alone in its class is the request's fault.
-const GENERATED: &str = "428C9";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Change {
@@ -44,7 +39,7 @@ impl Change {
     /// Applies the change after a [`savepoint`], to which a refusal returns.
     pub(super) async fn apply(&self, conn: &mut PgConnection) -> Result<Applied, Error> {
         let mut attempt = self.attempt(conn).await;
-        if self.method == Method::Put && attempt.as_ref().is_err_and(|error| error.is(&["23505"])) {
+        if self.method == Method::Put && attempt.as_ref().is_err_and(Error::is_duplicate) {
             // Another writer may have created the row between this one's UPDATE and its INSERT.
             undo(conn).await?;
             attempt = self.attempt(conn).await;
@@ -55,10 +50,10 @@ impl Change {
             Err(error) => {
                 let (reason, mut detail) = judge(&error).ok_or(error.clone())?;
                 undo(conn).await?;
-                if error.is(&["22", "23502", "23514"])
+                if error.cause() == Cause::Value
                     && let Some(column) = self.misfit(conn).await?
                 {
-                    let hint = if error.is(&["22P05"]) {
+                    let hint = if error.is_untranslatable() {
                         " (text cannot hold NUL, or what the database's encoding lacks)"
                     } else {
                         ""
@@ -215,10 +210,8 @@ pub(super) async fn undo(conn: &mut PgConnection) -> Result<(), Error> {
 /// What to tell the client, if the error is a verdict on the write itself.
 pub(super) fn judge(error: &Error) -> Option<(Refusal, String)> {
     match error {
-        Error::Sql(sql) if error.is(&["23505", "23503", "23001", "23P01"]) => {
-            Some((Refusal::Conflict, sql.message.clone()))
-        }
-        Error::Sql(sql) if error.is(&[GENERATED]) || !error.is(PASSING) => {
+        Error::Sql(sql) if error.cause() == Cause::Conflict => Some((Refusal::Conflict, sql.message.clone())),
+        Error::Sql(sql) if matches!(error.cause(), Cause::Value | Cause::Forbidden) => {
             Some((Refusal::InvalidValue, sql.message.clone()))
         }
         _ => None,

@@ -18,6 +18,7 @@ mod proof;
 mod quote;
 mod receipts;
 mod rows;
+mod sqlstate;
 mod target;
 mod write;
 
@@ -36,6 +37,7 @@ pub use self::plan::{Fault, Plan, Shape};
 use self::pool::{Endpoint, Pool};
 pub use self::receipts::{Applied, Claim, Receipt, Refusal};
 pub use self::rows::{BATCH_BYTES, Loaded};
+pub use self::sqlstate::Cause;
 pub use self::target::Target;
 pub use self::write::{Committed, Queued};
 use crate::breaker::Breaker;

@@ -195,7 +195,7 @@ impl Pool {
             return Err(Error::Busy);
         };
         let result = timeout(self.limit, self.lend(isolation, work)).await.unwrap_or(Err(Error::Silent));
-        if matches!(result, Err(Error::Connection(_) | Error::Silent | Error::Moved)) {
+        if matches!(result, Err(Error::Connection(_) | Error::Silent | Error::Moved | Error::ReadOnly)) {
             // The others lead to the same place.
             self.close_idle();
         }

@@ -1,0 +1,182 @@
+//! The one place that reads Postgres's error codes.
+//!
+//! A code alone does not say whose fault an error is: `42501` is a missing GRANT, and also what a
+//! trigger raises to forbid one write. So the routine that reported the error counts too.
+
+use sqlx::postgres::{PgDatabaseError, PgSeverity};
+
+use super::Error;
+
+/// Postgres's DETAIL is left out: it can quote columns that are not served.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message} (SQLSTATE {code})")]
+pub struct SqlError {
+    code: String,
+    pub message: String,
+    /// The function in Postgres's source that reported it. Unlike the message, it is never translated.
+    routine: String,
+}
+
+/// Why a write failed, as far as the error tells.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// The write holds a value that a type, a constraint or a trigger does not take.
+    Value,
+    /// The write clashes with another row.
+    Conflict,
+    /// A trigger or a policy does not allow this write.
+    Forbidden,
+    /// An object, a partition or a right is missing. Writes fail until someone mends that.
+    Schema,
+    /// The server is busy, broken or away. The same write may succeed later.
+    Server,
+    /// Postgres gives this code both for a bad value and for a fault of its own.
+    Unclear,
+}
+
+const CONNECTION_EXCEPTION: &str = "08";
+const READ_ONLY: &str = "25006";
+const UNIQUE_VIOLATION: &str = "23505";
+const INSUFFICIENT_PRIVILEGE: &str = "42501";
+const UNTRANSLATABLE_CHARACTER: &str = "22P05";
+const GENERATED_ALWAYS: &str = "428C9";
+const PROGRAM_LIMIT_EXCEEDED: &str = "54000";
+/// Types such as hstore, ltree and tsquery report a malformed value so.
+const SYNTAX_ERROR: &str = "42601";
+
+/// Unique, foreign key, RESTRICT and exclusion constraints.
+const CONFLICTS: &[&str] = &[UNIQUE_VIOLATION, "23503", "23001", "23P01"];
+/// A lock timeout, a cancelled statement and a deadlock.
+const TIMEOUTS: &[&str] = &["55P03", "57014", "40P01"];
+/// No such schema, table or function.
+const MISSING_OBJECTS: &[&str] = &["3F000", "42P01", "42883"];
+/// Cardinality, data and PL/pgSQL errors.
+const DATA: &[&str] = &["21", "22", "P0"];
+/// Integrity, a row that a trigger changed twice, an exception in another language, and CHECK OPTION.
+const OBJECTIONS: &[&str] = &["23", "27", "38", "44"];
+/// Transactions, resources, locks, shutdowns, I/O, foreign servers and corruption.
+const SERVER: &[&str] = &["25", "40", "53", "55006", "55P03", "57", "58", "72", "HV", "XX001", "XX002"];
+/// Names, rights, and objects that are not fit for use.
+const SCHEMA: &[&str] = &["3D", "3F", "42", "55"];
+
+/// PL/pgSQL's RAISE and ASSERT, and PL/Python's `plpy.error`.
+const RAISED_ON_PURPOSE: &[&str] = &["exec_stmt_raise", "exec_stmt_assert", "PLy_output"];
+/// It reports a missing partition with the code of a CHECK constraint.
+const FINDS_PARTITION: &str = "ExecFindPartition";
+/// It reports a row that a policy forbids with the code of a missing right.
+const CHECKS_POLICIES: &str = "ExecWithCheckOptions";
+
+impl SqlError {
+    /// Whether the code starts with one of `prefixes`, which are classes or whole codes.
+    fn is(&self, prefixes: &[&str]) -> bool {
+        prefixes.iter().any(|prefix| self.code.starts_with(prefix))
+    }
+
+    fn cause(&self) -> Cause {
+        let routine = self.routine.as_str();
+        let is_raised = RAISED_ON_PURPOSE.contains(&routine);
+        if self.is(SERVER) {
+            Cause::Server
+        } else if self.is(CONFLICTS) {
+            Cause::Conflict
+        } else if self.is(&[INSUFFICIENT_PRIVILEGE]) && (is_raised || routine == CHECKS_POLICIES) {
+            Cause::Forbidden
+        } else if routine == FINDS_PARTITION {
+            Cause::Schema
+        } else if is_raised
+            || self.is(&[DATA, OBJECTIONS, &[GENERATED_ALWAYS, PROGRAM_LIMIT_EXCEEDED]].concat())
+        {
+            Cause::Value
+        } else if self.is(SCHEMA) && !self.is(&[SYNTAX_ERROR]) {
+            Cause::Schema
+        } else {
+            Cause::Unclear
+        }
+    }
+}
+
+impl Error {
+    fn is(&self, prefixes: &[&str]) -> bool {
+        matches!(self, Self::Sql(error) if error.is(prefixes))
+    }
+
+    pub fn cause(&self) -> Cause {
+        match self {
+            Self::Sql(error) => error.cause(),
+            _ => Cause::Server,
+        }
+    }
+
+    /// A statement gave up waiting, for a lock or otherwise.
+    pub fn is_timeout(&self) -> bool {
+        matches!(self, Self::Occupied(_)) || self.is(TIMEOUTS)
+    }
+
+    pub fn is_denied(&self) -> bool {
+        self.is(&[INSUFFICIENT_PRIVILEGE])
+    }
+
+    /// A schema, table or function that a statement names is not there.
+    pub fn is_missing_object(&self) -> bool {
+        self.is(MISSING_OBJECTS)
+    }
+
+    /// Caused by a value in a request or a row, so it says nothing of Postgres's health.
+    pub fn is_about_data(&self) -> bool {
+        self.is(DATA)
+    }
+
+    pub(super) fn is_duplicate(&self) -> bool {
+        self.is(&[UNIQUE_VIOLATION])
+    }
+
+    /// A text holds NUL, or a character that the database's encoding lacks.
+    pub(super) fn is_untranslatable(&self) -> bool {
+        self.is(&[UNTRANSLATABLE_CHARACTER])
+    }
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        let Some(reported) =
+            error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>())
+        else {
+            return Self::Connection(error.to_string());
+        };
+        let error = SqlError {
+            code: reported.code().into(),
+            message: reported.message().into(),
+            routine: reported.routine().unwrap_or_default().into(),
+        };
+        let ends_session = matches!(reported.severity(), PgSeverity::Fatal | PgSeverity::Panic);
+        if ends_session || error.is(&[CONNECTION_EXCEPTION]) {
+            Self::Connection(error.message)
+        } else if error.is(&[READ_ONLY]) {
+            Self::ReadOnly
+        } else {
+            Self::Sql(error)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_code_has_different_causes_by_who_reported_it() {
+        for (code, routine, cause) in [
+            ("42501", "exec_stmt_raise", Cause::Forbidden),
+            ("42501", "aclcheck_error", Cause::Schema),
+            ("23514", "ExecConstraints", Cause::Value),
+            ("23514", "ExecFindPartition", Cause::Schema),
+            ("55000", "exec_stmt_raise", Cause::Value),
+            ("55000", "CheckCmdReplicaIdentity", Cause::Schema),
+            ("40001", "exec_stmt_raise", Cause::Server),
+            ("XX000", "get_val", Cause::Unclear),
+        ] {
+            let error = SqlError { code: code.into(), message: String::new(), routine: routine.into() };
+            assert_eq!(error.cause(), cause, "{code} from {routine}");
+        }
+    }
+}
