@@ -4,13 +4,6 @@ use crate::harness::*;
 
 const TRIGGER: &str = "SELECT tgname FROM pg_trigger WHERE tgrelid = 'products'::regclass";
 
-fn await_cached(levee: &Levee, path: &str) {
-    eventually("the row is cached", || {
-        let reply = levee.get(path);
-        reply.status == 200 && reply.source() == Source::Local
-    });
-}
-
 #[test]
 fn a_renamed_or_dropped_column_stops_one_resource_and_no_write() {
     let world = World::new();
@@ -21,7 +14,7 @@ fn a_renamed_or_dropped_column_stops_one_resource_and_no_write() {
         ("RENAME price TO cost", "RENAME cost TO price", "price"),
         ("DROP price", "ADD price numeric", "price"),
     ] {
-        await_cached(&levee, "/products/1");
+        levee.await_cached("/products/1");
         application.run(&format!("ALTER TABLE products {breaking}; UPDATE products SET name = '{breaking}'"));
         eventually("the cause is known", || {
             levee.problem_with("products").is_some_and(|cause| cause.contains(column))
@@ -59,19 +52,19 @@ fn a_dropped_or_downgraded_trigger_is_repaired() {
         (format!("ALTER TABLE products ENABLE REPLICA TRIGGER {trigger}"), "downgraded"),
         ("SET client_min_messages = warning; DROP SCHEMA levee CASCADE".into(), "uninstalled"),
     ] {
-        await_cached(&levee, "/products/1");
+        levee.await_cached("/products/1");
         world.sql(&format!("BEGIN; {damage}; UPDATE products SET name = '{name}' WHERE id = 1; COMMIT"));
         levee.shows("/products/1", |reply| reply.name() == name);
         eventually("it is repaired", || world.sql(&format!("{TRIGGER} AND tgenabled = 'A'")) == trigger);
     }
-    await_cached(&levee, "/products/1");
+    levee.await_cached("/products/1");
 }
 
 #[test]
 fn a_disabled_trigger_is_left_alone_and_its_table_is_read_from_postgres() {
     let world = World::with_redis();
     let levee = world.levee("");
-    await_cached(&levee, "/products/1");
+    levee.await_cached("/products/1");
     world.sql("ALTER TABLE products DISABLE TRIGGER ALL");
     eventually("it is noticed", || {
         levee.problem_with("products").is_some_and(|cause| cause.contains("disabled"))
@@ -91,8 +84,8 @@ fn a_full_log_stops_growing_fails_no_write_and_is_repaired() {
     let config = world.config().with("feed.max_log_size = '64KiB'");
     let shop = Levee::start(config.clone().without("resources.users"));
     let accounts = Levee::start(config.without("resources.products"));
-    await_cached(&shop, "/products/1");
-    await_cached(&accounts, "/users/1");
+    shop.await_cached("/products/1");
+    accounts.await_cached("/users/1");
 
     // It keeps the repair waiting while the log fills, and then makes a write that is not logged.
     let mut open = world.session();
@@ -107,8 +100,8 @@ fn a_full_log_stops_growing_fails_no_write_and_is_repaired() {
 
     open.run("COMMIT");
     accounts.shows("/users/1", |reply| reply.name() == "unlogged");
-    await_cached(&shop, "/products/1");
-    await_cached(&accounts, "/users/1");
+    shop.await_cached("/products/1");
+    accounts.await_cached("/users/1");
     assert_eq!(accounts.get("/users/1").name(), "unlogged");
     assert!(world.number(size) < 64 << 10);
 }
@@ -134,7 +127,7 @@ fn five_instances_install_once_beside_a_long_transaction_and_block_nobody() {
     long.run("COMMIT");
     for levee in &fleet {
         levee.shows("/products/1", |reply| reply.name() == "long");
-        await_cached(levee, "/products/1");
+        levee.await_cached("/products/1");
     }
     assert_eq!(world.calls("CREATE TRIGGER%products"), 1);
     assert_eq!(world.calls("CREATE TABLE levee.installation"), 1);
@@ -147,7 +140,7 @@ fn a_start_takes_no_table_lock_where_capture_is_there() {
     let mut writer = world.session();
     writer.run("BEGIN; UPDATE products SET stock = 1 WHERE id = 2");
     let locks = world.calls("LOCK TABLE");
-    await_cached(&world.levee(""), "/products/1");
+    world.levee("").await_cached("/products/1");
     assert_eq!(world.calls("LOCK TABLE"), locks);
 }
 
@@ -159,14 +152,14 @@ fn a_start_beside_a_locked_table_serves_the_others() {
     levee.get("/users/1").is(200);
     levee.get("/products/1").problem(503);
     drop(lock);
-    await_cached(&levee, "/products/1");
+    levee.await_cached("/products/1");
 }
 
 #[test]
 fn a_writer_without_rights_in_the_schema_levee_is_captured() {
     let world = World::new();
     let levee = world.levee("");
-    await_cached(&levee, "/products/1");
+    levee.await_cached("/products/1");
     world.sql(
         "CREATE ROLE clerk; GRANT ALL ON products TO clerk; SET ROLE clerk; SET search_path = public;
          BEGIN ISOLATION LEVEL SERIALIZABLE; UPDATE products SET name = 'by clerk' WHERE id = 1; COMMIT",
@@ -217,5 +210,5 @@ fn a_lock_on_a_partition_or_a_reader_of_the_log_is_seen_and_not_queued_behind() 
     eventually("repairs are tried", || world.calls("FROM pg_locks") >= looks + 6);
     assert!(!world.postgres.log().contains("timeout"), "a repair waited for a lock");
     drop(holder);
-    await_cached(&levee, "/products/1");
+    levee.await_cached("/products/1");
 }

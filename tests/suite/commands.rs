@@ -3,6 +3,7 @@
 use levee::sandbox::postgres_program;
 
 use crate::harness::*;
+use crate::host::as_gateway;
 
 fn schema_dump(world: &World) -> String {
     let dump = std::process::Command::new(postgres_program("pg_dump").unwrap())
@@ -18,12 +19,6 @@ fn schema_dump(world: &World) -> String {
         .filter(|line| !line.starts_with('\\'))
         .collect::<Vec<_>>()
         .join("\n")
-}
-
-/// A role that owns nothing and may do nothing.
-fn as_gateway(world: &World) -> Config {
-    world.sql("CREATE ROLE gateway LOGIN");
-    world.config().set("database.url", world.postgres.url_for("gateway", "postgres"))
 }
 
 #[test]

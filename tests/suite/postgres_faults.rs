@@ -41,6 +41,41 @@ fn a_row_seen_to_have_changed_is_not_served_in_its_old_form_even_marked() {
 }
 
 #[test]
+fn a_stalled_load_that_lands_late_never_brings_back_an_older_row() {
+    let world = World::with_redis();
+    let (levee, relay) = world.relayed_levee("feed.max_lag = '300ms'");
+    relay.refuse(FEED);
+    levee.await_degraded("feed", true);
+    relay.hold_replies_with(READ, "product 1");
+    let mut first = levee.begin("/products/1");
+    relay.await_held();
+    world.sql("UPDATE products SET name = 'v2' WHERE id = 1");
+    assert_eq!(levee.get("/products/1").name(), "v2");
+
+    let _lock = world.lock("products");
+    let mut third = levee.begin("/products/1");
+    world.await_lock_wait(READ);
+    relay.restore();
+    assert_eq!(first.reply().name(), "product 1");
+    relay.refuse(ALL);
+    for reply in [third.reply(), levee.get("/products/1")] {
+        assert_eq!((reply.name().as_str(), reply.stale()), ("v2", Some("unverified")));
+    }
+}
+
+#[test]
+fn a_row_too_large_to_keep_is_not_replaced_by_its_old_form_from_redis() {
+    let world = World::with_redis();
+    let (levee, relay) = world.relayed_levee("feed.max_lag = '300ms'\ncache.max_entry_size = '1KiB'");
+    levee.await_cached("/products/1");
+    relay.refuse(FEED);
+    world.sql("UPDATE products SET name = repeat('large', 1000) WHERE id = 1");
+    levee.shows("/products/1", |reply| reply.name().starts_with("large"));
+    relay.refuse(ALL);
+    levee.get("/products/1").problem(503);
+}
+
+#[test]
 fn after_a_crash_or_restart_unpolled_changes_and_new_ones_show() {
     let mut world = World::with_redis();
     let (levee, relay) = world.relayed_levee("");

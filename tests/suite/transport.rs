@@ -1,8 +1,8 @@
-//! Reaching the servers the way production does: with passwords, over TLS, and through a pooler.
+//! Reaching the servers the way production does: with passwords, and over TLS.
 
 use std::fs;
 
-use levee::sandbox::{Daemon, Home, Port, find_program};
+use levee::sandbox::{Home, Port};
 
 use crate::harness::*;
 
@@ -104,78 +104,4 @@ fn postgres_is_reached_over_tls_only_if_its_certificate_is_trusted() {
     levee.write("PATCH", "/products/1", json!({"name": "new"})).is(200);
     assert_eq!(levee.get("/products/1").name(), "new");
     assert_eq!(world.connections("levee", "pid NOT IN (SELECT pid FROM pg_stat_ssl WHERE ssl)"), 0);
-}
-
-struct PgBouncer {
-    _server: Daemon,
-    _home: Home,
-    port: Port,
-}
-
-impl PgBouncer {
-    fn start(postgres: &Postgres, mode: &str) -> Self {
-        let (home, port) = (Home::unprivileged("pgbouncer").unwrap(), Port::reserve().unwrap());
-        home.write("users", format!("\"postgres\" \"{}\"", postgres.password())).unwrap();
-        let settings = format!(
-            "[databases]\npostgres = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
-             listen_port = {port}\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\n\
-             pool_mode = {mode}\ndefault_pool_size = 30\nserver_round_robin = 1\n",
-            postgres.port()
-        );
-        let mut command = home.command(find_program("pgbouncer").expect("install pgbouncer"));
-        command.arg(home.write("pgbouncer.ini", settings).unwrap());
-        let mut server = Daemon::spawn(&mut command, &home.path().join("log"), Signal::KILL).unwrap();
-        server.wait_until(|| port.is_listening()).unwrap();
-        Self { _server: server, _home: home, port }
-    }
-
-    fn config(&self, world: &World) -> Config {
-        world.config().set("database.url", world.postgres.url_at(self.port.number()))
-    }
-}
-
-fn assert_reads_writes_and_changes_work(world: &World, levee: &Levee) {
-    in_parallel(8, |n| {
-        let first = n as u64 * 20 + 2;
-        (first..first + 20).for_each(|id| assert_product(levee, id));
-        levee.write("PATCH", &format!("/products/{first}"), json!({"stock": 1})).is(200);
-    });
-    assert_product(levee, 1);
-    world.sql("UPDATE products SET name = 'new' WHERE id = 1");
-    assert_eq!(levee.strict("/products/1").name(), "new");
-    assert_eq!(levee.get("/products/1").source(), Source::Local);
-}
-
-#[test]
-fn everything_works_behind_pgbouncer_in_session_mode() {
-    let world = World::new();
-    let pooler = PgBouncer::start(&world.postgres, "session");
-    assert_reads_writes_and_changes_work(&world, &Levee::start(pooler.config(&world)));
-}
-
-#[test]
-fn everything_works_behind_pgbouncer_in_transaction_mode() {
-    let world = World::new();
-    let pooler = PgBouncer::start(&world.postgres, "transaction");
-    assert!(pooler.config(&world).run(&["check"]).succeeds().contains("pooler in transaction mode"));
-    assert_reads_writes_and_changes_work(&world, &Levee::start(pooler.config(&world)));
-
-    // The application's transactions run in the very sessions that Levee's ran in.
-    let mut application = Session::open(&world.postgres.url_at(pooler.port.number()));
-    for _ in 0..30 {
-        assert_eq!(
-            application.run("SELECT current_setting('row_security'), current_setting('lock_timeout')"),
-            "on|0"
-        );
-    }
-}
-
-#[test]
-fn the_feed_can_bypass_the_pooler() {
-    let world = World::new();
-    let (pooler, direct) =
-        (PgBouncer::start(&world.postgres, "transaction"), Relay::to(world.postgres.port()));
-    let levee = Levee::start(pooler.config(&world).set("feed.url", world.postgres.url_at(direct.port())));
-    assert_reads_writes_and_changes_work(&world, &levee);
-    assert_eq!((direct.connections(FEED), direct.connections(READ)), (1, 0));
 }

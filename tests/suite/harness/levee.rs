@@ -71,6 +71,15 @@ impl Levee {
         self.await_metric(&format!("levee_gate_ready{{resource=\"{resource}\"}}"), |ready| ready == 1.0);
     }
 
+    /// Waits until a row comes from memory, unmarked.
+    #[track_caller]
+    pub fn await_cached(&self, path: &str) {
+        eventually(&format!("{path} is cached"), || {
+            let reply = self.get(path);
+            reply.status == 200 && reply.header("cache-status") == Some("levee; hit; detail=local")
+        });
+    }
+
     /// Waits until `postgres`, `redis` or `feed` is, or is no longer, reported as degraded.
     #[track_caller]
     pub fn await_degraded(&self, dependency: &str, degraded: bool) {

@@ -16,6 +16,13 @@ pub struct Session {
 
 impl Session {
     pub fn open(url: &str) -> Self {
+        let mut session = Self::open_plain(url);
+        session.run(&format!("SET statement_timeout = {}", PATIENCE.as_millis()));
+        session
+    }
+
+    /// With no setting changed.
+    pub fn open_plain(url: &str) -> Self {
         let mut psql = Command::new(postgres_program("psql").unwrap())
             .args(["--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1", url])
             .stdin(Stdio::piped())
@@ -23,9 +30,7 @@ impl Session {
             .spawn()
             .unwrap();
         let output = BufReader::new(psql.stdout.take().unwrap());
-        let mut session = Self { psql, output };
-        session.run(&format!("SET statement_timeout = {}", PATIENCE.as_millis()));
-        session
+        Self { psql, output }
     }
 
     /// Runs statements and returns their rows.
