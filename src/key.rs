@@ -38,6 +38,14 @@ pub enum BadKey {
 }
 
 impl KeyKind {
+    /// Some key that Postgres can read as this kind, for a query whose rows do not matter.
+    pub fn sample(self) -> &'static str {
+        match self {
+            Self::Integer { .. } | Self::Text => "1",
+            Self::Uuid => "00000000-0000-4000-8000-000000000001",
+        }
+    }
+
     pub fn parse(self, id: &[u8]) -> Result<Key, BadKey> {
         let text = str::from_utf8(id).ok();
         match self {

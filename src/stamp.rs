@@ -1,7 +1,7 @@
 //! Stamps, and the one rule that says whether something stamped may be served.
 
 /// The count of transactions that a snapshot sees as finished: a clock that all instances share.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
 pub struct Position(pub u64);
 
 /// Names one history of the database and one definition of a resource in it. Zero names none.

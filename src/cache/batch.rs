@@ -13,7 +13,7 @@ use crate::key::Key;
 use crate::postgres::{self, Loaded, Shape};
 use crate::redis::{Found, Lock, Namespace, Redis};
 use crate::resource::Resource;
-use crate::stamp::Need;
+use crate::stamp::{Need, Position};
 
 pub struct Batch<'a> {
     pub cache: &'a Cache,
@@ -44,6 +44,9 @@ impl<'a> Batch<'a> {
         // A value that Postgres cannot render fails its whole query. Halving finds it and spares the rest.
         let mut parts = vec![legs];
         while let Some(mut legs) = parts.pop().filter(|legs| !legs.is_empty()) {
+            if legs.len() > shape.locking.most_keys() {
+                parts.push(legs.split_off(shape.locking.most_keys()));
+            }
             match self.query(shape, &legs).await {
                 Ok(loaded) => self.deliver(legs, loaded).await,
                 Err((_, true)) if legs.len() > 1 => parts.extend([legs.split_off(legs.len() / 2), legs]),
@@ -88,7 +91,7 @@ impl<'a> Batch<'a> {
             match entry.filter(|entry| entry.answers(self.resource, need, now)) {
                 Some(entry) => {
                     self.lane.pace.learn_size(entry.size());
-                    self.keep(&leg.flight, Some(&entry));
+                    self.keep(&leg.flight, Some(&entry), entry.stamp.position);
                     if is_taken || !entry.is_expired(now, Duration::ZERO) {
                         self.land(&leg.flight, Landing::Redis(entry));
                     } else {
@@ -146,7 +149,12 @@ impl<'a> Batch<'a> {
             let locked = legs.iter().filter(|leg| leg.need.is_some()).map(|leg| (&leg.flight.key, None));
             redis.store(namespace, &locked.collect::<Vec<_>>(), &self.lock).await;
         }
-        let need = |leg: &Leg| self.view.need(self.resource.index, leg.flight.key.hash());
+        // Redis may still have a row that this instance has since seen replaced.
+        let view = self.cache.stores.feed.kept_view();
+        let need = |leg: &Leg| {
+            let key = leg.flight.key.hash();
+            view.need(self.resource.index, key).filter(|_| !view.was_reloaded(self.resource.index, key))
+        };
         let wanted: Vec<_> = legs.iter().filter_map(|leg| Some((&leg.flight.key, need(leg)?))).collect();
         let found = self.fetch(&wanted, None).await;
         let mut salvage: HashMap<_, _> =
@@ -157,10 +165,11 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Replaces the local entry, or removes it: what it held is now known to be old.
-    pub fn keep(&self, flight: &Flight, entry: Option<&Arc<Entry>>) {
+    /// Replaces the local entry, or removes it, unless another load has seen the row after `position`.
+    pub fn keep(&self, flight: &Flight, entry: Option<&Arc<Entry>>, position: Position) {
+        let _storing = self.lane.storing.lock();
         match entry {
-            _ if self.lane.has_outrun(flight) => {}
+            _ if !self.lane.is_newest(&flight.key, position) => {}
             Some(entry) => self.cache.local.insert(self.resource.index, &flight.key, entry.clone()),
             None => self.cache.local.remove(self.resource.index, &flight.key),
         }

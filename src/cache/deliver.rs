@@ -12,7 +12,7 @@ use super::flight::{Flight, Landing};
 use super::lane::Leg;
 use super::{Entry, Failure, OVERSIZE_BUDGET};
 use crate::key::Key;
-use crate::postgres::Loaded;
+use crate::postgres::{Loaded, Trust};
 use crate::redis::Record;
 use crate::row::Row;
 use crate::stamp::Stamp;
@@ -22,7 +22,7 @@ use crate::telemetry::metrics::AUDIT_MISMATCHES;
 enum Verdict {
     /// With the time for which Redis keeps it.
     Cacheable(Record, Duration),
-    Uncacheable(Option<Row>),
+    Uncacheable(Record),
     /// Its row did not fit in the batch.
     Postponed,
     Ambiguous,
@@ -36,13 +36,16 @@ impl Batch<'_> {
         bytes.checked_div(count).inspect(|mean| self.lane.pace.learn_size(*mean));
 
         let (policy, now) = (&self.resource.cache, unix_millis());
-        let stamp = self.view.stamp(self.resource.index).filter(|_| loaded.is_current);
-        let verdict = |row: Option<Row>| match stamp {
-            Some(stamp) if row.as_ref().is_none_or(|row| policy.fits(row.body.len())) => {
-                let (record, life) = entry::record(row, stamp, policy, now);
+        let is_known_history = loaded.trust != Trust::OtherPrimary && loaded.is_as_inspected;
+        let stamp = self.view.stamp(self.resource.index).filter(|_| is_known_history);
+        let verdict = |row: Option<Row>| {
+            let fits = row.as_ref().is_none_or(|row| policy.fits(row.body.len()));
+            let (record, life) = entry::record(row, stamp.unwrap_or_default(), policy, now);
+            if fits && stamp.is_some() {
                 Verdict::Cacheable(record, life)
+            } else {
+                Verdict::Uncacheable(record)
             }
-            _ => Verdict::Uncacheable(row),
         };
         // By exact spelling: Postgres's equality may have matched another.
         let mut found = HashMap::with_capacity(loaded.rows.len());
@@ -54,10 +57,21 @@ impl Batch<'_> {
     }
 
     pub async fn deliver(&self, legs: Vec<Leg>, loaded: Loaded) {
+        let (trust, position, feed) = (loaded.trust, loaded.position, &self.cache.stores.feed);
+        if trust == Trust::OtherPrimary {
+            feed.doubt_everything();
+        }
+        let may_be_news = |leg: &&Leg| leg.need.is_none() || leg.replaces.is_some();
+        if legs.iter().any(|leg| may_be_news(&leg)) {
+            feed.note_reloads(
+                self.resource.index,
+                legs.iter().filter(may_be_news).map(|leg| leg.flight.key.hash()),
+            );
+        }
         let verdicts = self.judge(&legs, loaded);
         if let Some((redis, namespace)) = &self.shared {
             let stores = legs.iter().zip(&verdicts).map(|(leg, verdict)| match verdict {
-                Verdict::Cacheable(record, life) if !self.lane.has_outrun(&leg.flight) => {
+                Verdict::Cacheable(record, life) if self.lane.is_newest(&leg.flight.key, position) => {
                     (&leg.flight.key, Some((record, *life)))
                 }
                 _ => (&leg.flight.key, None),
@@ -75,31 +89,28 @@ impl Batch<'_> {
                             (old.body() != entry.body()).then(|| (leg.flight.key.clone(), old.stamp)),
                         );
                     }
-                    self.keep(&leg.flight, Some(&entry));
-                    self.land(&leg.flight, Landing::Postgres(entry));
+                    self.keep(&leg.flight, Some(&entry), position);
+                    self.land(&leg.flight, landing(entry, trust));
                 }
-                Verdict::Uncacheable(row) => uncached.push((leg.flight, row)),
+                Verdict::Uncacheable(record) => uncached.push((leg.flight, record)),
                 Verdict::Postponed => self.lane.defer(leg, Duration::ZERO),
                 Verdict::Ambiguous => self.land(&leg.flight, Landing::Failed(Failure::Ambiguous, None)),
             }
         }
-        for (flight, row) in uncached {
-            self.keep(&flight, None);
-            self.land(&flight, self.budget(&flight, row).await);
+        for (flight, record) in uncached {
+            self.keep(&flight, None, position);
+            self.land(&flight, self.budget(&flight, record, trust).await);
         }
         self.audit(suspects).await;
     }
 
     /// A row that no tier will hold waits for its share of memory instead.
-    async fn budget(&self, flight: &Flight, row: Option<Row>) -> Landing {
-        let bytes = row.as_ref().map_or(0, |row| row.body.len().min(OVERSIZE_BUDGET as usize));
+    async fn budget(&self, flight: &Flight, record: Record, trust: Trust) -> Landing {
+        let bytes = record.row.as_ref().map_or(0, |row| row.body.len().min(OVERSIZE_BUDGET as usize));
         let deadline = flight.born + self.cache.stores.config.database.timeout;
         let share = self.cache.oversize.clone().acquire_many_owned(bytes as u32);
         match tokio::time::timeout_at(deadline.into(), share).await {
-            Ok(share) => {
-                let record = Record { stamp: Stamp::default(), expires_at: 0, row };
-                Landing::Postgres(Arc::new(Entry::new(record, share.ok())))
-            }
+            Ok(share) => landing(Arc::new(Entry::new(record, share.ok())), trust),
             Err(_) => Landing::Failed(Failure::Overloaded, None),
         }
     }
@@ -116,5 +127,13 @@ impl Batch<'_> {
                 tracing::error!(resource = self.resource.name, "a row changed without the feed reporting it");
             }
         }
+    }
+}
+
+/// What a read-only server gave is served like an entry that could not be checked.
+fn landing(entry: Arc<Entry>, trust: Trust) -> Landing {
+    match trust {
+        Trust::Current | Trust::OtherPrimary => Landing::Postgres(entry),
+        Trust::ReadOnly => Landing::Failed(Failure::Postgres, Some(entry)),
     }
 }

@@ -25,13 +25,8 @@ pub struct Flight {
     pub replaces: Option<Arc<Entry>>,
     /// It took over from a load that began too early, whose lock is not worth waiting for.
     pub overtakes: bool,
-    state: Mutex<State>,
+    phase: Mutex<Phase>,
     landing: SetOnce<Landing>,
-}
-
-struct State {
-    phase: Phase,
-    is_overtaken: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -48,7 +43,7 @@ pub enum Landing {
     Local(Arc<Entry>),
     Redis(Arc<Entry>),
     Postgres(Arc<Entry>),
-    /// With what Redis had for the key, not yet judged.
+    /// With what Redis or a read-only server had for the key, not yet judged.
     Failed(Failure, Option<Arc<Entry>>),
 }
 
@@ -70,13 +65,13 @@ impl Ask {
 
 impl Flight {
     pub fn new(ask: Ask, born: Instant, overtakes: bool) -> Self {
-        let state = State { phase: Phase::Queued { is_direct: ask.need.is_none() }, is_overtaken: false };
+        let phase = Phase::Queued { is_direct: ask.need.is_none() };
         Self {
             key: ask.key,
             born,
             replaces: ask.replaces,
             overtakes,
-            state: Mutex::new(state),
+            phase: Mutex::new(phase),
             landing: SetOnce::new(),
         }
     }
@@ -88,7 +83,7 @@ impl Flight {
     ///                    commit v2 ── poll 101 ── a read needs 101: it gets a load of its own
     /// ```
     pub fn join(&self, need: Option<Need>) -> bool {
-        match &mut self.state.lock().phase {
+        match &mut *self.phase.lock() {
             Phase::Queued { is_direct } => {
                 *is_direct |= need.is_none();
                 true
@@ -99,21 +94,12 @@ impl Flight {
 
     /// Marks it as sent with `stamp`, and says whether it must skip the tiers.
     pub fn depart(&self, stamp: Stamp) -> bool {
-        let before = std::mem::replace(&mut self.state.lock().phase, Phase::Out(stamp));
+        let before = std::mem::replace(&mut *self.phase.lock(), Phase::Out(stamp));
         matches!(before, Phase::Queued { is_direct: true })
     }
 
     pub fn turn_back(&self, is_direct: bool) {
-        self.state.lock().phase = Phase::Queued { is_direct };
-    }
-
-    pub fn overtake(&self) {
-        self.state.lock().is_overtaken = true;
-    }
-
-    /// A later load of its key has been asked for.
-    pub fn is_overtaken(&self) -> bool {
-        self.state.lock().is_overtaken
+        *self.phase.lock() = Phase::Queued { is_direct };
     }
 
     pub fn has_landed(&self) -> bool {

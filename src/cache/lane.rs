@@ -14,7 +14,7 @@ use super::{Entry, Outcome};
 use crate::breaker::Breaker;
 use crate::key::Key;
 use crate::resource::Resource;
-use crate::stamp::Need;
+use crate::stamp::{Need, Position};
 use crate::telemetry::metrics as names;
 
 /// A flight's part in a batch.
@@ -30,6 +30,8 @@ pub struct Lane {
     pub resource: Arc<Resource>,
     pub breaker: Breaker,
     pub queue: Mutex<Queue>,
+    /// Held from deciding that a row is the newest until the local tier has it.
+    pub storing: Mutex<()>,
     pub work: Notify,
     pub pace: Pace,
     pub reads: [Counter; Outcome::SOURCES.len()],
@@ -40,10 +42,19 @@ pub struct Lane {
     pub shed: Counter,
 }
 
+/// The loads of one key, from the first that is asked for until the last has ended.
+#[derive(Default)]
+pub struct Loads {
+    /// The one that a read may join.
+    pub latest: Option<Arc<Flight>>,
+    pub unfinished: usize,
+    /// The highest position at which one of them has seen the row.
+    newest: Position,
+}
+
 #[derive(Default)]
 pub struct Queue {
-    /// The latest flight of each key, queued or out.
-    pub flights: HashMap<Key, Arc<Flight>>,
+    pub flights: HashMap<Key, Loads>,
     /// The flights of one request stay together, so that they cost one query.
     pub waiting: VecDeque<(Instant, Vec<Arc<Flight>>)>,
     /// The number of flights in `waiting`.
@@ -63,6 +74,7 @@ impl Lane {
                 gauge!(names::BREAKER_OPEN, "resource" => name.clone()),
             ),
             queue: Mutex::default(),
+            storing: Mutex::new(()),
             work: Notify::new(),
             pace,
             reads: Outcome::SOURCES
@@ -88,15 +100,21 @@ impl Lane {
         self.work.notify_one();
     }
 
-    /// Whether a later load of the flight's key has already ended.
-    pub fn has_outrun(&self, flight: &Flight) -> bool {
-        flight.is_overtaken() && !self.queue.lock().flights.contains_key(&flight.key)
+    /// Notes that a load saw the key at `position`, and says whether none has seen it at a higher one.
+    pub fn is_newest(&self, key: &Key, position: Position) -> bool {
+        let mut queue = self.queue.lock();
+        let Some(loads) = queue.flights.get_mut(key) else { return true };
+        loads.newest = loads.newest.max(position);
+        loads.newest == position
     }
 
     /// Forgets a flight that has landed.
     pub fn retire(&self, flight: &Flight) {
         let mut queue = self.queue.lock();
-        if !flight.is_overtaken() {
+        let Some(loads) = queue.flights.get_mut(&flight.key) else { return };
+        loads.latest.take_if(|latest| std::ptr::eq(&**latest, flight));
+        loads.unfinished -= 1;
+        if loads.unfinished == 0 {
             queue.flights.remove(&flight.key);
         }
     }

@@ -45,7 +45,7 @@ impl Cache {
         let is_late = gives_way || lane.pace.is_full(queue.delay(now), queue.length);
         let mut group = Vec::new();
         let tickets = request(&mut |ask| {
-            let earlier = queue.flights.get(&ask.key).cloned();
+            let earlier = queue.flights.get(&ask.key).and_then(|loads| loads.latest.clone());
             if let Some(flight) = earlier.clone().filter(|flight| flight.join(ask.need)) {
                 return Ticket { flight, is_shared: true };
             }
@@ -54,8 +54,9 @@ impl Cache {
                 lane.shed.increment(1);
                 flight.land(Landing::Failed(Failure::Overloaded, None));
             } else {
-                earlier.inspect(|earlier| earlier.overtake());
-                queue.flights.insert(flight.key.clone(), flight.clone());
+                let loads = queue.flights.entry(flight.key.clone()).or_default();
+                loads.latest = Some(flight.clone());
+                loads.unfinished += 1;
                 group.push(flight.clone());
             }
             Ticket { flight, is_shared: false }

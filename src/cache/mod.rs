@@ -55,7 +55,7 @@ impl Stores {
     /// Redis and the resource's place in it, if the resource uses it and it is up.
     pub fn shared_tier(&self, view: &View, resource: &Resource) -> Option<(&Redis, Namespace)> {
         let redis = self.redis.as_deref().filter(|redis| resource.cache.redis && !redis.breaker.is_open())?;
-        Some((redis, Namespace::new(&view.installation.id, view.shape(resource.index)?.definition)))
+        Some((redis, Namespace::new(&view.incarnation()?.0, view.shape(resource.index)?.definition)))
     }
 }
 
@@ -89,11 +89,11 @@ impl Cache {
         tokio::join!(join_all(heal), tidy);
     }
 
-    /// A load of no keys, which still needs the table's lock, its columns and the right to read.
+    /// A load of any one key, which needs the table's lock, its columns and the right to read.
     async fn probe(&self, resource: &Resource) -> bool {
         let view = self.stores.feed.kept_view();
         let Some(shape) = view.shape(resource.index) else { return false };
-        self.stores.postgres.load(shape, &[], view.incarnation()).await.is_ok()
+        self.stores.postgres.load(shape, &[shape.key_kind.sample()], view.incarnation()).await.is_ok()
     }
 
     pub fn breaker(&self, resource: &Resource) -> &Breaker {

@@ -4,16 +4,44 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use clap::Args;
 
 use crate::config::Config;
 use crate::feed::install;
-use crate::postgres::{Error, Fault, Plan, Postgres, SCHEMA_VERSION, Source};
+use crate::postgres::{Error, Fault, Install, Plan, Postgres, Schema, Source};
 use crate::redis::Redis;
 
 /// How long a table that is in use is waited for. Each try delays its users by 300 ms at most.
 const PATIENCE: Duration = Duration::from_mins(1);
 
-pub async fn install(config: &Config, role: Option<&str>) -> anyhow::Result<()> {
+#[derive(Args)]
+pub struct Options {
+    /// Print the SQL and the grants for a DBA, and change nothing
+    #[arg(long)]
+    print: bool,
+    /// The role that will serve, if it is not the one in database.url
+    #[arg(long)]
+    role: Option<String>,
+    /// Print the SQL that each subscriber of a publication FOR ALL TABLES needs for writes, and change nothing
+    #[arg(long, conflicts_with_all = ["print", "role", "subscribers_ready"])]
+    print_for_subscribers: bool,
+    /// Install the tables for writes beside a publication FOR ALL TABLES, as its subscribers have them
+    #[arg(long)]
+    subscribers_ready: bool,
+}
+
+pub async fn run(config: &Config, options: Options) -> anyhow::Result<()> {
+    if options.print_for_subscribers {
+        print!("{}", Schema::subscriber_sql());
+        return Ok(());
+    }
+    let are_subscribers_ready = options.subscribers_ready;
+    let wanted = Install { are_subscribers_ready, replaces_cap: true, ..install::automatic(config) };
+    let role = options.role.as_deref();
+    if options.print { print(config, wanted, role).await } else { install(config, wanted, role).await }
+}
+
+async fn install(config: &Config, wanted: Install, role: Option<&str>) -> anyhow::Result<()> {
     let postgres = Postgres::connect(config).await?;
     let plans = survey(config, &postgres).await?;
     let hint = |error: Error| match error.is_denied() {
@@ -22,7 +50,7 @@ pub async fn install(config: &Config, role: Option<&str>) -> anyhow::Result<()> 
         }
         false => error.into(),
     };
-    postgres.migrate(config.feed.max_log_size, true).await.map_err(hint)?;
+    persist(async || postgres.migrate(wanted).await).await.map_err(hint)?;
     println!("The schema levee is up to date.");
     for source in repairs(config, &plans) {
         persist(async || postgres.repair(source).await)
@@ -32,31 +60,24 @@ pub async fn install(config: &Config, role: Option<&str>) -> anyhow::Result<()> 
         println!("Installed change capture on {}.", source.table);
     }
     if let Some(role) = role {
-        postgres.run_script(&postgres.grants_sql(Some(role))).await?;
+        let has_write_tables = postgres.schema().await?.has_write_tables;
+        postgres.run_script(&postgres.grants_sql(Some(role), has_write_tables)).await?;
         println!("Granted the use of the schema levee to {role}.");
     }
     Ok(())
 }
 
-pub async fn print(config: &Config, role: Option<&str>) -> anyhow::Result<()> {
+async fn print(config: &Config, wanted: Install, role: Option<&str>) -> anyhow::Result<()> {
     let postgres = Postgres::connect(config).await?;
     let plans = survey(config, &postgres).await?;
-    // A role that may not look into the schema needs the grants, and learns the rest once it has them.
-    let version = postgres
-        .schema_version()
-        .await
-        .or_else(|error| error.is_denied().then_some(SCHEMA_VERSION).ok_or(error))?;
-    println!(
-        "-- Run this as the tables' owner or a superuser. If a lock times out, print it and run it again."
-    );
-    println!(
-        "BEGIN;\n{}{}COMMIT;",
-        Postgres::migration_sql(version, Some(config.feed.max_log_size)),
-        postgres.grants_sql(role)
-    );
+    let schema = postgres.schema().await?;
+    let scripts = schema.install_sql(wanted)?;
+    println!("-- Run this as the tables' owner or a superuser. If a lock times out, run it again.");
+    println!("BEGIN;\n{scripts}COMMIT;");
     for sql in repairs(config, &plans).filter_map(Source::repair_sql) {
         println!("\nBEGIN;\n{sql}COMMIT;");
     }
+    print!("\n{}", postgres.grants_sql(role, wanted.has_writes || schema.has_write_tables));
     for fault in plans.iter().flat_map(|plan| &plan.faults) {
         if let Fault::Lacks(grant) = fault {
             println!("{grant}");
@@ -67,7 +88,7 @@ pub async fn print(config: &Config, role: Option<&str>) -> anyhow::Result<()> {
 
 pub async fn uninstall(config: &Config, force: bool) -> anyhow::Result<()> {
     let postgres = Postgres::connect(config).await?;
-    if !force && postgres.schema_version().await? > 0 {
+    if !force && postgres.schema().await?.has_write_tables {
         let advice = "let a gateway drain the write-behind queue first, or pass --force to give it up";
         let queued = queued_writes(config, &postgres).await.context(advice)?;
         ensure!(queued == 0, "{queued} accepted writes are not applied yet: {advice}");

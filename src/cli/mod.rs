@@ -48,12 +48,8 @@ enum Command {
     Migrate {
         #[command(flatten)]
         file: ConfigFile,
-        /// Print the SQL and the grants for a DBA, and change nothing
-        #[arg(long)]
-        print: bool,
-        /// The role that will serve, if it is not the one in database.url
-        #[arg(long)]
-        role: Option<String>,
+        #[command(flatten)]
+        options: migrate::Options,
     },
     /// Remove all of Levee's triggers, and the schema `levee` with its receipts
     ///
@@ -127,12 +123,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Demo(options) => demo::run(options),
         Command::Init { tables } => block_on(one, init::run(&tables)),
         Command::Check(file) => block_on(one, check::run(&file.load()?)),
-        Command::Migrate { file, print: true, role } => {
-            block_on(one, migrate::print(&file.load()?, role.as_deref()))
-        }
-        Command::Migrate { file, role, .. } => {
-            block_on(one, migrate::install(&file.load()?, role.as_deref()))
-        }
+        Command::Migrate { file, options } => block_on(one, migrate::run(&file.load()?, options)),
         Command::Uninstall { file, force } => block_on(one, migrate::uninstall(&file.load()?, force)),
         Command::Purge { file, resource, id } => {
             block_on(one, operate::purge(&file.load()?, &resource, id.as_deref()))

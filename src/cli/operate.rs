@@ -15,7 +15,7 @@ pub async fn purge(config: &Config, name: &str, id: Option<&str>) -> anyhow::Res
     let resource = resource(config, name)?;
     let postgres = Postgres::connect(config).await?;
     ensure!(
-        postgres.schema_version().await? > 0,
+        postgres.schema().await?.has_log,
         "Levee is not installed in this database, so nothing is cached"
     );
     let key = match id {

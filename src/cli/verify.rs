@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use super::operate;
 use crate::config::Config;
 use crate::key::KeyKind;
-use crate::postgres::{Postgres, Shape};
+use crate::postgres::{Incarnation, Postgres, Shape};
 use crate::resource::{Access, Method, Resource};
 
 /// So many ids fit in a request's head, even the longest text keys.
@@ -48,6 +48,7 @@ struct Verifier<'a> {
     url: String,
     resource: &'a Resource,
     shape: &'a Shape,
+    incarnation: Option<&'a Incarnation>,
 }
 
 pub async fn run(config: &Config, options: Options) -> anyhow::Result<()> {
@@ -55,19 +56,28 @@ pub async fn run(config: &Config, options: Options) -> anyhow::Result<()> {
     let client = operate::client(&base, Duration::from_secs(30))?;
     let postgres = Postgres::connect(config).await?;
     ensure!(
-        postgres.schema_version().await? > 0,
-        "Levee is not installed in this database: start a gateway first"
+        postgres.schema().await?.is_usable(false),
+        "this release of Levee is not installed in this database: start a gateway first"
     );
     let resources: Vec<_> = match options.resources.as_slice() {
         [] => config.resources.iter().filter(|resource| resource.allows(Method::Get)).collect(),
         names => names.iter().map(|name| operate::resource(config, name)).collect::<Result<_, _>>()?,
     };
+    let incarnation = postgres.incarnation().await?;
+    let incarnation = incarnation.as_ref();
     let mut differences = 0;
     for resource in resources {
         let shape = operate::shape(&postgres, resource).await?;
         let url = format!("{}/{}", base.trim_end_matches('/'), resource.name);
-        let verifier =
-            Verifier { config, postgres: &postgres, client: &client, url, resource, shape: &shape };
+        let verifier = Verifier {
+            config,
+            postgres: &postgres,
+            client: &client,
+            url,
+            resource,
+            shape: &shape,
+            incarnation,
+        };
         differences += verifier
             .verify(options.limit.unwrap_or(usize::MAX))
             .await
@@ -83,11 +93,12 @@ impl Verifier<'_> {
         let style = ProgressStyle::with_template(
             "{msg} {wide_bar} {human_pos} of about {human_len} rows, {eta} left",
         )?;
-        let estimate = self.postgres.estimate(self.shape).await?.min(limit);
+        let scan = self.postgres.whole_scan(self.shape);
+        let estimate = scan.estimate().await?.min(limit);
         let progress = ProgressBar::new(estimate as u64).with_style(style).with_message(name.clone());
         let (mut after, mut rows, mut differences) = (None::<String>, 0, 0);
         while rows < limit {
-            let (mut page, _) = self.postgres.scan(self.shape, after.as_deref()).await?;
+            let (mut page, _) = scan.page(after.as_deref(), self.incarnation).await?;
             page.truncate(limit - rows);
             let mut suspects = self.differing(&self.with_gaps(after.as_deref(), &page), None).await?;
             for _ in 0..2 {
@@ -158,10 +169,11 @@ impl Verifier<'_> {
     async fn stored(&self, keys: &[String]) -> anyhow::Result<Rows> {
         let (mut rows, mut wanted) = (Rows::new(), keys.to_vec());
         while !wanted.is_empty() {
+            let rest = wanted.split_off(wanted.len().min(self.shape.locking.most_keys()));
             let keys: Vec<_> = wanted.iter().map(String::as_str).collect();
-            let loaded = self.postgres.load_once(self.shape, &keys, None, false).await?;
-            wanted =
-                loaded.rows.iter().filter(|(_, row)| row.is_none()).map(|(key, _)| key.to_string()).collect();
+            let loaded = self.postgres.load(self.shape, &keys, self.incarnation).await?;
+            let postponed = loaded.rows.iter().filter(|(_, row)| row.is_none());
+            wanted = postponed.map(|(key, _)| key.to_string()).chain(rest).collect();
             rows.extend(loaded.rows.into_iter().filter_map(|(key, row)| Some((key.into(), row?.body))));
         }
         Ok(rows)

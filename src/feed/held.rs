@@ -1,7 +1,8 @@
-//! Keys that this instance has written while it could not poll. No entry is served for them, even
-//! marked, until a poll sent after the write succeeds.
+//! Keys that this instance knows more of than its polls do, as it wrote or read them since. They are
+//! held until a poll that was sent after that succeeds.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
@@ -42,8 +43,9 @@ impl Held {
         }
     }
 
-    /// Whether a poll sent at `sent` has seen every write that is held here.
-    pub fn is_released_by(&self, sent: Instant) -> bool {
-        self.state.read().last_commit.is_some_and(|committed| committed < sent)
+    /// What is still held after a poll that was sent at `sent`.
+    pub fn after_poll(self: &Arc<Self>, sent: Instant) -> Arc<Self> {
+        let has_seen_all = self.state.read().last_commit.is_some_and(|committed| committed < sent);
+        if has_seen_all { Arc::default() } else { self.clone() }
     }
 }

@@ -11,6 +11,7 @@ mod ledger;
 #[cfg(test)]
 mod model;
 mod poll;
+mod problem;
 mod scan;
 mod upkeep;
 mod view;
@@ -22,8 +23,10 @@ use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, watch};
 
+use self::problem::Problem;
 pub use self::view::View;
 use crate::config::Config;
+use crate::key::KeyHash;
 use crate::postgres::{self, Changes, Plan, Postgres};
 
 pub struct Feed {
@@ -41,11 +44,17 @@ pub struct Feed {
     tend_now: Notify,
     /// Gates scan one page at a time between them.
     scanning: Semaphore,
+    /// A poll has failed, so the address may lead to a better server by now.
+    dial_now: Notify,
+    repair_problem: Problem,
+    prune_problem: Problem,
+    /// One for each resource.
+    scan_problems: Vec<Problem>,
 }
 
 impl Feed {
     /// Installs what is missing, and makes the first poll.
-    pub async fn start(config: Arc<Config>, postgres: Arc<Postgres>) -> Result<Self, install::StartError> {
+    pub async fn start(config: Arc<Config>, postgres: Arc<Postgres>) -> Result<Self, postgres::Error> {
         let plans = install::prepare(&config, &postgres).await?;
         let feed = Self {
             view: ArcSwap::from_pointee(View::new(plans.len(), ledger::SLOTS)),
@@ -55,6 +64,10 @@ impl Feed {
             poll_now: Notify::new(),
             tend_now: Notify::new(),
             scanning: Semaphore::new(1),
+            dial_now: Notify::new(),
+            repair_problem: Problem::default(),
+            prune_problem: Problem::default(),
+            scan_problems: config.resources.iter().map(|_| Problem::default()).collect(),
             config,
             postgres,
         };
@@ -67,6 +80,7 @@ impl Feed {
         let gates = self.config.resources.iter().map(|resource| self.keep_gate(resource));
         tokio::join!(
             self.keep_polling(),
+            self.keep_dialling(),
             self.report(),
             self.tend(),
             self.prune(),
@@ -109,6 +123,23 @@ impl Feed {
         }
         let _publishing = self.publishing.lock();
         self.view().hold(changes, committed);
+    }
+
+    /// A load has met another primary, so all that is cached may be old. Nothing is served from it, even
+    /// marked, until a later poll succeeds.
+    pub fn doubt_everything(&self) {
+        let _publishing = self.publishing.lock();
+        self.view().hold(&None, Instant::now());
+    }
+
+    /// These keys were read from Postgres, which may have shown changes that no poll has reported.
+    pub fn note_reloads(&self, resource: usize, keys: impl Iterator<Item = KeyHash>) {
+        let _publishing = self.publishing.lock();
+        self.view().note_reloads(resource, keys, Instant::now());
+    }
+
+    fn poll_error(&self) -> Option<postgres::Error> {
+        self.attempts.borrow().1.clone()
     }
 
     fn publish(&self, next: impl FnOnce(&View) -> View) {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use metrics::{counter, gauge};
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use super::{Feed, View};
 use crate::postgres::Error;
@@ -12,6 +12,9 @@ use crate::telemetry::metrics as names;
 /// However many reads and writes wait for a poll, Postgres gets at most 1,000 a second.
 const SPACING: Duration = Duration::from_millis(1);
 const RETRY: Duration = Duration::from_millis(100);
+/// An address can move while the old server still answers, so the feed's connection is replaced this often.
+const CONNECTION_LIFE: Duration = Duration::from_mins(1);
+const DIAL_SPACING: Duration = Duration::from_millis(500);
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Feed {
@@ -21,8 +24,15 @@ impl Feed {
             let sent = Instant::now();
             let error = self.poll(sent).await.err();
             let has_failed = error.is_some();
-            if self.attempts.send_replace((sent, error)).1.is_some() != has_failed {
+            let (_, earlier_error) = self.attempts.send_replace((sent, error));
+            if earlier_error.is_some() != has_failed {
                 self.tend_now.notify_one();
+            }
+            if has_failed {
+                self.dial_now.notify_one();
+            } else if let Some(Error::ReadOnly) = earlier_error {
+                // A session that began while the database was read-only stays so.
+                self.postgres.reconnect();
             }
             // From the last turn and not from now, as the timer overshoots by about as much as it waits.
             turn = if has_failed { sent + RETRY } else { (turn + SPACING).max(sent - SPACING) };
@@ -38,14 +48,26 @@ impl Feed {
         }
     }
 
+    /// Dials beside the polls, so that they go on while a new connection is slow or refused.
+    pub(super) async fn keep_dialling(&self) {
+        loop {
+            let _ = timeout(CONNECTION_LIFE, self.dial_now.notified()).await;
+            self.postgres.redial_feed().await;
+            sleep(DIAL_SPACING).await;
+        }
+    }
+
     pub(super) async fn poll(&self, sent: Instant) -> Result<(), Error> {
         let (before, plans) = (self.kept_view(), self.plans.load_full());
-        let poll = self.postgres.poll(before.cursor.as_ref(), &plans, before.fingerprints(&plans)).await?;
+        let (cursor, known) = (before.cursor.as_ref(), before.fingerprints(&plans));
+        let poll = self.postgres.poll(cursor, &plans, known, &before.installation).await?;
 
         let incarnation = poll.cursor.as_ref().map(|cursor| &cursor.incarnation);
         let is_new = incarnation != before.incarnation();
         if is_new && before.incarnation().is_some() {
-            tracing::warn!("Postgres restarted or its change log was reset; all entries are dropped");
+            tracing::warn!(
+                "Postgres restarted or failed over, or its change log was reset; all entries are dropped"
+            );
             self.postgres.reconnect();
         } else if poll.overflowed && !before.overflowed && incarnation.is_some() {
             tracing::warn!(
@@ -73,7 +95,7 @@ impl Feed {
 
     /// Why the feed cannot vouch, if it cannot.
     pub fn trouble(&self) -> Option<String> {
-        let error = self.attempts.borrow().1.as_ref().map(Error::to_string);
+        let error = self.poll_error().map(|error| error.to_string());
         (!self.vouches(&self.view(), Instant::now()))
             .then(|| error.unwrap_or("the last poll has not returned".into()))
     }

@@ -22,7 +22,10 @@ pub struct View {
     pub(super) overflowed: bool,
     position: Position,
     ledger: Arc<Ledger>,
+    /// No entry is served for these keys.
     held: Arc<Held>,
+    /// For these, Redis may have an older row than this instance has served.
+    reloaded: Arc<Held>,
     pub(super) resources: Vec<Standing>,
 }
 
@@ -53,6 +56,7 @@ impl View {
             position: Position::default(),
             ledger: Arc::new(Ledger::new(ledger_slots)),
             held: Arc::default(),
+            reloaded: Arc::default(),
             resources: vec![Standing::default(); resources],
         }
     }
@@ -137,13 +141,18 @@ impl View {
         }
         Self {
             proven_at: sent,
-            installation: poll.installation.map_or_else(|| self.installation.clone(), Arc::new),
+            installation: match poll.installation {
+                Some(installation) => Arc::new(installation),
+                None if is_new => Arc::default(),
+                None => self.installation.clone(),
+            },
             log_bytes: poll.log_bytes,
             cursor: poll.cursor,
             overflowed: poll.overflowed,
             position: poll.position,
             ledger,
-            held: if self.held.is_released_by(sent) { Arc::default() } else { self.held.clone() },
+            held: self.held.after_poll(sent),
+            reloaded: self.reloaded.after_poll(sent),
             resources,
         }
     }
@@ -156,6 +165,15 @@ impl View {
                     .for_each(|key| self.held.insert(index, key.map(Key::hash), committed));
             }
         }
+    }
+
+    pub(super) fn note_reloads(&self, resource: usize, keys: impl Iterator<Item = KeyHash>, now: Instant) {
+        keys.for_each(|key| self.reloaded.insert(resource, Some(key), now));
+    }
+
+    /// Whether this instance has read the key from Postgres since the poll.
+    pub fn was_reloaded(&self, resource: usize, key: KeyHash) -> bool {
+        self.reloaded.contains(resource, key)
     }
 
     /// The keys of a resource among `changes`; `None` stands for all of them.

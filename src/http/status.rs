@@ -16,10 +16,13 @@ pub fn report(app: &App) -> Value {
     let resources = config.resources.iter().map(|resource| {
         let breaker = app.cache.breaker(resource);
         let (queued, pause) = app.writer.backlog(&resource.name);
+        let scan_problem = feed.scan_problem(resource.index);
+        let can_be_scanned = view.shape(resource.index).is_none_or(|shape| shape.can_be_scanned());
         let gate = match view.gate_bytes(resource.index) {
             Some(_) => "ready",
-            None if resource.is_gated() => "building",
-            None => "off",
+            None if !resource.is_gated() || !can_be_scanned => "off",
+            None if scan_problem.is_some() => "failing",
+            None => "building",
         };
         let state = json!({
             "served": view.shape(resource.index).is_some(),
@@ -28,7 +31,7 @@ pub fn report(app: &App) -> Value {
             "breaker_open": breaker.is_open(),
             "gate": gate,
             "queued_writes": queued,
-            "problem": view.plan(resource.index).problem().or(breaker.cause()).or(pause),
+            "problem": view.plan(resource.index).problem().or(breaker.cause()).or(pause).or(scan_problem),
         });
         (resource.name.clone(), state)
     });
@@ -47,6 +50,7 @@ pub fn report(app: &App) -> Value {
             "max_lag_seconds": config.feed.max_lag.as_secs_f64(),
             "log_bytes": view.log_bytes,
         },
+        "upkeep": { "problem": feed.upkeep_problem() },
         "postgres": dependency(&app.stores.postgres.breaker),
         "redis": app.stores.redis.as_ref().map(|redis| dependency(&redis.breaker)),
         "local": { "entries": entries, "bytes": bytes, "max_bytes": config.cache.local_size.as_u64() },

@@ -1,4 +1,4 @@
-//! The statements behind the feed. Their logic is in `migrations/0001_feed.sql`.
+//! The statements behind the feed. Their logic is in `migrations/feed.sql`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,8 @@ use secrecy::SecretString;
 use sqlx::Row;
 use sqlx::postgres::PgRow;
 
-use super::{Error, Plan, Postgres, SourceId};
+use super::primary::Answer;
+use super::{Error, Incarnation, Plan, Postgres, SourceId};
 use crate::key::Key;
 use crate::stamp::Position;
 
@@ -18,16 +19,8 @@ const MOST_CHANGES: i32 = 100_000;
 const MOST_FIRST_CHANGES: i32 = 500_000;
 const PRUNE_BATCH: i32 = 10_000;
 
-/// A dump carries the id, and oids repeat between clusters, so it takes all three to tell a copy apart.
-const INSTALLATION: &str = "SELECT ARRAY[concat_ws('.', i.id, d.oid, c.system_identifier), i.secret::text] \
-                            FROM levee.installation i, pg_database d, pg_control_system() c \
-                            WHERE d.datname = current_database()";
-
-/// Names one unbroken history of the database.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Incarnation(pub String);
-
-/// Names this database among those that may share a Redis.
+/// Names this database's write-behind queue among those that may share a Redis. The id is empty
+/// where there is none.
 #[derive(Debug, Clone, Default)]
 pub struct Installation {
     pub id: String,
@@ -51,7 +44,7 @@ pub type Changes = Option<Vec<Logged>>;
 pub struct Poll {
     /// `None` until an incarnation is started.
     pub cursor: Option<Cursor>,
-    /// Only where the incarnation is not the cursor's.
+    /// Only where the incarnation is not the cursor's, or none was known.
     pub installation: Option<Installation>,
     pub position: Position,
     pub horizon: Position,
@@ -67,36 +60,46 @@ pub struct Poll {
 impl Postgres {
     /// `known` are the fingerprints of `plans` at the cursor, if it was taken with the same plans.
     /// They still hold if no transaction has ended since, which makes an idle poll cheap.
+    ///
+    /// It fails on a server that takes no writes, where it would prove nothing.
     pub async fn poll(
         &self,
         since: Option<&Cursor>,
         plans: &[Arc<Plan>],
         known: Option<Vec<String>>,
+        installation: &Installation,
     ) -> Result<Poll, Error> {
+        if self.primary.take_move() {
+            self.feed.close_all();
+        }
         let oids = |oids: &[i64]| format!("{oids:?}").replace('[', "{").replace(']', "}");
-        let sql = format!(
-            "SELECT /* levee poll */ p.token::text, p.snapshot::text, p.reached, p.horizon, p.overflowed, \
-             p.log_bytes, p.sources, p.keys, \
-             CASE WHEN p.token IS DISTINCT FROM $1::uuid THEN ({INSTALLATION}) END AS installation, \
+        let sql = "SELECT /* levee poll */ p.token::text, p.snapshot::text, p.reached, p.horizon, p.overflowed, \
+             p.log_bytes, p.sources, p.keys, levee.is_writable(), \
+             CASE WHEN p.token IS DISTINCT FROM $1::uuid OR $7 THEN levee.queue_identity() END AS installation, \
              CASE WHEN $6 AND p.token = $1::uuid AND p.snapshot::text = $2 THEN NULL ELSE ARRAY( \
              SELECT levee.fingerprint(r::oid[], o::oid[]) FROM unnest($4::text[], $5::text[]) AS watched (r, o) \
-             ) END AS fingerprints FROM levee.poll($1::uuid, $2::pg_snapshot, $3) p"
-        );
-        let query = sqlx::query(sqlx::AssertSqlSafe(sql))
+             ) END AS fingerprints FROM levee.poll($1::uuid, $2::pg_snapshot, $3) p";
+        let query = sqlx::query(sql)
             .bind(since.map(|cursor| &cursor.incarnation.0))
             .bind(since.map(|cursor| &cursor.snapshot))
             .bind(if since.is_some() { MOST_CHANGES } else { MOST_FIRST_CHANGES })
             .bind(plans.iter().map(|plan| oids(&plan.watch.relations)).collect::<Vec<_>>())
             .bind(plans.iter().map(|plan| oids(&plan.watch.objects)).collect::<Vec<_>>())
-            .bind(known.is_some());
+            .bind(known.is_some())
+            .bind(installation.id.is_empty());
         let row =
             self.feed.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed()).await?;
+        if !row.try_get::<bool, _>("is_writable")? {
+            return Err(Error::ReadOnly);
+        }
+        let incarnation = row.try_get::<Option<String>, _>("token")?.map(Incarnation);
+        self.primary.follow(incarnation.clone());
 
         let count = |name| row.try_get::<Option<i64>, _>(name).map(|count| count.unwrap_or(0).unsigned_abs());
         let snapshot = row.try_get("snapshot")?;
         Ok(Poll {
-            cursor: incarnation(&row)?.map(|incarnation| Cursor { incarnation, snapshot }),
-            installation: row.try_get::<Option<_>, _>("installation")?.map(installation),
+            cursor: incarnation.map(|incarnation| Cursor { incarnation, snapshot }),
+            installation: row.try_get::<Option<[String; 2]>, _>("installation")?.map(Installation::from),
             position: Position(count("reached")?),
             horizon: Position(count("horizon")?),
             overflowed: row.try_get::<Option<bool>, _>("overflowed")?.unwrap_or(true),
@@ -106,11 +109,31 @@ impl Postgres {
         })
     }
 
+    /// Dials the address afresh, and gives the feed that connection if its server takes writes.
+    pub async fn redial_feed(&self) {
+        self.feed.replace_all().await;
+    }
+
+    /// The incarnation of the server that answers now. It fails if that one takes no writes.
+    pub async fn incarnation(&self) -> Result<Option<Incarnation>, Error> {
+        let query = sqlx::query_scalar::<_, String>("SELECT levee.server()");
+        let said =
+            self.feed.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed()).await?;
+        let answer = Answer::parse(&said)?;
+        answer.trust(None)?;
+        Ok(answer.incarnation)
+    }
+
+    /// As `levee.queue_identity()` gives it, but also from a schema that has not been upgraded.
     pub async fn installation(&self) -> Result<Installation, Error> {
-        let query = sqlx::query_scalar(INSTALLATION);
-        self.upkeep
-            .statement(|db| async { Ok(installation(query.fetch_one(&mut db.conn).await?)) }.boxed())
-            .await
+        let query = sqlx::query_scalar::<_, [String; 2]>(
+            "SELECT ARRAY[concat_ws('.', i.id, d.oid, c.system_identifier), i.secret::text] \
+             FROM levee.installation i, pg_database d, pg_control_system() c \
+             WHERE d.datname = current_database() ORDER BY i.id LIMIT 1",
+        );
+        let found =
+            self.upkeep.statement(|db| async { Ok(query.fetch_optional(&mut db.conn).await?) }.boxed());
+        Ok(found.await?.map(Installation::from).unwrap_or_default())
     }
 
     /// Starts a new incarnation, if there is none or the log has overflowed.
@@ -148,8 +171,10 @@ impl Postgres {
     }
 }
 
-fn installation([id, secret]: [String; 2]) -> Installation {
-    Installation { id, secret: secret.into() }
+impl From<[String; 2]> for Installation {
+    fn from([id, secret]: [String; 2]) -> Self {
+        Self { id, secret: secret.into() }
+    }
 }
 
 pub(super) fn incarnation(row: &PgRow) -> Result<Option<Incarnation>, Error> {

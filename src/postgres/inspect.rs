@@ -7,8 +7,9 @@ use sqlx::PgConnection;
 use sqlx::types::Json;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::rows::LoadSql;
 use super::{Column, Error, Fault, Plan, Postgres, Relation, RelationKind, Shape, Source, SourceId, Target};
-use super::{catalog, rows};
+use super::{Locking, catalog};
 use crate::key::KeyKind;
 use crate::resource::{Method, Resource};
 
@@ -60,8 +61,15 @@ impl Inspection<'_> {
         let target = Arc::new(Target::new(resource, root, &key, &columns));
         let one_by_one = matches!(root.kind, RelationKind::View | RelationKind::Partitioned);
         let select = target.select(resource.owner.as_deref(), one_by_one);
+        let mut locking = Locking::Few;
         if filter_holds && may_read {
-            self.prove_readable(&family, &select).await?;
+            let one_key = target.select_each(resource.owner.as_deref(), 1);
+            let one_key = one_key.replacen("$1::text[]", &format!("ARRAY['{}']", key_kind.sample()), 1);
+            let trial = format!("SELECT '' FROM {one_key} AS trial LIMIT 0");
+            self.prove_readable(&family, &trial).await?;
+            if let Some(all_locks) = self.many_locks(&family).await? {
+                locking = self.locking(&family, all_locks, &trial).await?;
+            }
             self.prove_unique(root, &target).await?;
         }
         let listens = self.plan.sources.iter().map(|source| source.id);
@@ -71,8 +79,9 @@ impl Inspection<'_> {
         let definition = xxh3_64(format!("{select} {:?} {promise:?}", self.plan.listens).as_bytes());
         let partitioned = family.iter().filter(|table| table.kind == RelationKind::Partitioned);
         let partitioned: Vec<_> = partitioned.map(|table| table.oid).collect();
-        let load = rows::load_sql(self.conn, &select, &partitioned).await?.into();
-        Ok(Some(Shape { key_kind, columns, target, definition, load }))
+        let load = LoadSql::new(self.conn, &select, resource.owner.clone(), &partitioned).await?;
+        let scanned_tables = self.scanned_tables(&family, &locking).await?;
+        Ok(Some(Shape { key_kind, columns, target, definition, locking, load, scanned_tables }))
     }
 
     async fn finish(mut self, shape: Option<Shape>, installed: bool) -> Result<Plan, Error> {

@@ -6,21 +6,31 @@ mod address;
 mod capture;
 mod catalog;
 mod change;
+mod connections;
 mod counter;
+mod endpoint;
 mod error;
 mod feed;
 mod inspect;
-mod install;
 mod keyed;
+mod partitions;
 mod plan;
 mod pool;
+mod primary;
 mod proof;
+mod purpose;
 mod quote;
 mod receipts;
+mod repair;
 mod rows;
+mod scan;
+mod schema;
 mod sqlstate;
 mod target;
 mod write;
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use metrics::gauge;
@@ -30,13 +40,17 @@ pub use self::capture::{Capture, Source, SourceId};
 pub use self::catalog::{Column, Index, Relation, RelationKind};
 pub use self::change::{Announcement, Change};
 pub use self::counter::{Order, Sale, Settled};
+use self::endpoint::Endpoint;
 pub use self::error::Error;
-pub use self::feed::{Changes, Cursor, Incarnation, Installation, Poll};
-pub use self::install::SCHEMA_VERSION;
+pub use self::feed::{Changes, Cursor, Installation, Poll};
+pub use self::partitions::Locking;
 pub use self::plan::{Fault, Plan, Shape};
-use self::pool::{Endpoint, Pool};
+use self::pool::Pool;
+use self::primary::Primary;
+pub use self::primary::{Incarnation, Trust};
 pub use self::receipts::{Applied, Claim, Receipt, Refusal};
 pub use self::rows::{BATCH_BYTES, Loaded};
+pub use self::schema::{Install, Schema, SchemaState};
 pub use self::sqlstate::Cause;
 pub use self::target::Target;
 pub use self::write::{Committed, Queued};
@@ -52,6 +66,8 @@ pub struct Postgres {
     writes: Pool,
     feed: Pool,
     upkeep: Pool,
+    primary: Arc<Primary>,
+    timeout: Duration,
     /// The role that Levee runs as.
     role: String,
     pooled: bool,
@@ -62,26 +78,32 @@ impl Postgres {
     /// Connects once, to learn what is at the other end, and refuses a server that cannot work.
     pub async fn connect(config: &Config) -> Result<Self, Error> {
         let database = &config.database;
-        let main = Endpoint::probe(&database.url, database.timeout).await?;
-        let direct = match &config.feed.url {
-            Some(url) => Endpoint::probe(url, database.timeout).await?,
-            None => main.clone(),
-        };
-        if direct.identity != main.identity {
-            return Err(Error::Unsuitable("feed.url and database.url must lead to the same database".into()));
+        let (main, greeting) = Endpoint::probe(&database.url, database).await?;
+        let (main, primary) = (Arc::new(main), Arc::default());
+        let mut direct = main.clone();
+        if let Some(url) = &config.feed.url {
+            let (endpoint, its_greeting) = Endpoint::probe(url, database).await?;
+            if its_greeting.identity != greeting.identity {
+                return Err(Error::Unsuitable(
+                    "feed.url and database.url must lead to the same database".into(),
+                ));
+            }
+            direct = Arc::new(endpoint);
         }
         Ok(Self {
-            reads: Pool::new(&main, pool::READS, database.pool_size),
-            writes: Pool::new(&main, pool::WRITES, database.write_pool_size),
-            feed: Pool::new(&direct, pool::FEED, 1),
-            upkeep: Pool::new(&main, pool::UPKEEP, UPKEEP_CONNECTIONS),
-            pooled: main.pooled,
-            role: main.role,
+            reads: Pool::new(&main, &primary, purpose::READS, database.pool_size),
+            writes: Pool::new(&main, &primary, purpose::WRITES, database.write_pool_size),
+            feed: Pool::new(&direct, &primary, purpose::FEED, 1),
+            upkeep: Pool::new(&main, &primary, purpose::UPKEEP, UPKEEP_CONNECTIONS),
+            primary,
+            timeout: database.timeout,
+            pooled: main.is_pooled(),
+            role: greeting.role,
             breaker: Breaker::new("postgres", gauge!(DEGRADED, "dependency" => "postgres")),
         })
     }
 
-    /// Whether a pooler shares this instance's server connections with others between transactions.
+    /// Whether a pooler may share this instance's server connections with others between transactions.
     pub fn is_pooled(&self) -> bool {
         self.pooled
     }
@@ -92,11 +114,12 @@ impl Postgres {
         self.watched(ping.await).is_ok()
     }
 
-    /// Closes the idle connections, which may lead to a server that is no longer the primary.
+    /// Closes all connections but the feed's, as they may lead to a server that is no longer the primary.
     pub fn reconnect(&self) {
-        [&self.reads, &self.writes, &self.upkeep].into_iter().for_each(Pool::close_idle);
+        [&self.reads, &self.writes, &self.upkeep].into_iter().for_each(Pool::close_all);
     }
 
+    /// Only reads tell the breaker, as it stops reads: a write may fail where they work.
     fn watched<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
         match &result {
             Ok(_) | Err(Error::Sql(_)) => self.breaker.succeeded(),

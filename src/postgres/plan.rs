@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Column, Source, SourceId, Target};
+use super::rows::LoadSql;
+use super::{Column, Locking, Source, SourceId, Target};
 use crate::key::KeyKind;
 
 /// A plan holds for as long as polls return its fingerprint.
@@ -36,7 +37,10 @@ pub struct Shape {
     pub target: Arc<Target>,
     /// A hash of all that decides what an entry holds and what invalidates it.
     pub definition: u64,
-    pub(super) load: Arc<str>,
+    pub locking: Locking,
+    pub(super) load: LoadSql,
+    /// What the gate's scan reads, as SQL.
+    pub(super) scanned_tables: Vec<String>,
 }
 
 /// A reason why a resource cannot be served.
@@ -68,7 +72,8 @@ impl Plan {
                 source.enable_sql()
             ),
             _ => format!(
-                "Levee's trigger on {} is missing, so every read goes to Postgres until it is installed",
+                "Levee's trigger on {} is missing, so every read goes to Postgres until it is installed, as \
+                 `levee migrate` does",
                 source.table
             ),
         })
@@ -76,6 +81,11 @@ impl Plan {
 }
 
 impl Shape {
+    /// Whether its keys can be listed without taking far more locks than a read does.
+    pub fn can_be_scanned(&self) -> bool {
+        !self.scanned_tables.is_empty()
+    }
+
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
     }

@@ -4,236 +4,221 @@
 //! abandoned. Here a connection returns only after its work has ended cleanly; any other is closed,
 //! so none is ever left in a transaction.
 
-use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use secrecy::SecretString;
-use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row};
+use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::Error;
-use super::address::{Address, Host, Startup};
+use super::connections::{Connection, Connections, Origin};
+use super::endpoint::{Endpoint, Sharing};
+use super::primary::{Answer, Incarnation, Primary, Trust};
+use super::purpose::Purpose;
 
-/// Time for Postgres's own `statement_timeout` to be heard of, before the connection is given up.
-const GRACE: Duration = Duration::from_millis(500);
-/// A connection that has rested this long is pinged before use.
-const RESTED: Duration = Duration::from_secs(1);
-const OLDEST_VERSION: i32 = 130_000;
+/// A connection leads to where the address does only while it is younger than this.
+const YOUNG: Duration = Duration::from_secs(5);
+/// The application's time zone and date style are asked for again after this long.
+const SETTINGS_LIFE: Duration = Duration::from_mins(1);
 
-/// With sqlx's time zone and date style, these make a row's JSON the same for every role.
-const COMMON: &[&str] = &[
-    "default_transaction_isolation = 'read committed'",
-    "IntervalStyle = postgres",
-    "bytea_output = hex",
-    "extra_float_digits = 1",
-    "jit = off",
-];
-
-/// What a pool's connections are for.
-#[derive(Clone, Copy)]
-pub struct Purpose {
-    application_name: &'static str,
-    settings: &'static [&'static str],
-    /// Follows each BEGIN.
-    preamble: &'static str,
-    /// How many times `database.timeout` one use may take.
-    patience: u32,
-}
-
-// With `row_security` off, a policy that would hide rows is an error instead.
-pub const READS: Purpose = Purpose {
-    application_name: "levee-read",
-    settings: &["row_security = off", "plan_cache_mode = force_generic_plan"],
-    preamble: "",
-    patience: 1,
-};
-pub const WRITES: Purpose = Purpose {
-    application_name: "levee-write",
-    settings: &[],
-    preamble: "SET CONSTRAINTS ALL IMMEDIATE; \
-               SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'",
-    patience: 2,
-};
-pub const FEED: Purpose = Purpose {
-    application_name: "levee-feed",
-    settings: &["plan_cache_mode = force_generic_plan"],
-    preamble: "",
-    patience: 1,
-};
-pub const UPKEEP: Purpose = Purpose {
-    application_name: "levee-upkeep",
-    settings: &["row_security = off", "lock_timeout = '300ms'"],
-    preamble: "",
-    patience: 5,
-};
-
-/// What a URL leads to.
-#[derive(Clone)]
-pub struct Endpoint {
-    host: Host,
-    timeout: Duration,
-    /// A pooler may run each transaction in another session, so nothing may be kept in one.
-    pub pooled: bool,
-    pub role: String,
-    /// Equal for two URLs of one database.
-    pub identity: String,
-}
-
-impl Endpoint {
-    pub async fn probe(url: &SecretString, limit: Duration) -> Result<Self, Error> {
-        let host = Address::parse(url)?.hosts()[0].clone();
-        let address = host.to_string();
-        let probed = timeout(limit.max(Duration::from_secs(5)), Self::interview(host, limit)).await;
-        probed.unwrap_or(Err(Error::Silent)).map_err(|error| match error {
-            Error::Unsuitable(_) => error,
-            _ => Error::Unsuitable(format!(
-                "cannot use Postgres at {address}: {error}. Check that it is running, and the host, port, \
-                 database, user and password in database.url (or DATABASE_URL)"
-            )),
-        })
-    }
-
-    async fn interview(host: Host, timeout: Duration) -> Result<Self, Error> {
-        let startup =
-            Startup { application_name: UPKEEP.application_name, options: &[], caches_statements: false };
-        let mut pair = [host.connect(startup).await?, host.connect_with_server_defaults(startup).await?];
-        let facts = "SELECT current_setting('server_version_num')::int, pg_is_in_recovery(), current_user::text, \
-                     concat(pg_postmaster_start_time(), current_database())";
-        let facts = pair[0].fetch_one(facts).await?;
-        if facts.try_get::<i32, _>(0)? < OLDEST_VERSION {
-            return Err(Error::Unsuitable("Levee needs Postgres 13 or later".into()));
-        }
-        if facts.try_get(1)? {
-            return Err(Error::Unsuitable(
-                "this Postgres is a standby: give Levee the primary's address".into(),
-            ));
-        }
-        // Two sessions of our own have one server process each, and not the same one.
-        let mut processes = [Vec::new(), Vec::new()];
-        for turn in [0, 0, 1, 1, 0, 1, 0, 1] {
-            processes[turn]
-                .push(pair[turn].fetch_one("SELECT pg_backend_pid()").await?.try_get::<i32, _>(0)?);
-        }
-        processes.iter_mut().for_each(Vec::dedup);
-        let pooled = processes[0] == processes[1] || processes.iter().any(|seen| seen.len() > 1);
-        for conn in pair {
-            conn.close().await?;
-        }
-        Ok(Self { host, timeout, pooled, role: facts.try_get(2)?, identity: facts.try_get(3)? })
-    }
-}
+/// A write is flushed even where the database would not, and its server says who it is.
+const BEFORE_A_WRITE: &str = "SELECT levee.server(), CASE current_setting('synchronous_commit') \
+                              WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END";
 
 pub struct Pool {
-    host: Host,
-    startup: Startup,
-    pooled: bool,
-    settings: String,
-    preamble: &'static str,
-    wait: Duration,
-    limit: Duration,
+    endpoint: Arc<Endpoint>,
+    primary: Arc<Primary>,
+    purpose: Purpose,
+    /// What each transaction in a shared session begins with.
+    local_settings: String,
+    /// What each transaction that writes begins with, and when to ask for it again.
+    application_settings: Mutex<Option<(Arc<str>, Instant)>>,
     permits: Semaphore,
-    idle: Mutex<Vec<(PgConnection, Instant)>>,
+    connections: Connections,
 }
 
 /// A connection on loan. The lifetime lets the work borrow from its caller.
 pub struct Session<'a> {
     pub conn: PgConnection,
-    caller: PhantomData<&'a ()>,
+    origin: Origin,
+    primary: &'a Primary,
 }
 
 pub trait Work<'a, T>: for<'s> FnOnce(&'s mut Session<'a>) -> BoxFuture<'s, Result<T, Error>> {}
 impl<'a, T, F: for<'s> FnOnce(&'s mut Session<'a>) -> BoxFuture<'s, Result<T, Error>>> Work<'a, T> for F {}
 
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Statement,
+    CustomPlan,
+    Transaction,
+    Snapshot,
+}
+
+impl Session<'_> {
+    /// What the server's `answer` is worth. An old connection to anything but the current primary
+    /// fails with [`Error::Moved`], as the address may lead elsewhere by now.
+    pub fn judge(&self, answer: &Answer, followed: Option<&Incarnation>) -> Result<Trust, Error> {
+        let trust = answer.trust(followed);
+        match trust {
+            Ok(Trust::Current) => {}
+            _ if self.origin.opened.elapsed() > YOUNG => return Err(Error::Moved),
+            Ok(Trust::OtherPrimary) => self.primary.report_move(),
+            Ok(Trust::ReadOnly) | Err(_) => {}
+        }
+        trust
+    }
+}
+
 impl Pool {
-    pub fn new(endpoint: &Endpoint, purpose: Purpose, size: usize) -> Self {
-        let limit = endpoint.timeout * purpose.patience + GRACE;
-        // The second keeps a paused gateway from holding the application's rows locked.
-        let timeouts = [
-            format!("statement_timeout = {}", endpoint.timeout.as_millis()),
-            format!("idle_in_transaction_session_timeout = {}", limit.as_millis().min(i32::MAX as u128)),
-        ];
-        let scope = if endpoint.pooled { "LOCAL" } else { "SESSION" };
-        let settings =
-            COMMON.iter().chain(purpose.settings).copied().chain(timeouts.iter().map(String::as_str));
+    pub fn new(endpoint: &Arc<Endpoint>, primary: &Arc<Primary>, purpose: Purpose, size: usize) -> Self {
         Self {
-            host: endpoint.host.clone(),
-            startup: Startup {
-                application_name: purpose.application_name,
-                options: &[],
-                caches_statements: !endpoint.pooled,
-            },
-            pooled: endpoint.pooled,
-            settings: settings.map(|setting| format!("SET {scope} {setting};")).collect(),
-            preamble: purpose.preamble,
-            wait: endpoint.timeout,
-            limit,
+            endpoint: endpoint.clone(),
+            primary: primary.clone(),
+            purpose,
+            local_settings: purpose.settings_sql("LOCAL", endpoint.timeout),
+            application_settings: Mutex::new(None),
             permits: Semaphore::new(size),
-            idle: Mutex::new(Vec::new()),
+            connections: Connections::new(endpoint.clone(), purpose),
         }
     }
 
     /// Runs work that is a single statement.
-    pub async fn statement<'a, T>(&self, work: impl Work<'a, T>) -> Result<T, Error> {
-        self.run(self.pooled.then_some("READ COMMITTED"), work).await
+    pub async fn statement<'a, T>(&'a self, work: impl Work<'a, T>) -> Result<T, Error> {
+        self.run(Mode::Statement, work).await
+    }
+
+    /// The same, planned for the very values that are bound.
+    pub async fn custom_plan<'a, T>(&'a self, work: impl Work<'a, T>) -> Result<T, Error> {
+        self.run(Mode::CustomPlan, work).await
     }
 
     /// Runs work in a transaction, which commits if the work succeeds.
-    pub async fn transaction<'a, T>(&self, work: impl Work<'a, T>) -> Result<T, Error> {
-        self.run(Some("READ COMMITTED"), work).await
+    pub async fn transaction<'a, T>(&'a self, work: impl Work<'a, T>) -> Result<T, Error> {
+        self.run(Mode::Transaction, work).await
     }
 
     /// Runs work whose statements all see one snapshot.
-    pub async fn snapshot<'a, T>(&self, work: impl Work<'a, T>) -> Result<T, Error> {
-        self.run(Some("REPEATABLE READ"), work).await
+    pub async fn snapshot<'a, T>(&'a self, work: impl Work<'a, T>) -> Result<T, Error> {
+        self.run(Mode::Snapshot, work).await
     }
 
-    async fn run<'a, T>(&self, isolation: Option<&str>, work: impl Work<'a, T>) -> Result<T, Error> {
-        let Ok(Ok(_permit)) = timeout(self.wait, self.permits.acquire()).await else {
+    /// Closes every connection, as they may lead to a server that is no longer the primary.
+    pub fn close_all(&self) {
+        self.connections.close_all();
+        if let Some((_, due)) = &mut *self.application_settings.lock() {
+            *due = Instant::now();
+        }
+    }
+
+    /// Opens a connection that takes the place of all others, if it leads to a writable server.
+    pub async fn replace_all(&self) {
+        self.connections.replace_all().await;
+    }
+
+    async fn run<'a, T>(&'a self, mode: Mode, work: impl Work<'a, T>) -> Result<T, Error> {
+        let deadline = Instant::now() + self.endpoint.timeout;
+        let Ok(Ok(_permit)) = timeout(self.endpoint.timeout, self.permits.acquire()).await else {
             return Err(Error::Busy);
         };
-        let result = timeout(self.limit, self.lend(isolation, work)).await.unwrap_or(Err(Error::Silent));
-        if matches!(result, Err(Error::Connection(_) | Error::Silent | Error::Moved | Error::ReadOnly)) {
-            // The others lead to the same place.
-            self.close_idle();
-        }
-        result
-    }
-
-    pub fn close_idle(&self) {
-        self.idle.lock().clear();
-    }
-
-    async fn lend<'a, T>(&self, isolation: Option<&str>, work: impl Work<'a, T>) -> Result<T, Error> {
-        let mut session = Session { conn: self.connection().await?, caller: PhantomData };
-        if let Some(isolation) = isolation {
-            let settings = if self.pooled { self.settings.as_str() } else { "" };
-            let begin = format!("BEGIN ISOLATION LEVEL {isolation}; {settings} {}", self.preamble);
-            session.conn.execute(AssertSqlSafe(begin)).await?;
-        }
-        let result = work(&mut session).await;
-        if matches!(result, Ok(_) | Err(Error::Sql(_))) {
-            if isolation.is_some() {
+        // Nothing has been done yet, so a connection that has gone wrong need not fail the work.
+        let (mut session, is_in_transaction) = match self.begin(mode, deadline).await {
+            Err(Error::Moved | Error::Connection(_)) => self.begin(mode, deadline).await?,
+            begun => begun?,
+        };
+        let finish = async {
+            let result = work(&mut session).await;
+            if is_clean(&result) && is_in_transaction {
                 session.conn.execute(if result.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
             }
-            self.idle.lock().push((session.conn, Instant::now()));
+            result
+        };
+        let result = self.bounded(finish).await;
+        if is_clean(&result) {
+            self.connections.give_back(Connection { conn: session.conn, origin: session.origin });
         }
         result
     }
 
-    async fn connection(&self) -> Result<PgConnection, Error> {
-        let idle = self.idle.lock().pop();
-        if let Some((mut conn, since)) = idle
-            && (since.elapsed() < RESTED || conn.ping().await.is_ok())
-        {
-            return Ok(conn);
+    /// Takes a connection, and says whether it began a transaction on it.
+    async fn begin(&self, mode: Mode, deadline: Instant) -> Result<(Session<'_>, bool), Error> {
+        let Connection { conn, origin } = self.connections.take(deadline).await?;
+        let mut session = Session { conn, origin, primary: &self.primary };
+        let is_shared = session.origin.sharing == Sharing::Shared;
+        if mode == Mode::Statement && !is_shared && !self.purpose.is_writing {
+            return Ok((session, false));
         }
-        let mut conn = self.host.connect(self.startup).await?;
-        if !self.pooled {
-            conn.execute(AssertSqlSafe(self.settings.as_str())).await?;
+        let isolation = if mode == Mode::Snapshot { "REPEATABLE READ" } else { "READ COMMITTED" };
+        let mut sql = format!("BEGIN ISOLATION LEVEL {isolation};");
+        if is_shared {
+            sql.push_str(&self.local_settings);
         }
-        Ok(conn)
+        if mode == Mode::CustomPlan {
+            sql.push_str("SET LOCAL plan_cache_mode = force_custom_plan;");
+        }
+        if !self.purpose.is_writing {
+            self.bounded(async { Ok(session.conn.execute(AssertSqlSafe(sql)).await?) }).await?;
+            return Ok((session, true));
+        }
+        sql.push_str(&self.application_settings().await?);
+        sql.push_str(BEFORE_A_WRITE);
+        let verdict = self.bounded(self.begin_on_primary(&mut session, sql)).await;
+        if matches!(verdict, Err(Error::ReadOnly)) {
+            // Kept, so that refused writes do not each open a connection.
+            self.bounded(async { Ok(session.conn.execute("ROLLBACK").await?) }).await?;
+            self.connections.give_back(Connection { conn: session.conn, origin: session.origin });
+            return Err(Error::ReadOnly);
+        }
+        verdict.map(|()| (session, true))
     }
+
+    async fn begin_on_primary(&self, session: &mut Session<'_>, sql: String) -> Result<(), Error> {
+        let rows = session.conn.fetch_all(AssertSqlSafe(sql)).await?;
+        let answer = rows.last().map_or(Ok(Answer::default()), |row| Answer::parse(row.try_get(0)?))?;
+        match session.judge(&answer, self.primary.followed().as_ref())? {
+            Trust::Current | Trust::OtherPrimary => Ok(()),
+            Trust::ReadOnly => Err(Error::ReadOnly),
+        }
+    }
+
+    /// While they cannot be asked for again, those that were last known will do.
+    async fn application_settings(&self) -> Result<Arc<str>, Error> {
+        let mut known = None;
+        if let Some((settings, due)) = &mut *self.application_settings.lock() {
+            if Instant::now() < *due {
+                return Ok(settings.clone());
+            }
+            *due = Instant::now() + SETTINGS_LIFE;
+            known = Some(settings.clone());
+        }
+        match self.endpoint.application_settings(self.purpose.application_name).await {
+            Ok(settings) => {
+                let settings = Arc::<str>::from(settings);
+                *self.application_settings.lock() = Some((settings.clone(), Instant::now() + SETTINGS_LIFE));
+                Ok(settings)
+            }
+            Err(error) => known.ok_or(error),
+        }
+    }
+
+    /// Gives `work` its time, and draws the lesson of its failure for the other connections.
+    async fn bounded<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let limit = self.purpose.limit(self.endpoint.timeout);
+        let result = timeout(limit, work).await.unwrap_or(Err(Error::Silent));
+        match &result {
+            Err(Error::Silent | Error::Moved) => self.close_all(),
+            // Perhaps only this one was ended, and there may be none to be had in place of the others.
+            Err(Error::Connection(_)) => self.connections.doubt_all(),
+            _ => {}
+        }
+        result
+    }
+}
+
+/// Whether work has left its connection fit for more.
+fn is_clean<T>(result: &Result<T, Error>) -> bool {
+    matches!(result, Ok(_) | Err(Error::Sql(_) | Error::ReadOnly))
 }

@@ -95,10 +95,8 @@ impl Inspection<'_> {
     }
 
     /// The load must run. With `row_security` off it fails if any policy applies, also under a view.
-    pub async fn prove_readable(&mut self, family: &[Relation], select: &str) -> Result<(), Error> {
-        let trial =
-            format!("SELECT '' FROM ({}) AS trial LIMIT 0", select.replacen("$1::text[]", "'{}'::text[]", 1));
-        if let Err(error) = self.rehearse(&[trial]).await? {
+    pub async fn prove_readable(&mut self, family: &[Relation], trial: &str) -> Result<(), Error> {
+        if let Err(error) = self.rehearse(&[trial.to_owned()]).await? {
             let fix = if error.is_denied() && family.iter().any(|table| table.has_row_security) {
                 ". Row security must not apply to Levee's role, as rows are cached for all: give the role \
                  BYPASSRLS, and guard rows with read = \"owner\""
@@ -155,7 +153,7 @@ impl Inspection<'_> {
     }
 
     /// Runs `steps` and undoes them. Gives the last one's rows, or the error that Postgres objected with.
-    async fn rehearse(&mut self, steps: &[String]) -> Result<Result<Vec<String>, Error>, Error> {
+    pub async fn rehearse(&mut self, steps: &[String]) -> Result<Result<Vec<String>, Error>, Error> {
         self.conn.execute("SAVEPOINT rehearsal").await?;
         let mut verdict = Ok(Vec::new());
         for step in steps {

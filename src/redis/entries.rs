@@ -18,7 +18,7 @@ use crate::stamp::Need;
 static FETCH: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/fetch.lua")));
 static STORE: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/store.lua")));
 
-/// Where one definition of one resource in one database keeps its keys.
+/// Where one definition of one resource in one history of a database keeps its keys.
 #[derive(Debug, Clone)]
 pub struct Namespace(String);
 
@@ -39,8 +39,8 @@ pub struct Found {
 pub type Store<'a> = (&'a Key, Option<(&'a Record, Duration)>);
 
 impl Namespace {
-    pub fn new(installation: &str, definition: u64) -> Self {
-        Self(format!("levee:{{{:016x}:", xxh3_64(format!("{installation} {FORMAT} {definition}").as_bytes())))
+    pub fn new(incarnation: &str, definition: u64) -> Self {
+        Self(format!("levee:{{{:016x}:", xxh3_64(format!("{incarnation} {FORMAT} {definition}").as_bytes())))
     }
 
     /// The braces put all that belongs to one key in one slot of a cluster.

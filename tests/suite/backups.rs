@@ -10,7 +10,8 @@ use crate::harness::*;
 /// Runs one of Postgres's programs, and asserts that it has nothing to complain of.
 #[track_caller]
 fn succeeds(program: &str, arguments: &[&str]) {
-    let output = clean(Command::new(postgres_program(program).unwrap()), &[]).args(arguments).output().unwrap();
+    let output =
+        clean(Command::new(postgres_program(program).unwrap()), &[]).args(arguments).output().unwrap();
     let complaints = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && complaints.is_empty(), "{program}: {complaints}");
 }
@@ -41,7 +42,8 @@ fn assert_serves_and_writes(levee: &Levee, name: &str) {
     let write = Request::new("POST", "/products").authorised().header("Idempotency-Key", name);
     let mut created = None;
     eventually("a write is taken", || {
-        created = Some(levee.send(write.clone().json(json!({ "name": name })))).filter(|reply| reply.status != 503);
+        created =
+            Some(levee.send(write.clone().json(json!({ "name": name })))).filter(|reply| reply.status != 503);
         created.is_some()
     });
     let created = created.unwrap().is(201);
@@ -92,7 +94,8 @@ fn staging_that_is_made_from_the_schema_alone_queues_writes() {
     world.config().run(&["migrate"]).succeeds();
     let url = new_database(&world, "staging");
     run_script(&url, &dump(&world.postgres.url(), &["--schema-only"]));
-    let levee = Levee::start(world.config().set("database.url", url).with("resources.products.write = 'behind'"));
+    let levee =
+        Levee::start(world.config().set("database.url", url).with("resources.products.write = 'behind'"));
     levee.write("POST", "/products", json!({ "name": "staged" })).is(202);
     eventually("it is applied", || levee.get("/products/1").name() == "staged");
 }
@@ -108,7 +111,9 @@ fn a_restore_over_the_database_succeeds_beside_a_gateway() {
     let (url, mut levee) = (world.postgres.url(), world.levee(""));
     let (archive, script) = (dump(&url, &["--format=custom"]), dump(&url, &["--clean"]));
     let restores: [(&str, &dyn Fn()); 2] = [
-        ("pg_restore", &|| succeeds("pg_restore", &["--clean", "--jobs=2", "--dbname", &url, path(&archive)])),
+        ("pg_restore", &|| {
+            succeeds("pg_restore", &["--clean", "--jobs=2", "--dbname", &url, path(&archive)])
+        }),
         ("psql", &|| run_script(&url, &script)),
     ];
     for (program, restore) in restores {

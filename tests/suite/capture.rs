@@ -130,7 +130,7 @@ fn five_instances_install_once_beside_a_long_transaction_and_block_nobody() {
         levee.await_cached("/products/1");
     }
     assert_eq!(world.calls("CREATE TRIGGER%products"), 1);
-    assert_eq!(world.calls("CREATE TABLE levee.installation"), 1);
+    assert_eq!(world.calls("CREATE TABLE IF NOT EXISTS levee.installation"), 1);
 }
 
 #[test]
@@ -187,7 +187,8 @@ fn a_trigger_made_by_a_role_that_does_not_own_the_log_fails_no_write_at_the_cap(
         "CREATE ROLE app LOGIN; CREATE SCHEMA levee AUTHORIZATION app; ALTER TABLE products OWNER TO app",
     );
     let config = world.config().with("feed.max_log_size = '64KiB'");
-    config.clone().without("resources.products").run(&["migrate", "--role", "app"]).succeeds();
+    let others = config.clone().without("resources.products").with("resources.users.methods = ['DELETE']");
+    others.run(&["migrate", "--role", "app"]).succeeds();
     let config =
         config.without("resources.users").set("database.url", world.postgres.url_for("app", "postgres"));
     drop(Levee::start(config));

@@ -142,7 +142,7 @@ fn after_uninstall_the_schema_is_as_before() {
 fn a_schema_from_a_later_release_is_refused() {
     let world = World::new();
     world.config().run(&["migrate"]).succeeds();
-    world.sql("INSERT INTO levee.migrations VALUES (999)");
+    world.sql("ALTER TABLE levee.snapshots RENAME CONSTRAINT version_3 TO version_999");
     assert!(Levee::spawn(world.config(), &[]).fails().contains("later release"));
 }
 

@@ -108,7 +108,9 @@ fn a_scan_or_a_pruning_that_keeps_failing_is_warned_of_and_shown() {
 
     let problem = || levee.admin("/status").json()["upkeep"]["problem"].clone();
     let lock = world.lock("levee.snapshots");
-    eventually("the pruning's failure shows", || problem().to_string().contains("prun") && has_warned("prun"));
+    eventually("the pruning's failure shows", || {
+        problem().to_string().contains("prun") && has_warned("prun")
+    });
     drop(lock);
     world.sql("DELETE FROM products WHERE id = 13");
     eventually("both are over", || problem().is_null() && levee.problem_with("ratios").is_none());

@@ -48,6 +48,7 @@ mod switchover;
 mod tour;
 mod transport;
 mod triggers;
+mod upgrade;
 mod values;
 mod views;
 mod writes;

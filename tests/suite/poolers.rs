@@ -25,7 +25,8 @@ impl PgBouncer {
         let file = home.write("pgbouncer.ini", settings).unwrap();
         let start = |number| {
             let log = home.path().join(format!("log-{number}"));
-            let mut server = Daemon::spawn(home.command(tool("pgbouncer")).arg(&file), &log, Signal::KILL).unwrap();
+            let mut server =
+                Daemon::spawn(home.command(tool("pgbouncer")).arg(&file), &log, Signal::KILL).unwrap();
             server.wait_until(|| std::fs::read_to_string(&log).unwrap().contains("process up")).unwrap();
             server
         };
@@ -125,7 +126,8 @@ fn a_direct_connection_is_proved_and_costs_a_load_no_transaction() {
 #[test]
 fn the_feed_can_bypass_the_pooler() {
     let world = World::new();
-    let (pooler, direct) = (PgBouncer::start(&world.postgres, 1, TRANSACTIONS), Relay::to(world.postgres.port()));
+    let (pooler, direct) =
+        (PgBouncer::start(&world.postgres, 1, TRANSACTIONS), Relay::to(world.postgres.port()));
     let levee = Levee::start(pooler.config(&world).set("feed.url", world.postgres.url_at(direct.port())));
     assert_reads_writes_and_changes_work(&world, &levee);
     assert_eq!((direct.connections(FEED), direct.connections(READ)), (1, 0));

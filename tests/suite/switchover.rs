@@ -109,7 +109,9 @@ fn with_a_full_disk_reads_answer_marked_however_many_writes_are_refused() {
     let levee = world.levee(QUICK);
     warm(&levee);
     world.sql(FENCES[0]);
-    eventually("writes are refused", || levee.write("PATCH", "/products/1", json!({ "stock": 1 })).status == 503);
+    eventually("writes are refused", || {
+        levee.write("PATCH", "/products/1", json!({ "stock": 1 })).status == 503
+    });
     levee.await_degraded("feed", true);
     meanwhile(
         |_| drop(levee.write("PATCH", "/products/1", json!({ "stock": 1 })).problem(503)),

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::Findings;
 use crate::config::Config;
-use crate::feed::install::{self, ASK_A_DBA};
-use crate::postgres::{Capture, Error, Plan, Postgres, SCHEMA_VERSION};
+use crate::feed::install::{self, ASK_A_DBA, SchemaStep};
+use crate::postgres::{Capture, Error, Plan, Postgres};
 use crate::resource::Method;
 
 pub async fn check(config: &Config, findings: &mut Findings) -> Result<(), Error> {
@@ -13,24 +13,19 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<(), Error
     findings.ok("Postgres answers");
     if postgres.is_pooled() {
         findings.note(
-            "database.url leads to a pooler in transaction mode, such as PgBouncer. That works, with more round \
-             trips; for fewer, use pool_mode = session or a direct connection, at least as feed.url",
+            "database.url is not proved to be a direct connection, so Levee assumes a pooler in transaction mode. \
+             That works, with more round trips. For fewer, give feed.url a direct connection, or set \
+             database.pooler = \"none\" if there is no pooler or it is in session mode",
         );
     }
-    let may_install = config.database.auto_migrate && postgres.may_install().await?;
-    match postgres.schema_version().await {
-        Ok(SCHEMA_VERSION) if postgres.has_rights().await? => findings.ok("the schema levee is installed"),
-        Ok(..SCHEMA_VERSION) if may_install => findings.note("`levee serve` will install the schema levee"),
-        Ok(..SCHEMA_VERSION) => findings.fault(format!("the schema levee is missing or old. {ASK_A_DBA}")),
-        Err(error) if !error.is_denied() => findings.fault(error.to_string()),
-        _ => {
-            let grants = postgres.grants_line();
-            findings.fault(format!("Levee's role lacks rights in the schema levee. Run: {grants}"));
-        }
+    match check_schema(config, &postgres).await {
+        Ok(SchemaStep::Use) => findings.ok("the schema levee is installed"),
+        Ok(SchemaStep::Install) => findings.note("`levee serve` will install the schema levee"),
+        Err(error) => findings.fault(error.to_string()),
     }
     let plans = install::survey(config, &postgres, false).await?;
     install::faults(config, &plans, |_| true).iter().for_each(|fault| findings.fault(fault));
-    check_capture(config, &plans, may_install, findings);
+    check_capture(config, &plans, findings);
     for (resource, shape) in config
         .resources
         .iter()
@@ -52,7 +47,22 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<(), Error
     Ok(())
 }
 
-fn check_capture(config: &Config, plans: &[Plan], may_install: bool, findings: &mut Findings) {
+/// Tries what a start would do: the install, which is undone, or else a poll.
+async fn check_schema(config: &Config, postgres: &Postgres) -> Result<SchemaStep, Error> {
+    let step = install::schema_step(config, &postgres.schema().await?)?;
+    match step {
+        SchemaStep::Install => {
+            postgres.rehearse_migration(install::automatic(config)).await.map_err(install::with_advice)?;
+        }
+        SchemaStep::Use => {
+            postgres.require_rights().await?;
+            postgres.poll(None, &[], None, &Default::default()).await?;
+        }
+    }
+    Ok(step)
+}
+
+fn check_capture(config: &Config, plans: &[Plan], findings: &mut Findings) {
     let captured = config.resources.iter().zip(plans).filter(|(resource, _)| resource.capture);
     let mut seen = HashSet::new();
     for source in captured
@@ -63,7 +73,7 @@ fn check_capture(config: &Config, plans: &[Plan], may_install: bool, findings: &
         match source.capture {
             Capture::Disabled => findings
                 .fault(format!("Levee's trigger on {table} is disabled. Run: {}", source.enable_sql())),
-            _ if may_install && table.is_ours => {
+            _ if config.database.auto_migrate && table.is_ours => {
                 findings.note(format!("`levee serve` will install its trigger on {table}"))
             }
             _ => findings.fault(format!("Levee's trigger on {table} is missing or outdated. {ASK_A_DBA}")),

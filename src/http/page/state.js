@@ -13,6 +13,7 @@ import { byId, count, duration, element, size } from "./format.js";
  * @property {Dependency} postgres
  * @property {Dependency | null} redis
  * @property {{ entries: number, bytes: number, max_bytes: number }} local
+ * @property {{ problem: string | null }} upkeep
  * @property {Record<string, Resource>} resources
  * @property {{ resource: string, id: string, recent_reads: number }[]} hot_keys
  */
@@ -22,7 +23,8 @@ export function showStatus(status) {
   const { feed, local } = status;
   const dependencies = Object.entries({ Feed: feed, Postgres: status.postgres, Redis: status.redis });
   const resources = Object.entries(status.resources);
-  const problems = [...dependencies, ...resources].flatMap(([name, part]) =>
+  const upkeep = Object.entries({ Upkeep: status.upkeep });
+  const problems = [...dependencies, ...upkeep, ...resources].flatMap(([name, part]) =>
     part?.problem ? [`${name}: ${part.problem}`] : [],
   );
 

@@ -10,6 +10,6 @@ SELECT statement FROM (
          FROM pg_proc WHERE pronamespace = n.oid),
         'DROP VIEW IF EXISTS levee.current; DROP SEQUENCE IF EXISTS levee.overflow; ',
         'DROP TABLE IF EXISTS levee.migrations, levee.installation, levee.log, levee.incarnation, ',
-        'levee.snapshots, levee.receipts; DROP SCHEMA levee')
+        'levee.snapshots, levee.versions, levee.receipts; DROP SCHEMA levee')
     FROM pg_namespace n WHERE nspname = 'levee'
 ) AS steps (step, statement) ORDER BY step
