@@ -8,7 +8,7 @@ use std::{fs, thread};
 use fastrand::Rng;
 
 use crate::checker::ROWS;
-use crate::harness::{ALL, FEED, READ, Relay, Signal, WRITE};
+use crate::harness::{ALL, FEED, Postgres, READ, Relay, Signal, WRITE, eventually};
 use crate::sql::Sql;
 use crate::stage::{GATEWAYS, Gateway};
 use crate::trial::Trial;
@@ -35,6 +35,11 @@ pub const LANES: [&[Fault]; 3] = [
     &[
         ("Postgres crashed", crash_postgres),
         ("failover to a lagging replica", fail_over),
+        ("switchover, the old primary read-only", |strike| switch_over(strike, OldPrimary::ReadOnlyServer)),
+        ("switchover, the old database read-only", |strike| {
+            switch_over(strike, OldPrimary::ReadOnlyDatabase)
+        }),
+        ("switchover, the old primary a standby", |strike| switch_over(strike, OldPrimary::Standby)),
         ("trigger off", switch_trigger_off),
         ("trigger off and on in one transaction", bypass_trigger),
         ("trigger dropped", drop_trigger),
@@ -177,14 +182,69 @@ fn fail_over(strike: &mut Strike) {
     strike.wait(OUTAGE);
     primary.crash().unwrap();
     journal.note("the old primary is fenced".into());
-    // Else the promotion may wait seconds for the next attempt to stream.
-    replica.psql("ALTER SYSTEM RESET primary_conninfo; SELECT pg_reload_conf()").unwrap();
-    replica.promote().unwrap();
+    promote(&replica);
 
     let _alone = writing.write();
     stage.set_primary_url(replica.url());
     sweep(strike.trial, &mut Sql::new(stage), "the failover", "");
     stage.gateways.iter().for_each(|gateway| gateway.to_postgres.retarget(replica.port()));
+    *primary = replica;
+}
+
+fn promote(replica: &Postgres) {
+    // Else the promotion may wait seconds for the next attempt to stream.
+    replica.psql("ALTER SYSTEM RESET primary_conninfo; SELECT pg_reload_conf()").unwrap();
+    replica.promote().unwrap();
+}
+
+/// What becomes of a primary that is replaced as planned.
+#[derive(Clone, Copy)]
+enum OldPrimary {
+    ReadOnlyServer,
+    /// This does not reach the sessions that are open.
+    ReadOnlyDatabase,
+    Standby,
+}
+
+/// The old primary stays up and answers. Each gateway's address moves late, at a moment of its own.
+fn switch_over(strike: &mut Strike, old: OldPrimary) {
+    let Trial { stage, writing, journal, .. } = strike.trial;
+    let primary = &mut stage.world.lock().postgres;
+    let replica = primary.replica().unwrap();
+
+    let alone = writing.write();
+    let written = primary.psql("SELECT pg_current_wal_flush_lsn()").unwrap();
+    let has_replayed = format!("SELECT pg_last_wal_replay_lsn() >= '{written}'");
+    eventually("the replica has caught up", || replica.psql(&has_replayed).unwrap() == "t");
+    match old {
+        OldPrimary::ReadOnlyServer => {
+            primary
+                .psql("ALTER SYSTEM SET default_transaction_read_only = on; SELECT pg_reload_conf()")
+                .unwrap();
+        }
+        OldPrimary::ReadOnlyDatabase => {
+            primary.psql("ALTER DATABASE postgres SET default_transaction_read_only = on").unwrap();
+        }
+        OldPrimary::Standby => {
+            primary.home().write("data/standby.signal", "").unwrap();
+            primary.start_again().unwrap();
+        }
+    }
+    journal.note("the old primary is fenced".into());
+    promote(&replica);
+    replica.psql("SET default_transaction_read_only = off; ALTER DATABASE postgres RESET ALL").unwrap();
+    stage.set_primary_url(replica.url());
+    sweep(strike.trial, &mut Sql::new(stage), "the switchover", "");
+    drop(alone);
+
+    strike.wait(OUTAGE);
+    for nth in 0..GATEWAYS {
+        let gateway = (strike.target + nth) % GATEWAYS;
+        stage.gateways[gateway].to_postgres.retarget(replica.port());
+        journal.note(format!("the address of gateway {gateway} has moved"));
+        strike.wait(0..500);
+    }
+    strike.wait(OUTAGE);
     *primary = replica;
 }
 

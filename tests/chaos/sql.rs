@@ -9,7 +9,8 @@ use crate::stage::Stage;
 
 pub struct Sql<'a> {
     stage: &'a Stage,
-    connection: Option<PgConnection>,
+    /// With the URL that it was opened by.
+    connection: Option<(PgConnection, String)>,
     runtime: Runtime,
 }
 
@@ -19,15 +20,16 @@ impl<'a> Sql<'a> {
     }
 
     /// Runs a script, and returns the first column of its rows, as text. A failure closes the
-    /// connection, and so ends its transaction; the next call opens another.
+    /// connection, and so ends its transaction; the next call opens another, as it does after a switchover.
     pub fn run(&mut self, script: &str) -> sqlx::Result<Vec<String>> {
         let work = async {
+            let url = self.stage.primary_url();
             let mut connection = match self.connection.take() {
-                Some(connection) => connection,
-                None => PgConnection::connect(&self.stage.primary_url()).await?,
+                Some((connection, opened_by)) if opened_by == url => connection,
+                _ => PgConnection::connect(&url).await?,
             };
             let rows = connection.fetch_all(AssertSqlSafe(script)).await?;
-            self.connection = Some(connection);
+            self.connection = Some((connection, url));
             rows.iter().map(|row| row.try_get_unchecked(0)).collect()
         };
         self.runtime.block_on(async { timeout(PATIENCE, work).await }).expect("Postgres hangs")

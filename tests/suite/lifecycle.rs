@@ -88,7 +88,7 @@ fn a_bad_config_is_a_message_that_names_the_cause() {
 #[test]
 fn a_config_that_does_not_fit_the_database_names_what_is_missing() {
     let world = World::new();
-    let serve = |toml| Levee::spawn(world.config().with(toml), &[]).fails();
+    let serve = |toml| Levee::spawn(world.config().without("resources.products").with(toml), &[]).fails();
     assert!(serve("resources.users.table = 'people'").contains("people"));
     assert!(serve("resources.users.columns = ['id', 'nickname']").contains("nickname"));
 }

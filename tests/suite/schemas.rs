@@ -236,7 +236,7 @@ fn without_capture_the_ttl_is_the_promise_but_own_writes_show_at_once() {
         .with("resources.products.capture = false\nresources.products.ttl = '1h'")
         .without("resources.users");
     let [here, there] = [(); 2].map(|()| Levee::start(config.clone()));
-    assert_eq!(world.number("SELECT count(*) FROM pg_trigger"), 0);
+    assert_eq!(world.number("SELECT count(*) FROM pg_trigger WHERE NOT tgisinternal"), 0);
     there.get(batch("products", [1, 2])).is(200);
     world.sql("UPDATE products SET name = 'by SQL' WHERE id = 1");
     here.write("PATCH", "/products/2", json!({ "name": "through Levee" })).is(200);
