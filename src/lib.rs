@@ -27,3 +27,4 @@ mod row;
 pub mod sandbox;
 mod stamp;
 mod telemetry;
+mod tls;

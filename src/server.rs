@@ -25,6 +25,8 @@ use crate::write::Writer;
 const ADMIN_CONNECTIONS: usize = 64;
 /// Descriptors kept from clients, beside those of the Postgres pools, so that Levee can always reconnect.
 const SPARE_DESCRIPTORS: usize = 48;
+/// A connection to Postgres takes this many where it runs over a socket inside the process.
+const DESCRIPTORS_PER_CONNECTION: usize = 3;
 /// Small tables have their gates by then. Large ones are served while theirs are built.
 const GATE_WAIT: Duration = Duration::from_millis(250);
 /// After the signal, requests are still taken for this long, each told to close its connection, so
@@ -124,7 +126,8 @@ fn most_connections(config: &Config) -> usize {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-    let spare = SPARE_DESCRIPTORS + config.database.pool_size + config.database.write_pool_size;
+    let pools = config.database.pool_size + config.database.write_pool_size;
+    let spare = SPARE_DESCRIPTORS + DESCRIPTORS_PER_CONNECTION * pools;
     config.server.max_connections.min(descriptors.saturating_sub(spare).max(descriptors / 4))
 }
 

@@ -45,6 +45,7 @@ pub struct Server {
     #[serde(deserialize_with = "load::networks")]
     pub trusted_proxies: Vec<IpNet>,
     pub cors_origins: Vec<String>,
+    pub cors_credentials: bool,
     #[serde(with = "humantime_serde")]
     pub drain: Duration,
 }
@@ -80,6 +81,8 @@ pub struct Redis {
     #[serde(with = "humantime_serde")]
     pub timeout: Duration,
     pub max_queued_writes: u32,
+    /// The user vouches that Redis keeps the write-behind queue, where Redis does not say so itself.
+    pub assume_durable: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -191,6 +194,7 @@ impl Default for Server {
             max_connections: 16_384,
             trusted_proxies: Vec::new(),
             cors_origins: Vec::new(),
+            cors_credentials: false,
             drain: Duration::from_secs(10),
         }
     }
@@ -211,7 +215,12 @@ impl Default for Database {
 
 impl Default for Redis {
     fn default() -> Self {
-        Self { url: None, timeout: Duration::from_millis(100), max_queued_writes: 100_000 }
+        Self {
+            url: None,
+            timeout: Duration::from_millis(100),
+            max_queued_writes: 100_000,
+            assume_durable: false,
+        }
     }
 }
 

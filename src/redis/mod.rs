@@ -3,17 +3,20 @@
 //! Redis is never trusted to be up or current. Every call has a timeout and goes through a breaker,
 //! and no command is sent twice.
 
+mod address;
 mod counters;
 mod entries;
 mod queue;
 mod record;
 mod settings;
+mod trial;
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
 use fred::prelude::{Client, ClientLike, KeysInterface, Options, ReconnectPolicy, Value};
-use fred::types::config::{ClusterDiscoveryPolicy, Config, ReconnectError};
+use fred::types::config::ReconnectError;
 use fred::types::scripts::Script;
 use fred::types::{Builder, ClusterHash, CustomCommand, FromValue};
 use fred::util::redis_keyslot;
@@ -23,12 +26,15 @@ use secrecy::{ExposeSecret, SecretString};
 pub use self::entries::{Found, Lock, Namespace};
 pub use self::queue::{Enqueued, Queue, QueueEntry};
 pub use self::record::Record;
+pub use self::trial::Usage;
 use crate::breaker::Breaker;
 use crate::telemetry::metrics::{DEGRADED, REDIS_ERRORS};
 
 /// For connecting, and for giving up on a connection that has gone quiet.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(1);
 const MOST_QUEUED_COMMANDS: usize = 16_384;
+
+static NOTHING: LazyLock<Script> = LazyLock::new(|| Script::from_lua("return 0"));
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -38,6 +44,12 @@ pub enum Error {
     Down,
     #[error("Redis failed: {0}")]
     Failed(String),
+}
+
+impl Error {
+    fn unusable(error: fred::error::Error) -> Self {
+        Self::Url(error.details().to_owned())
+    }
 }
 
 pub struct Redis {
@@ -50,14 +62,7 @@ pub struct Redis {
 impl Redis {
     /// Starts connecting, and waits briefly. A Redis that is down is no error: the breaker is open.
     pub async fn connect(url: &SecretString, timeout: Duration) -> Result<Self, Error> {
-        let unusable = |error: fred::error::Error| Error::Url(error.details().to_owned());
-        let mut config = Config::from_url(url.expose_secret()).map_err(unusable)?;
-        config.fail_fast = false;
-        if config.server.is_clustered() {
-            // Any known node can tell of the others, so the one in the URL may be the one that died.
-            config.server.set_cluster_discovery_policy(ClusterDiscoveryPolicy::UseCache).map_err(unusable)?;
-        }
-        let client = Builder::from_config(config)
+        let client = Builder::from_config(address::parse(url.expose_secret())?)
             .set_policy(ReconnectPolicy::new_constant(0, 200))
             .with_connection_config(|connection| {
                 connection.connection_timeout = CONNECTION_TIMEOUT;
@@ -70,7 +75,7 @@ impl Redis {
                 connection.reconnect_errors = vec![ReconnectError::ReadOnly, ReconnectError::ClusterDown];
             })
             .build()
-            .map_err(unusable)?;
+            .map_err(Error::unusable)?;
         let breaker = Breaker::new("redis", gauge!(DEGRADED, "dependency" => "redis"));
         let redis = Self { client, timeout, errors: counter!(REDIS_ERRORS), breaker };
         redis.errors.increment(0);
@@ -84,14 +89,19 @@ impl Redis {
         let mut failures = self.client.error_rx();
         self.client.connect();
         let cause = tokio::select! {
-            result = self.touch(CONNECTION_TIMEOUT / 2) => result.err().map(|error| error.details().to_owned()),
-            Ok((error, _)) = failures.recv() => Some(error.details().to_owned()),
+            result = self.touch(CONNECTION_TIMEOUT / 2) => result.err().map(|error| explain(&error)),
+            Ok((error, _)) = failures.recv() => Some(explain(&error)),
         };
         cause.inspect(|cause| self.breaker.open(cause));
     }
 
-    /// A write that needs no memory: a replica refuses it, which sends the client to the primary.
+    /// Succeeds only on a Redis that Levee can use, so that the breaker stays open on any other.
     async fn touch(&self, timeout: Duration) -> Result<i64, fred::error::Error> {
+        // These keys are in two slots, so a cluster that was taken for a single server refuses them.
+        let keys = ["levee:probe:a", "levee:probe:b"].map(Bytes::from);
+        let keys = if self.client.is_clustered() { Vec::new() } else { keys.to_vec() };
+        self.eval::<i64>(&NOTHING, keys, Vec::new(), timeout).await?;
+        // A write that needs no memory: a replica refuses it, which sends the client to the primary.
         self.client.with_options(&within(timeout)).del(format!("levee:probe:{}", fastrand::u16(..))).await
     }
 
@@ -112,7 +122,7 @@ impl Redis {
         if self.breaker.is_open() {
             return Err(Error::Down);
         }
-        let result = work.await.map_err(|error| Error::Failed(error.details().to_owned()));
+        let result = work.await.map_err(|error| Error::Failed(explain(&error)));
         match &result {
             Ok(_) => self.breaker.succeeded(),
             Err(error) => {
@@ -152,6 +162,22 @@ impl Redis {
             result => result,
         }
     }
+}
+
+/// Redis's own words, with the fix where they point to one.
+fn explain(error: &fred::error::Error) -> String {
+    let words = error.details();
+    let advice = match words.split(' ').next() {
+        Some("CROSSSLOT") => {
+            "This Redis is a cluster: start redis.url with redis-cluster://, or rediss-cluster://"
+        }
+        Some("NOPERM") => "Levee's user needs scripts (EVAL and EVALSHA), DEL, and the keys levee:*",
+        _ if words.contains("NotValidForName") => "Give redis.url a host name that Redis's certificate holds",
+        _ if words.contains("UnknownIssuer") => "Name the certificate of Redis's authority in SSL_CERT_FILE",
+        _ if words.contains("cluster support disabled") => "Remove -cluster from the start of redis.url",
+        _ => return words.to_owned(),
+    };
+    format!("{words}. {advice}")
 }
 
 fn within(timeout: Duration) -> Options {

@@ -5,43 +5,53 @@ use std::sync::LazyLock;
 use fred::types::scripts::Script;
 
 use super::{Error, Queue};
+use crate::config;
 
-// In a script, so that it runs on the node of a cluster that holds the queue.
-static SETTINGS: LazyLock<Script> = LazyLock::new(|| {
-    Script::from_lua("return redis.call('INFO', 'persistence') .. redis.call('INFO', 'memory')")
-});
+static SETTINGS: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/settings.lua")));
+
+const NO_LOG: &str = "a restart of Redis would lose the write-behind queue: set appendonly yes. If your provider \
+                      keeps the data in another way, set redis.assume_durable = true";
+const EVICTS: &str =
+    "Redis may evict the write-behind queue: change maxmemory-policy from allkeys-* to volatile-lfu";
+const UNKNOWN: &str = "Redis does not say whether it would keep the write-behind queue: allow Levee's user INFO. \
+                       Or make sure that it survives a restart and evicts only keys that expire, and set \
+                       redis.assume_durable = true";
 
 impl Queue<'_> {
     /// Of the node that holds the queue. Empty where INFO is not allowed.
     pub async fn settings(&self) -> Result<Settings, Error> {
-        match self.run(&SETTINGS, vec![self.key("streams")], Vec::new()).await {
-            Err(Error::Failed(reason))
-                if ["NOPERM", "ACL", "can't run", "nknown"].iter().any(|word| reason.contains(word)) =>
-            {
-                Ok(Settings(String::new()))
-            }
-            info => Ok(Settings(info?.into_string().unwrap_or_default())),
-        }
+        let info = self.run(&SETTINGS, vec![self.key("streams")], Vec::new()).await?;
+        Ok(Settings(info.into_string().unwrap_or_default()))
     }
 }
 
-/// What INFO says of persistence and memory. Unlike CONFIG, hosted services allow it.
+/// What INFO says of persistence and memory. Unlike CONFIG, most hosted services allow it.
 pub struct Settings(String);
 
 impl Settings {
-    /// Why this Redis would lose queued writes, each with its fix.
-    pub fn risks(&self) -> Vec<&'static str> {
-        let risks = [
-            ("aof_enabled:0", "a restart of Redis would lose the write-behind queue: set appendonly yes"),
-            (
-                "maxmemory_policy:allkeys",
-                "Redis may evict the write-behind queue: change maxmemory-policy from allkeys-* to volatile-lfu",
-            ),
-        ];
-        risks.into_iter().filter(|(sign, _)| self.0.contains(sign)).map(|(_, risk)| risk).collect()
+    /// Why this Redis might lose queued writes, each with its fix.
+    pub fn risks(&self, config: &config::Redis) -> Vec<&'static str> {
+        let (log, policy) = (self.get("aof_enabled"), self.get("maxmemory_policy"));
+        let mut risks = Vec::new();
+        if !config.assume_durable {
+            match (log, policy) {
+                (Some("0"), _) => risks.push(NO_LOG),
+                (None, _) | (_, None) => risks.push(UNKNOWN),
+                _ => {}
+            }
+        }
+        // No provider makes up for this one, so the user's word does not lift it.
+        if policy.is_some_and(|policy| policy.starts_with("allkeys")) {
+            risks.push(EVICTS);
+        }
+        risks
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
     }
 
     pub fn never_evicts(&self) -> bool {
-        self.0.lines().any(|line| ["maxmemory:0", "maxmemory_policy:noeviction"].contains(&line))
+        self.get("maxmemory") == Some("0") || self.get("maxmemory_policy") == Some("noeviction")
     }
 }

@@ -1,30 +1,45 @@
 //! Whether Redis would keep the write-behind queue.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::Writer;
-use crate::redis;
+use crate::redis::{self, Usage};
 
 const RISK_INTERVAL: Duration = Duration::from_secs(5);
 
-/// When Redis's settings were last read, and what they put at risk.
 #[derive(Default)]
-pub(super) struct Durability(Mutex<Option<(Instant, Option<String>)>>);
+pub(super) struct Durability {
+    /// When Redis's settings were last read, and what they put at risk.
+    last: Mutex<Option<(Instant, Option<String>)>>,
+    /// Redis has once taken each command that the queue needs.
+    has_passed_trial: AtomicBool,
+}
 
 impl Writer {
-    /// Why Redis would lose the queue, if it says so. Asked again every few seconds.
+    /// Why Redis might lose the queue. Asked again every few seconds.
     pub async fn queue_risk(&self) -> Result<Option<String>, redis::Error> {
-        if let Some((read, risk)) = &*self.durability.0.lock()
+        if let Some((read, risk)) = &*self.durability.last.lock()
             && read.elapsed() < RISK_INTERVAL
         {
             return Ok(risk.clone());
         }
         let view = self.stores.feed.kept_view();
-        let risks = self.queue(&view)?.settings().await?.risks();
-        let risk = (!risks.is_empty()).then(|| risks.join("; "));
-        *self.durability.0.lock() = Some((Instant::now(), risk.clone()));
+        let risks = self.queue(&view)?.settings().await?.risks(&self.stores.config.redis);
+        let risk = if risks.is_empty() { self.queue_denial().await? } else { Some(risks.join("; ")) };
+        *self.durability.last.lock() = Some((Instant::now(), risk.clone()));
         Ok(risk)
+    }
+
+    /// A script that is denied its second command has already run its first, so this is tried beforehand.
+    async fn queue_denial(&self) -> Result<Option<String>, redis::Error> {
+        if self.durability.has_passed_trial.load(Relaxed) {
+            return Ok(None);
+        }
+        let denial = self.stores.redis.as_ref().ok_or(redis::Error::Down)?.denial(Usage::Queue).await?;
+        self.durability.has_passed_trial.store(denial.is_none(), Relaxed);
+        Ok(denial)
     }
 }

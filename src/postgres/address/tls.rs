@@ -3,19 +3,15 @@
 use std::io;
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsConnector;
 
 use super::Fault;
 use super::parameters::Parameters;
 use super::socket::{Socket, Stream};
+use crate::tls::{self, Names, Trust};
 
 /// The protocol's SSLRequest message: its length, and the code 80877103.
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
@@ -29,14 +25,6 @@ pub enum Mode {
     Require,
     VerifyCa,
     VerifyFull,
-}
-
-/// Who may have signed the server's certificate.
-enum Trust {
-    Anyone,
-    /// Mozilla's list of authorities, which is built in.
-    Public,
-    Only(Vec<CertificateDer<'static>>),
 }
 
 pub struct Tls {
@@ -54,13 +42,8 @@ impl Tls {
             _ => (trust(parameters, mode)?, identity(parameters)?),
         };
         let has_certificates = matches!(trust, Trust::Only(_)) || identity.is_some();
-        let provider = aws_lc_rs::default_provider();
-        let verifier = Verifier::new(trust, mode, provider.signature_verification_algorithms)?;
-        let builder = ClientConfig::builder_with_provider(Arc::new(provider))
-            .with_safe_default_protocol_versions()
-            .map_err(|error| Fault(error.to_string()))?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
+        let names = if mode == Mode::VerifyFull { Names::Dialled } else { Names::Any };
+        let builder = tls::client(trust, names).map_err(|error| Fault(error.to_string()))?;
         let config = match identity {
             Some((chain, key)) => builder
                 .with_client_auth_cert(chain, key)
@@ -125,7 +108,7 @@ fn mode(parameters: &Parameters) -> Result<Mode, Fault> {
 fn trust(parameters: &Parameters, mode: Mode) -> Result<Trust, Fault> {
     let usual = || usual_file("root.crt").filter(|_| mode >= Mode::Require);
     match parameters.get("sslrootcert").map(str::to_owned).or_else(usual).as_deref() {
-        Some("system") => Ok(Trust::Only(rustls_native_certs::load_native_certs().certs)),
+        Some("system") => Ok(Trust::system()),
         Some(source) => Ok(Trust::Only(certificates("sslrootcert", source)?)),
         None if mode == Mode::VerifyFull => Ok(Trust::Public),
         None if mode == Mode::VerifyCa => Err(Fault(
@@ -173,82 +156,4 @@ fn read(name: &str, source: &str) -> Result<Vec<u8>, Fault> {
         return Ok(source.into());
     }
     std::fs::read(source).map_err(|error| Fault(format!("cannot read the file that {name} names: {error}")))
-}
-
-#[derive(Debug)]
-struct Verifier {
-    /// With none, any certificate passes.
-    roots: RootCertStore,
-    /// The roots as they were given, since a server may present one as its own certificate.
-    given: Vec<CertificateDer<'static>>,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl Verifier {
-    fn new(trust: Trust, mode: Mode, algorithms: WebPkiSupportedAlgorithms) -> Result<Self, Fault> {
-        let (mut roots, mut given) = (RootCertStore::empty(), Vec::new());
-        match trust {
-            Trust::Anyone => {}
-            Trust::Public => roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned()),
-            Trust::Only(certificates) => {
-                roots.add_parsable_certificates(certificates.iter().cloned());
-                if roots.is_empty() {
-                    return Err(Fault("sslrootcert leads to no usable certificate".into()));
-                }
-                given = certificates;
-            }
-        }
-        Ok(Self { roots, given, checks_name: mode == Mode::VerifyFull, algorithms })
-    }
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp_response: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.roots.is_empty() {
-            return Ok(ServerCertVerified::assertion());
-        }
-        let parsed = ParsedCertificate::try_from(certificate)?;
-        let all = self.algorithms.all;
-        match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, all) {
-            // A self-signed certificate is usually marked as an authority. rustls refuses that in a
-            // server's, after it has checked the dates, but libpq takes it.
-            Err(rustls::Error::InvalidCertificate(CertificateError::Other(_)))
-                if self.given.iter().any(|root| root == certificate) => {}
-            verdict => verdict?,
-        }
-        if self.checks_name {
-            verify_server_name(&parsed, name)?;
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }
