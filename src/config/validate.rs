@@ -102,6 +102,12 @@ impl Config {
                 format!("server.cors_origins: {origin:?} must be \"*\" or like \"https://shop.example\", with no path"),
             );
         }
+        let has_named_origins =
+            !server.cors_origins.is_empty() && server.cors_origins.iter().all(|origin| origin != "*");
+        faults.require(
+            !server.cors_credentials || has_named_origins,
+            "server.cors_credentials needs server.cors_origins to name each origin, without \"*\"",
+        );
         for (name, token) in [("token", &auth.token), ("read_token", &auth.read_token)] {
             let sendable =
                 |token: &str| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
@@ -121,10 +127,17 @@ impl Config {
             auth.jwt_secret.is_none() || auth.jwks_url.is_none(),
             "set auth.jwt_secret or auth.jwks_url, not both",
         );
-        faults.require(
-            !self.takes_jwts() || (auth.issuer.is_some() && auth.audience.is_some()),
-            "set auth.issuer and auth.audience, or a JWT meant for another service would be accepted",
-        );
+        if self.takes_jwts() {
+            let risk = "or a JWT meant for another service would be accepted";
+            faults.require(auth.issuer.is_some(), format!("set auth.issuer, {risk}"));
+            faults.require(
+                auth.audience.is_some() || !auth.require_claims.is_empty(),
+                format!(
+                    "set auth.audience, {risk}. If your JWTs have no aud, set auth.require_claims instead, \
+                     as in {{ client_id = \"ID\" }}"
+                ),
+            );
+        }
     }
 
     fn takes_jwts(&self) -> bool {

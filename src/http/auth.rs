@@ -11,7 +11,7 @@ use super::jwt::{Jwts, User};
 use super::problem::Problem;
 use crate::cache::Entry;
 use crate::config;
-use crate::resource::{Access, Resource};
+use crate::resource::{Access, Method, Resource};
 
 pub struct Auth {
     token: Option<SecretString>,
@@ -19,12 +19,31 @@ pub struct Auth {
     jwts: Option<Jwts>,
 }
 
+#[derive(Clone)]
 enum Principal {
     /// Holds `auth.token`.
     Writer,
     /// Holds `auth.read_token`.
     Reader,
     User(Arc<User>),
+}
+
+/// Who sent a request that needs no token. A stranger has no principal.
+pub struct Caller(Option<Principal>);
+
+impl Caller {
+    pub fn may_write(&self) -> bool {
+        matches!(self.0, Some(Principal::Writer))
+    }
+
+    pub fn may_read(&self, resource: &Resource) -> bool {
+        let is_admitted = match (resource.read, &self.0) {
+            (Access::Public, _) => true,
+            (access, Some(principal)) => admit(access, principal.clone()).is_ok(),
+            (_, None) => false,
+        };
+        is_admitted && resource.allows(Method::Get)
+    }
 }
 
 /// Which rows of a resource a request may see.
@@ -70,6 +89,14 @@ impl Auth {
             Access::Public => Ok(Viewer::All),
             access => admit(access, self.identify(headers).await?),
         }
+    }
+
+    /// A token need not be sent, but one that is sent must be valid.
+    pub async fn caller(&self, headers: &HeaderMap) -> Result<Caller, Problem> {
+        if bearer(headers).is_err() {
+            return Ok(Caller(None));
+        }
+        Ok(Caller(Some(self.identify(headers).await?)))
     }
 
     pub async fn writer(&self, headers: &HeaderMap) -> Result<(), Problem> {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::http::HeaderMap;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, VARY};
 use axum::response::{Html, IntoResponse};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -11,7 +12,8 @@ use axum::{Json, Router};
 use super::problem::Problem;
 use super::{App, Response, openapi};
 
-/// Relative links, so that it also works under a proxy's prefix.
+/// Relative links, so that it also works under a proxy's prefix. The document depends on who asks, so
+/// the page fetches it again whenever the Authorize dialog sets or clears the token.
 const PAGE: &str = r##"<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -19,17 +21,37 @@ const PAGE: &str = r##"<!doctype html>
 <title>Levee API</title>
 <link rel="icon" href="data:,">
 <link rel="stylesheet" href="docs/swagger-ui.css">
+<p id="refusal" role="alert"></p>
 <div id="api"></div>
 <script src="docs/swagger-ui-bundle.js"></script>
-<script>SwaggerUIBundle({ url: "openapi.json", dom_id: "#api", validatorUrl: null });</script>
+<script>
+async function reload(system) {
+  const token = system.authSelectors.authorized().getIn(["bearer", "value"]);
+  const reply = await fetch("openapi.json", { headers: token ? { Authorization: `Bearer ${token}` } : {} });
+  const text = await reply.text();
+  document.getElementById("refusal").textContent = reply.ok ? "" : JSON.parse(text).detail;
+  if (reply.ok) system.specActions.updateSpec(text);
+}
+const thenReload = (action, system) => (payload) => {
+  setTimeout(reload, 0, system);
+  return action(payload);
+};
+const plugin = { statePlugins: { auth: { wrapActions: { authorize: thenReload, logout: thenReload } } } };
+SwaggerUIBundle({ url: "openapi.json", dom_id: "#api", validatorUrl: null, plugins: [() => plugin] });
+</script>
 </html>
 "##;
 
 pub fn router() -> Router<Arc<App>> {
     Router::new()
-        .route("/openapi.json", get(async |State(app): State<Arc<App>>| Json(openapi::document(&app))))
+        .route("/openapi.json", get(document))
         .route("/docs", get(async || Html(PAGE)))
         .route("/docs/{file}", get(asset))
+}
+
+async fn document(State(app): State<Arc<App>>, headers: HeaderMap) -> Result<Response, Problem> {
+    let document = openapi::document(&app, &app.auth.caller(&headers).await?);
+    Ok(([(CACHE_CONTROL, "private, no-store"), (VARY, "Authorization")], Json(document)).into_response())
 }
 
 async fn asset(Path(name): Path<String>) -> Result<Response, Problem> {

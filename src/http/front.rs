@@ -9,7 +9,8 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, ETAG, IF_MATCH, IF_NONE_MATCH, LOCATION, RETRY_AFTER};
+use axum::extract::State;
+use axum::http::header::{ETAG, LOCATION, RETRY_AFTER};
 use axum::http::{HeaderValue, Method};
 use axum::routing::get;
 use futures_util::FutureExt;
@@ -18,16 +19,15 @@ use hyper::Request;
 use hyper::body::Incoming;
 use tower::util::option_layer;
 use tower::{Layer, Service};
-use tower_http::cors::{AllowOrigin, CorsLayer};
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use super::connection::Handler;
 use super::limit::Limit;
 use super::observe::{Observe, REQUEST_ID};
 use super::problem::Problem;
 use super::reply::{CACHE_STATUS, Reply, STALE};
-use super::request::CONSISTENCY;
 use super::{App, Response, docs, queued, read, write};
-use crate::resource;
+use crate::{config, resource};
 
 pub struct FrontDoor {
     dispatch: Dispatch,
@@ -46,9 +46,9 @@ impl FrontDoor {
             .route("/_writes", get(queued::list))
             .route("/_writes/{id}", get(queued::show))
             .method_not_allowed_fallback(async || Problem::method_not_allowed(&["GET", "HEAD"]))
-            .fallback(write::handle)
+            .fallback(write_unless_stranger)
             .with_state(app.clone());
-        Self { cors: cors(&app.stores.config.server.cors_origins), dispatch: Dispatch { app, router } }
+        Self { cors: cors(&app.stores.config.server), dispatch: Dispatch { app, router } }
     }
 
     pub fn service(&self, peer: SocketAddr) -> impl Handler + use<> {
@@ -82,25 +82,30 @@ impl Service<Request<Incoming>> for Dispatch {
     }
 }
 
-fn cors(origins: &[String]) -> Option<CorsLayer> {
+/// Whoever may not read a resource is refused first. A 404 or 405 would tell which counters it has.
+async fn write_unless_stranger(
+    State(app): State<Arc<App>>,
+    request: axum::extract::Request,
+) -> Result<Response, Problem> {
+    if let Some((resource, _)) = app.route(request.uri().path()) {
+        app.auth.viewer(resource, request.headers()).await?;
+    }
+    write::handle(State(app), request).await
+}
+
+fn cors(server: &config::Server) -> Option<CorsLayer> {
+    let origins = server.cors_origins.as_slice();
     let allowed = match origins {
         [] => return None,
         _ if origins.iter().any(|origin| origin == "*") => AllowOrigin::any(),
         _ => AllowOrigin::list(origins.iter().filter_map(|origin| HeaderValue::from_str(origin).ok())),
     };
-    let sent = [
-        AUTHORIZATION,
-        CONTENT_TYPE,
-        IF_MATCH,
-        IF_NONE_MATCH,
-        write::IDEMPOTENCY_KEY,
-        CONSISTENCY,
-        REQUEST_ID,
-    ];
     let layer = CorsLayer::new()
         .allow_origin(allowed)
         .allow_methods([Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE])
-        .allow_headers(sent)
+        // `*` would cover neither `Authorization` nor a request with credentials.
+        .allow_headers(AllowHeaders::mirror_request())
+        .allow_credentials(server.cors_credentials)
         .expose_headers([ETAG, CACHE_STATUS, STALE, RETRY_AFTER, LOCATION, REQUEST_ID])
         .max_age(Duration::from_hours(2));
     Some(layer)

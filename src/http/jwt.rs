@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::ensure;
 use arc_swap::ArcSwap;
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
@@ -15,6 +16,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::claims;
 use super::problem::Problem;
 use crate::config;
 
@@ -66,8 +68,14 @@ impl Jwts {
         };
         let mut validation = Validation::default();
         validation.set_issuer(config.issuer.as_slice());
-        validation.set_audience(config.audience.as_slice());
-        validation.set_required_spec_claims(&["exp", "iss", "aud"]);
+        if let Some(audience) = &config.audience {
+            validation.set_audience(&[audience]);
+            validation.set_required_spec_claims(&["exp", "iss", "aud"]);
+        } else {
+            // `require_claims` then tells which tokens are meant for this service.
+            validation.validate_aud = false;
+            validation.set_required_spec_claims(&["exp", "iss"]);
+        }
         validation.validate_nbf = true;
         validation.leeway = LEEWAY_SECONDS;
         let verified = moka::sync::Cache::<Box<[u8]>, _>::builder().max_capacity(REMEMBER_BYTES);
@@ -106,12 +114,8 @@ impl Jwts {
         if expiry <= now {
             return Err(Problem::unauthorized(EXPIRED));
         }
-        let holds = |(name, wanted): (&String, &Value)| {
-            claims.get(name).is_some_and(|claim| {
-                claim == wanted || claim.as_array().is_some_and(|all| all.contains(wanted))
-            })
-        };
-        let subject = claims.get(&self.subject_claim).and_then(|subject| match subject {
+        let holds = |(name, wanted): (&String, &Value)| claims::holds(&claims, name, wanted);
+        let subject = claims::find(&claims, &self.subject_claim).and_then(|subject| match subject {
             Value::String(text) => Some(text.clone()),
             number => number.as_number().map(ToString::to_string),
         });
@@ -144,7 +148,10 @@ impl Jwts {
             Err(ErrorKind::InvalidIssuer | ErrorKind::InvalidAudience) => {
                 Some(Err("the JWT is for another issuer or audience"))
             }
-            Err(ErrorKind::MissingRequiredClaim(_)) => Some(Err("the JWT must have exp, iss and aud")),
+            Err(ErrorKind::MissingRequiredClaim(name)) if name == "aud" => {
+                Some(Err("the JWT must have aud, as the gateway has auth.audience"))
+            }
+            Err(ErrorKind::MissingRequiredClaim(_)) => Some(Err("the JWT must have exp and iss")),
             Err(_) => Some(Err("the token is not valid")),
         })
     }
@@ -154,6 +161,14 @@ impl Jwts {
         while self.jwks.is_some() {
             self.fetch_keys().await;
             tokio::time::sleep(FETCH_INTERVAL).await;
+        }
+    }
+
+    /// Gets the keys as a gateway would, and counts them.
+    pub async fn count_keys(&self) -> anyhow::Result<usize> {
+        match &self.jwks {
+            Some(jwks) => Ok(jwks.fetch().await?.len()),
+            None => Ok(self.keys.load().len()),
         }
     }
 
@@ -168,10 +183,7 @@ impl Jwts {
         *fetched = Some(Instant::now());
         match jwks.fetch().await {
             Ok(keys) => self.keys.store(Arc::new(keys)),
-            Err(error) => {
-                let cause = format!("{:#}", anyhow::Error::from(error.without_url()));
-                tracing::warn!(cause, "cannot fetch auth.jwks_url");
-            }
+            Err(error) => tracing::warn!(cause = format!("{error:#}"), "cannot fetch auth.jwks_url"),
         }
         *fetched = Some(Instant::now());
     }
@@ -181,18 +193,23 @@ const EXPIRED: &str = "the JWT has expired";
 
 impl Jwks {
     /// The public signing keys. One of an unknown kind is passed over, and spoils no other.
-    async fn fetch(&self) -> reqwest::Result<Keys> {
+    /// A set with none is a failure, as it would lock every user out.
+    async fn fetch(&self) -> anyhow::Result<Keys> {
         #[derive(Deserialize)]
         struct Set {
             keys: Vec<Value>,
         }
-        let set: Set =
-            self.client.get(self.url.expose_secret()).send().await?.error_for_status()?.json().await?;
+        let set = async {
+            self.client.get(self.url.expose_secret()).send().await?.error_for_status()?.json().await
+        };
+        let set: Set = set.await.map_err(reqwest::Error::without_url)?;
         let keys = set.keys.into_iter().filter_map(|key| {
             let jwk: Jwk = serde_json::from_value(key).ok()?;
             let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
             (jwk.common.public_key_use != Some(PublicKeyUse::Encryption)).then_some((jwk.common.key_id, key))
         });
-        Ok(keys.collect())
+        let keys: Keys = keys.collect();
+        ensure!(!keys.is_empty(), "it holds no public signing key");
+        Ok(keys)
     }
 }

@@ -6,6 +6,7 @@ pub mod admin;
 mod auth;
 mod batch;
 mod body;
+mod claims;
 mod connection;
 mod docs;
 mod front;
@@ -28,6 +29,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 pub use self::front::FrontDoor;
+pub use self::jwt::Jwts;
 use crate::cache::{Cache, Stores};
 use crate::resource::Resource;
 use crate::write::Writer;

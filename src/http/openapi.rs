@@ -1,7 +1,10 @@
 //! `/openapi.json`, from the configured resources and their columns as they are now.
+//!
+//! It names no resource and no column that its caller may neither read nor write.
 
 use serde_json::{Map, Value, json};
 
+use super::auth::Caller;
 use super::batch::MOST_IDS;
 use super::{App, schema};
 use crate::key::KeyKind;
@@ -11,19 +14,22 @@ use crate::resource::{Access, Method, Resource, WritePolicy};
 const READ_ERRORS: &[u16] = &[400, 404, 429, 503];
 const WRITE_ERRORS: &[u16] = &[400, 401, 403, 404, 409, 412, 413, 415, 422, 429, 503];
 
-pub fn document(app: &App) -> Value {
+pub fn document(app: &App, caller: &Caller) -> Value {
     let view = app.stores.feed.view();
     let (mut paths, mut schemas) = (json!({}), shared_schemas());
-    for resource in &app.stores.config.resources {
+    let resources = app.stores.config.resources.iter();
+    let shown: Vec<_> =
+        resources.filter(|resource| caller.may_write() || caller.may_read(resource)).collect();
+    for resource in &shown {
         if let Some(shape) = view.shape(resource.index) {
-            let api = Api { resource, shape };
+            let api = Api { resource, shape, caller };
             schemas[&resource.name] = api.row();
             api.reads(&mut paths);
             api.writes(&mut paths);
             api.counters(&mut paths);
         }
     }
-    if app.writer.queues_writes() {
+    if shown.iter().any(|resource| resource.write == WritePolicy::Behind) {
         queue_paths(&mut paths);
     }
     json!({
@@ -31,7 +37,8 @@ pub fn document(app: &App) -> Value {
         "info": {
             "title": "Levee",
             "version": env!("CARGO_PKG_VERSION"),
-            "description": "A reply without a `Levee-Stale` header reflects every commit older than the gateway's bound.",
+            "description": "A reply without a `Levee-Stale` header reflects every commit older than the gateway's bound. \
+                            Only the resources that you may read are listed: authorize with a token to see the private ones.",
         },
         "paths": paths,
         "components": { "schemas": schemas, "securitySchemes": { "bearer": { "type": "http", "scheme": "bearer" } } },
@@ -41,6 +48,7 @@ pub fn document(app: &App) -> Value {
 struct Api<'a> {
     resource: &'a Resource,
     shape: &'a Shape,
+    caller: &'a Caller,
 }
 
 impl Api<'_> {
@@ -147,8 +155,9 @@ impl Api<'_> {
             false => schema::written(column),
         };
         let is_settable = |name: &&String| method != Method::Put || **name != self.resource.key;
-        let columns =
-            self.resource.writable.iter().filter(is_settable).filter_map(|name| self.shape.column(name));
+        let is_shown = |name: &&String| self.caller.may_write() || self.resource.columns.contains(name);
+        let names = self.resource.writable.iter().filter(is_settable).filter(is_shown);
+        let columns = names.filter_map(|name| self.shape.column(name));
         let required =
             columns.clone().filter(|column| !is_queued && method != Method::Patch && column.is_required());
         json!({

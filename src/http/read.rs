@@ -19,6 +19,7 @@ use crate::resource::{Consistency, Resource};
 
 const GZIP_FROM: usize = 1024;
 
+/// Authorisation comes first, as even a 400 or a 503 tells something of the resource.
 pub fn handle(
     app: &Arc<App>,
     resource: &Arc<Resource>,
@@ -26,12 +27,27 @@ pub fn handle(
     query: Option<&str>,
     headers: HeaderMap,
 ) -> Reply {
-    start(app, resource, id, query, headers).unwrap_or_else(|problem| now(problem.into_response()))
+    if let Some(viewer) = app.auth.known_viewer(resource, &headers) {
+        return start(app, resource, viewer, id, query, headers)
+            .unwrap_or_else(|problem| now(problem.into_response()));
+    }
+    let (app, resource) = (app.clone(), resource.clone());
+    let (id, query) = (id.map(str::to_owned), query.map(str::to_owned));
+    later(async move {
+        let viewer = app.auth.viewer(&resource, &headers).await;
+        match viewer
+            .and_then(|viewer| start(&app, &resource, viewer, id.as_deref(), query.as_deref(), headers))
+        {
+            Ok(reply) => reply.await.into_response(),
+            Err(problem) => problem.into_response(),
+        }
+    })
 }
 
 fn start(
     app: &Arc<App>,
     resource: &Arc<Resource>,
+    viewer: Viewer,
     id: Option<&str>,
     query: Option<&str>,
     headers: HeaderMap,
@@ -50,9 +66,7 @@ fn start(
     };
     let key = parse_id(shape.key_kind, id)?;
 
-    if consistency == Consistency::Bounded
-        && let Some(viewer) = app.auth.known_viewer(resource, &headers)
-    {
+    if consistency == Consistency::Bounded {
         return Ok(match app.cache.begin(&view, resource, &key, arrival) {
             Ok(outcome) => now(respond(app, resource, &key, &viewer, outcome, headers)),
             Err(pending) => {
@@ -66,10 +80,6 @@ fn start(
     }
     let (app, resource) = (app.clone(), resource.clone());
     Ok(later(async move {
-        let viewer = match app.auth.viewer(&resource, &headers).await {
-            Ok(viewer) => viewer,
-            Err(problem) => return problem.into_response(),
-        };
         let outcome = app.cache.read(&resource, std::slice::from_ref(&key), consistency, arrival).await.pop();
         respond(
             &app,

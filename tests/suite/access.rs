@@ -1,17 +1,11 @@
 //! Who may read and write. Authorisation runs on every request, hits included.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
-use std::sync::{Arc, Mutex};
-
-use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
-use jsonwebtoken::jwk::Jwk;
-use jsonwebtoken::{Algorithm, EncodingKey, Header, get_current_timestamp};
+use jsonwebtoken::{EncodingKey, Header, get_current_timestamp};
 
 use crate::harness::*;
 
-const SECRET: &str = "a-secret-for-tests-0123456789abcdef";
-const OWNED: &str = "
+pub const SECRET: &str = "a-secret-for-tests-0123456789abcdef";
+pub const OWNED: &str = "
     auth.issuer = 'https://login.example'
     auth.audience = 'shop'
     auth.read_token = 'read-only'
@@ -19,23 +13,23 @@ const OWNED: &str = "
     resources.users.owner = 'id'
 ";
 
-fn claims(subject: Value, changes: Value) -> Value {
+pub fn claims(subject: Value, changes: Value) -> Value {
     let mut claims = json!({ "sub": subject, "iss": "https://login.example", "aud": "shop", "exp": get_current_timestamp() + 600 });
     claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     claims.as_object_mut().unwrap().retain(|_, value| !value.is_null());
     claims
 }
 
-fn sign(claims: &Value, secret: &str) -> String {
+pub fn sign(claims: &Value, secret: &str) -> String {
     jsonwebtoken::encode(&Header::default(), claims, &EncodingKey::from_secret(secret.as_bytes()).unwrap())
         .unwrap()
 }
 
-fn user(id: u64) -> String {
+pub fn user(id: u64) -> String {
     sign(&claims(json!(id.to_string()), json!({})), SECRET)
 }
 
-fn guarded(world: &World, more: &str) -> Config {
+pub fn guarded(world: &World, more: &str) -> Config {
     world.config().with(OWNED).set("auth.jwt_secret", SECRET).with(more)
 }
 
@@ -159,45 +153,6 @@ fn a_jwt_that_is_not_in_order_is_refused() {
     assert_eq!(status(&brief), 401);
 }
 
-/// A public key, and a JWT for user 1 that it verifies.
-fn signing_key(id: &str) -> (Jwk, String) {
-    let pair = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap();
-    let key = EncodingKey::from_ec_der(pair.to_pkcs8v1().unwrap().as_ref());
-    let mut public = Jwk::from_encoding_key(&key, Algorithm::ES256).unwrap();
-    public.common.key_id = Some(id.into());
-    let mut header = Header::new(Algorithm::ES256);
-    header.kid = Some(id.into());
-    (public, jsonwebtoken::encode(&header, &claims(json!("1"), json!({})), &key).unwrap())
-}
-
-#[test]
-fn a_rotated_key_is_fetched_at_a_bounded_rate() {
-    let [(old_key, old), (new_key, new), (_, unknown)] = ["old", "new", "unknown"].map(signing_key);
-    let (listener, state) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new((old_key, 0))));
-    let (url, published) = (format!("http://{}/keys", listener.local_addr().unwrap()), state.clone());
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).count();
-            let mut state = published.lock().unwrap();
-            state.1 += 1;
-            let _ = write!(
-                stream,
-                "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{}",
-                json!({ "keys": [{ "kty": "odd" }, state.0] })
-            );
-        }
-    });
-    let world = World::new();
-    let started = std::time::Instant::now();
-    let levee = Levee::start(world.config().with(OWNED).set("auth.jwks_url", url));
-    let status = |token: &str| levee.send(Request::get("/users/1").bearer(token)).status;
-    assert_eq!([status(&old), status(&new), status(&user(1))], [200, 401, 401]);
-    state.lock().unwrap().0 = new_key;
-    eventually("the new key is known", || status(&new) == 200);
-    (0..200).for_each(|_| assert_eq!(status(&unknown), 401));
-    assert!(state.lock().unwrap().1 <= 1 + started.elapsed().as_secs() / 2);
-}
-
 #[test]
 fn cors_covers_listed_origins_on_replies_and_errors() {
     let world = World::new();
@@ -212,9 +167,68 @@ fn cors_covers_listed_origins_on_replies_and_errors() {
     }
     let foreign = levee.send(Request::get("/products/1").header("Origin", "https://other.example"));
     assert_eq!(foreign.header("access-control-allow-origin"), None);
-    let preflight = Request::new("OPTIONS", "/users/1").header("Origin", "https://shop.example");
-    let preflight = levee.send(preflight.header("Access-Control-Request-Method", "GET")).is(200);
-    assert!(preflight.header("access-control-allow-headers").unwrap().contains("levee-consistency"));
+    assert_eq!(foreign.header("access-control-allow-credentials"), None);
+}
+
+#[test]
+fn an_allowed_origin_may_send_any_header() {
+    let world = World::new();
+    let headers = "authorization,baggage,levee-consistency,sentry-trace,traceparent,x-requested-with";
+    for origin in ["https://shop.example", "*"] {
+        let levee = Levee::start(guarded(&world, &format!("server.cors_origins = ['{origin}']")));
+        let preflight = Request::new("OPTIONS", "/users/1")
+            .header("Origin", "https://shop.example")
+            .header("Access-Control-Request-Method", "GET")
+            .header("Access-Control-Request-Headers", headers);
+        let reply = levee.send(preflight).is(200);
+        assert_eq!(reply.header("access-control-allow-origin"), Some(origin));
+        assert_eq!(reply.header("access-control-allow-headers"), Some(headers));
+        assert!(reply.header("vary").unwrap().contains("access-control-request-headers"));
+    }
+}
+
+#[test]
+fn cors_allows_credentials_only_for_named_origins() {
+    let world = World::new();
+    let config = world.config().with("server.cors_credentials = true");
+    let levee = Levee::start(config.clone().with("server.cors_origins = ['https://shop.example']"));
+    for method in ["GET", "OPTIONS"] {
+        let reply = levee.send(Request::new(method, "/products/1").header("Origin", "https://shop.example"));
+        assert_eq!(reply.header("access-control-allow-credentials"), Some("true"));
+    }
+    for origins in ["[]", "['https://shop.example', '*']"] {
+        let config = config.clone().with(&format!("server.cors_origins = {origins}"));
+        config.run(&["serve"]).fails_with(&["cors_credentials", "name each origin"]);
+    }
+}
+
+#[test]
+fn whatever_a_stranger_asks_of_a_private_resource_the_refusal_is_the_same() {
+    let world = World::new();
+    let levee = Levee::start(guarded(&world, "resources.products.read = 'service'"));
+    let requests = [
+        Request::get("/products/not-a-number"),
+        Request::get("/products/99999999999999999999"),
+        Request::get("/products?ids=1,not-a-number"),
+        Request::get("/products"),
+        Request::get("/products/1/stock/increment"),
+        Request::new("POST", "/products/1/stock/increment"),
+        Request::new("POST", "/products/1/no-such-column/increment"),
+        Request::new("POST", "/products/1"),
+    ];
+    for (token, status) in [("wrong", 401), (&user(1), 403)] {
+        let refusal = essence(levee.send(Request::get("/products/1").bearer(token)).is(status));
+        for request in &requests {
+            assert_eq!(essence(levee.send(request.clone().bearer(token))), refusal);
+        }
+    }
+    levee.send(requests[0].clone().bearer("read-only")).problem(400);
+
+    world.sql("ALTER TABLE products DROP price");
+    eventually("the resource is faulty", || {
+        levee.send(Request::get("/products/1").authorised()).status == 503
+    });
+    levee.get("/products/1").problem(401);
 }
 
 #[test]

@@ -2,11 +2,25 @@
 
 use super::Findings;
 use crate::config::Config;
+use crate::http::Jwts;
 
-pub fn check(config: &Config, findings: &mut Findings) {
+pub async fn check(config: &Config, findings: &mut Findings) {
     if config.auth.token.is_none() && config.resources.iter().any(|resource| resource.is_written()) {
         findings.note(
             "every write will be refused: set auth.token, or LEVEE_AUTH__TOKEN with its two underscores",
         );
+    }
+    let setting = if config.auth.jwks_url.is_some() { "auth.jwks_url" } else { "auth.jwt_secret" };
+    let keys = match Jwts::new(&config.auth) {
+        Ok(None) => return,
+        Ok(Some(jwts)) => jwts.count_keys().await,
+        Err(error) => Err(error),
+    };
+    match keys {
+        Ok(1) => findings.ok(format!("{setting} gives 1 key")),
+        Ok(count) => findings.ok(format!("{setting} gives {count} keys")),
+        Err(error) => {
+            findings.fault(format!("{setting} gives no key, so no JWT would be accepted: {error:#}"))
+        }
     }
 }

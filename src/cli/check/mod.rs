@@ -35,7 +35,7 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
     } else {
         findings.ok("the configuration is valid");
     }
-    auth::check(config, &mut findings);
+    auth::check(config, &mut findings).await;
     if let Err(error) = postgres::check(config, &mut findings).await {
         findings.fault(error.to_string());
     }
