@@ -25,7 +25,7 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
-    super::block_on(None, async {
+    let outcome = super::block_on(None, async {
         // Caught from here on, so that an early Ctrl-C also stops the servers in order.
         let shutdown = shutdown_signal()?;
         eprintln!("Starting private servers");
@@ -70,7 +70,8 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         }
         println!("{}", suggestions(&server, &psql_command(&postgres)?, &token));
         server.run(shutdown).await
-    })
+    });
+    logs::finish(outcome)
 }
 
 fn usual_or_free(port: u16) -> SocketAddr {

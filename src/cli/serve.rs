@@ -11,13 +11,14 @@ pub fn run(config: Config) -> anyhow::Result<()> {
     if config.resources.is_empty() {
         tracing::warn!("there is nothing to serve: add a [resources.NAME] section, as `levee init` does");
     }
-    super::block_on(config.server.workers, async {
+    let outcome = super::block_on(config.server.workers, async {
         let mut shutdown = Box::pin(shutdown_signal()?);
         tokio::select! {
             server = Server::start(config) => server?.run(shutdown).await,
             () = &mut shutdown => Ok(()),
         }
-    })
+    });
+    logs::finish(outcome)
 }
 
 /// Completes on SIGTERM or SIGINT, which are caught from this call on.

@@ -3,8 +3,10 @@
 
 use std::time::Duration;
 
-use metrics::{describe_counter, describe_gauge, describe_histogram, gauge};
+use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge};
 use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusHandle};
+
+use super::logs;
 
 macro_rules! catalog {
     ($($describe:ident $constant:ident = $name:literal, $help:literal;)*) => {
@@ -46,6 +48,7 @@ catalog! {
     describe_counter WRITES = "levee_writes_total", "Writes, by outcome.";
     describe_gauge WRITE_QUEUE = "levee_write_queue_length", "Accepted writes that wait in Redis.";
     describe_counter QUEUE_REFUSALS = "levee_write_queue_refusals_total", "Queued writes that Postgres refused.";
+    describe_counter LOG_LINES_DROPPED = "levee_log_lines_dropped_total", "Log lines dropped because standard error was not read in time.";
     describe_gauge PROCESS_MEMORY = "process_resident_memory_bytes", "Resident memory.";
     describe_gauge PROCESS_FDS = "process_open_fds", "Open file descriptors.";
     describe_gauge PROCESS_MAX_FDS = "process_max_fds", "The limit on file descriptors.";
@@ -67,6 +70,7 @@ impl Exporter {
     }
 
     pub fn render(&self) -> String {
+        counter!(LOG_LINES_DROPPED).absolute(logs::dropped_lines());
         let process = metrics_process::collector::collect();
         for (name, value) in [
             (PROCESS_MEMORY, process.resident_memory_bytes),

@@ -105,6 +105,7 @@ fn the_json_access_log_has_each_requests_id_and_no_token() {
     let made = levee.send(Request::get("/nowhere").header("X-Request-Id", &"x".repeat(200)));
     assert_eq!(made.header("x-request-id").map(str::len), Some(32));
 
+    eventually("the last line is written", || levee.log().contains("/nowhere"));
     let log = levee.log();
     let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     for (reply, path) in [(given, "/products/1"), (made, "/nowhere")] {

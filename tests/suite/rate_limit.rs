@@ -47,6 +47,7 @@ fn a_forwarded_address_from_an_untrusted_peer_is_ignored_with_one_warning() {
     let world = World::new();
     let levee = world.levee(TIGHT);
     assert!(is_limited(&levee, |n| format!("192.0.2.{n}")));
+    eventually("the warning is written", || levee.log().contains("trusted_proxies"));
     assert_eq!(levee.log().lines().filter(|line| line.contains("trusted_proxies")).count(), 1);
 }
 
