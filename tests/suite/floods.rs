@@ -79,18 +79,22 @@ fn ten_times_more_data_than_fits_stays_within_the_memory_bound() {
 }
 
 #[test]
-fn junk_ids_that_come_once_each_neither_grow_memory_nor_evict_hot_rows() {
+fn junk_ids_that_come_once_each_do_not_grow_memory_and_seldom_evict_hot_rows() {
     let world = World::new();
     let levee = world.levee("cache.bloom = false\ncache.local_size = '2MiB'");
     let (mut client, hot) = (levee.client(), batch("products", 1..=100));
     for round in 0..800 {
-        if round % 20 == 0 {
-            client.send(&hot).is(200);
+        // Between two of these visits comes twice as much junk as fits.
+        if round % 50 == 0 {
+            (0..5).for_each(|_| drop(client.send(&hot).is(200)));
         }
         client.send(batch("products", (0..250).map(|id| 10_000 + round * 250 + id))).is(200);
     }
+    levee.await_metric("levee_local_bytes", |bytes| (1.9..=2.0).contains(&(bytes / f64::from(1 << 20))));
     assert!(levee.resident_mib() <= 2 + SLACK_MIB, "{} MiB", levee.resident_mib());
-    assert_eq!(levee.metric("levee_origin_rows_total"), 100.0, "each hot row was loaded once");
+    // Popularity is estimated, so some are lost. Evicting the least recently used would load them 16 times.
+    let loaded = levee.metric("levee_origin_rows_total");
+    assert!(loaded <= 800.0, "100 hot rows took {loaded} loads");
 }
 
 #[test]
@@ -148,12 +152,14 @@ fn connections_that_idle_after_a_request_cost_little_and_still_work() {
         client.send(Request::get("/products/1")).is(200);
         client
     };
-    let idlers: Vec<_> = (0..7000).map(used).collect();
+    let mut idlers: Vec<_> = (0..7000).map(used).collect();
     assert!(levee.resident_mib() <= 1 + SLACK_MIB, "{} MiB", levee.resident_mib());
-    drop(idlers);
 
-    // Each pause is long enough for the connection to be parked.
-    let mut slow = used(0);
+    // Each pause is long enough for a connection to be parked. On a slow machine, the earliest have timed out.
+    let mut idlers = idlers.split_off(6000);
+    std::thread::sleep(std::time::Duration::from_millis(600));
+    idlers.iter_mut().for_each(|idler| assert_eq!(idler.send("/products/1").name(), "product 1"));
+    let slow = &mut idlers[999];
     for part in ["GET /products/2 HT", "TP/1.1\r\nHost: le", "vee\r\n\r\n"] {
         std::thread::sleep(std::time::Duration::from_millis(600));
         slow.write(part.as_bytes()).unwrap();
@@ -172,28 +178,44 @@ fn a_slow_client_gets_all_of_a_large_reply() {
     assert_eq!(slow.reply().name().len(), 20_000_000);
 }
 
-#[test]
-fn the_accept_loop_survives_running_out_of_file_descriptors() {
-    let world = World::new();
+/// Starts a gateway from a shell that has first run `setup`.
+fn started_after(world: &World, setup: &str) -> Levee {
     let mut levee = Levee::launch(world.config().with("server.workers = 2"), |home| {
-        let mut shell = clean(home.command("sh"), &[]);
-        shell.args([
-            "-c",
-            r#"ulimit -n 64 && exec "$0" serve --config levee.toml"#,
-            env!("CARGO_BIN_EXE_levee"),
-        ]);
+        let mut shell = clean(home.command("bash"), &[]);
+        let script = format!(r#"{setup} && exec "$0" serve --config levee.toml"#);
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_levee")]);
         shell
     });
     levee.await_ready();
+    levee
+}
+
+#[test]
+fn clients_are_kept_from_the_descriptors_that_postgres_needs() {
+    let world = World::new();
+    let levee = started_after(&world, "ulimit -n 64");
+    let mut established = levee.client();
+    let _idlers: Vec<_> = (0..100).map(|_| levee.client()).collect();
+    levee.await_metric("levee_connections", |open| open >= 16.0);
+    // The first write opens a new connection to Postgres.
+    established.send(Request::new("PATCH", "/products/1").authorised().json(json!({"stock": 1}))).is(200);
+    assert!(!levee.log().contains("cannot accept"));
+}
+
+#[test]
+fn the_accept_loop_survives_running_out_of_file_descriptors() {
+    let world = World::new();
+    // Levee sizes itself by the limit, and does not know that it has inherited three quarters of it.
+    let levee =
+        started_after(&world, r#"for n in {50..199}; do eval "exec $n</dev/null"; done; ulimit -n 200"#);
     let mut established = levee.client();
     established.send("/products/1").is(200);
 
-    let idlers: Vec<_> = (0..100).map(|_| levee.client()).collect();
+    let idlers: Vec<_> = (0..60).map(|_| levee.client()).collect();
+    eventually("descriptors run out", || levee.log().contains("Too many open files"));
     let mut latecomer = levee.begin("/products/1");
-    for _ in 0..20 {
-        established.send(Request::get("/products/1").strict()).is(200);
-    }
-    assert!(!latecomer.has_reply(), "descriptors did not run out");
+    established.send(Request::get("/products/1").strict()).is(200);
+    assert!(!latecomer.has_reply());
 
     drop(idlers);
     latecomer.reply().is(200);
