@@ -145,5 +145,5 @@ fn no_part_of_a_redis_url_is_ignored() {
         assert!(Levee::spawn(with(url), &[]).fails().contains(named));
     }
     // This Redis speaks no TLS.
-    with(format!("{url}?ssl=true")).run(&["check"]).fails_with(&["cannot use Redis"]);
+    with(format!("{url}?ssl=true")).run(&["check"]).fails_with(&["Redis does not answer"]);
 }

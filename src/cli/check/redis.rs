@@ -11,7 +11,7 @@ pub async fn check(config: &Config, findings: &mut Findings) -> anyhow::Result<(
     let Some(url) = &config.redis.url else { return Ok(()) };
     let redis = Redis::connect(url, config.redis.timeout).await?;
     if let Some(cause) = redis.breaker.cause() {
-        bail!("cannot use Redis: {cause}");
+        bail!("Redis does not answer as Levee needs: {cause}");
     }
     findings.ok("Redis answers");
     if let Some(denial) = redis.denial(Usage::Cache).await? {
