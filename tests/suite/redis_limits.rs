@@ -26,7 +26,8 @@ fn as_user(world: &World, rights: &str) -> Config {
 #[track_caller]
 fn assert_refused(config: Config, words: &[&str]) {
     config.run(&["check"]).fails_with(words);
-    config.run(&["serve"]).fails_with(words);
+    let message = Levee::spawn(config, &[]).fails();
+    assert!(words.iter().all(|word| message.contains(word)), "{message}");
 }
 
 #[track_caller]
