@@ -22,6 +22,8 @@ mod breaker;
 pub mod config;
 mod etag;
 mod key;
+#[allow(dead_code)]
+mod memory;
 mod resource;
 mod row;
 pub mod sandbox;
