@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use arc_swap::ArcSwap;
 use metrics::{Gauge, gauge};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
@@ -16,13 +17,14 @@ use tokio_util::sync::CancellationToken;
 use crate::cache::{Cache, Stores};
 use crate::config::Config;
 use crate::feed::Feed;
-use crate::http::{App, FrontDoor, accept, admin};
+use crate::http::transport::{self, Settings};
+use crate::http::{App, FrontDoor, admin};
+use crate::memory::BUDGET;
 use crate::postgres::Postgres;
 use crate::redis::Redis;
 use crate::telemetry::metrics::{CONNECTIONS, Exporter};
 use crate::write::Writer;
 
-const ADMIN_CONNECTIONS: usize = 64;
 /// Descriptors kept from clients, beside those of the Postgres pools, so that Levee can always reconnect.
 const SPARE_DESCRIPTORS: usize = 48;
 /// A connection to Postgres takes this many where it runs over a socket inside the process.
@@ -49,7 +51,9 @@ impl Server {
         let listener = listen("server.listen", config.server.listen)?;
         let admin_listener = listen("server.admin_listen", config.server.admin_listen)?;
         let (address, admin_address) = (listener.local_addr()?, admin_listener.local_addr()?);
-        let most_connections = most_connections(&config);
+        let settings =
+            Arc::new(ArcSwap::from_pointee(Settings::new(&config.server, most_connections(&config))?));
+        BUDGET.set_sizes(config.server.buffer_size, config.cache.local_size);
         let exporter = Exporter::install()?;
 
         let stores = connect(Arc::new(config)).await?;
@@ -65,18 +69,17 @@ impl Server {
         let mut tasks = background(&app);
         tasks.spawn(exporter.clone().upkeep());
         let router = admin::router(app.clone(), exporter);
-        tasks.spawn(accept::serve(
+        tasks.spawn(transport::serve(
             admin_listener,
-            ADMIN_CONNECTIONS,
+            Arc::new(ArcSwap::from_pointee(Settings::admin())),
             Gauge::noop(),
             CancellationToken::new(),
             move |_| router.clone(),
         ));
         let (door, stop) = (FrontDoor::new(app.clone()), CancellationToken::new());
-        let front =
-            accept::serve(listener, most_connections, gauge!(CONNECTIONS), stop.clone(), move |peer| {
-                door.service(peer)
-            });
+        let front = transport::serve(listener, settings, gauge!(CONNECTIONS), stop.clone(), move |peer| {
+            door.service(peer)
+        });
         let front = tokio::spawn(front);
 
         tokio::join!(app.cache.warm(), wait_for_gates(&app.stores));
@@ -117,7 +120,7 @@ impl Server {
 }
 
 fn listen(setting: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
-    accept::bind(address)
+    transport::bind(address)
         .with_context(|| format!("cannot listen on {address}: choose another address for {setting}"))
 }
 

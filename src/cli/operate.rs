@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::postgres::{Postgres, Shape};
 use crate::resource::Resource;
 
@@ -32,7 +32,7 @@ pub async fn purge(config: &Config, name: &str, id: Option<&str>) -> anyhow::Res
 }
 
 pub async fn ready(admin: SocketAddr) -> anyhow::Result<()> {
-    let url = local_url(admin);
+    let url = format!("http://{}", local_address(admin));
     let reply = client(&url, Duration::from_secs(2))?.get(format!("{url}/readyz")).send().await;
     let status = reply.with_context(|| format!("no gateway answers at {url}"))?.status();
     ensure!(status.is_success(), "the gateway at {url} is not ready");
@@ -54,12 +54,22 @@ pub async fn shape(postgres: &Postgres, resource: &Resource) -> anyhow::Result<A
         .with_context(|| format!("resources.{}: {}", resource.name, plan.problem().unwrap_or_default()))
 }
 
-/// The URL at which a listener of this machine is reached.
-pub fn local_url(mut listen: SocketAddr) -> String {
+/// The URL of the API on this machine, and a client for it.
+pub fn local_api(server: &config::Server, timeout: Duration) -> reqwest::Result<(String, reqwest::Client)> {
+    let scheme = if server.tls_cert.is_some() { "https" } else { "http" };
+    let url = format!("{scheme}://{}", local_address(server.listen));
+    // The certificate is for the gateway's public name. Here its own address identifies it, as without TLS.
+    let builder =
+        reqwest::Client::builder().no_proxy().timeout(timeout).tls_danger_accept_invalid_certs(true);
+    Ok((url, builder.build()?))
+}
+
+/// The address at which a listener of this machine is reached.
+fn local_address(mut listen: SocketAddr) -> SocketAddr {
     if listen.ip().is_unspecified() {
         listen.set_ip(if listen.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
-    format!("http://{listen}")
+    listen
 }
 
 pub fn client(url: &str, timeout: Duration) -> reqwest::Result<reqwest::Client> {

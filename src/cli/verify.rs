@@ -25,6 +25,7 @@ const BATCH: usize = 200;
 /// A deleted row leaves no key to ask for. With integer keys, gaps up to this wide are asked for.
 const WIDEST_GAP: i64 = 100;
 const MOST_LISTED: usize = 100;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Each key's row; one that is absent has no entry.
 type Rows = HashMap<String, Box<[u8]>>;
@@ -52,8 +53,10 @@ struct Verifier<'a> {
 }
 
 pub async fn run(config: &Config, options: Options) -> anyhow::Result<()> {
-    let base = options.url.unwrap_or_else(|| operate::local_url(config.server.listen));
-    let client = operate::client(&base, Duration::from_secs(30))?;
+    let (base, client) = match options.url {
+        Some(url) => (url.clone(), operate::client(&url, REQUEST_TIMEOUT)?),
+        None => operate::local_api(&config.server, REQUEST_TIMEOUT)?,
+    };
     let postgres = Postgres::connect(config).await?;
     ensure!(
         postgres.schema().await?.is_usable(false),

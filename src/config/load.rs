@@ -164,6 +164,9 @@ mod tests {
             ("[resources.users]\ncolumns = ['id']", r#"read = "public""#),
             ("[feed]\ninterval = '2s'", "feed.max_lag"),
             ("[server]\nlisten = ", "line 7"),
+            ("[server]\ntls_cert = 'cert.pem'", "server.tls_key"),
+            ("[server]\nidle_timeout = '0s'", "server.idle_timeout"),
+            ("[server]\nbuffer_size = '15MiB'", "server.buffer_size"),
         ] {
             let error = parse(&format!("{MINIMAL}{addition}"), &[]).unwrap_err().to_string();
             assert!(error.contains(named), "{error}");

@@ -6,6 +6,7 @@ mod validate;
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,7 +42,12 @@ pub struct Server {
     pub listen: SocketAddr,
     pub admin_listen: SocketAddr,
     pub workers: Option<NonZeroUsize>,
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
     pub max_connections: usize,
+    #[serde(with = "humantime_serde")]
+    pub idle_timeout: Duration,
+    pub buffer_size: ByteSize,
     #[serde(deserialize_with = "load::networks")]
     pub trusted_proxies: Vec<IpNet>,
     pub cors_origins: Vec<String>,
@@ -191,7 +197,11 @@ impl Default for Server {
             listen: (Ipv4Addr::LOCALHOST, 8080).into(),
             admin_listen: (Ipv4Addr::LOCALHOST, 8081).into(),
             workers: None,
+            tls_cert: None,
+            tls_key: None,
             max_connections: 16_384,
+            idle_timeout: Duration::from_secs(620),
+            buffer_size: ByteSize::mib(128),
             trusted_proxies: Vec::new(),
             cors_origins: Vec::new(),
             cors_credentials: false,

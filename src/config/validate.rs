@@ -90,6 +90,19 @@ impl Config {
         let Self { server, auth, .. } = self;
         faults.require(server.drain <= LONGEST_WAIT, "server.drain must be at most 24h");
         faults.require(server.max_connections > 0, "server.max_connections must be 1 or more");
+        let idle_timeout_fits = (Duration::from_secs(1)..=LONGEST_WAIT).contains(&server.idle_timeout);
+        faults.require(idle_timeout_fits, "server.idle_timeout must be from 1s to 24h");
+        let buffer_size_fits = (ByteSize::mib(16)..=ByteSize::tib(1)).contains(&server.buffer_size);
+        faults.require(buffer_size_fits, "server.buffer_size must be from 16MiB to 1TiB");
+        faults.require(
+            server.tls_cert.is_some() == server.tls_key.is_some(),
+            "server.tls_cert and server.tls_key go together: set both or neither",
+        );
+        for (name, file) in [("tls_cert", &server.tls_cert), ("tls_key", &server.tls_key)] {
+            // A later error would print the key as the name of a missing file.
+            let is_pem = file.as_ref().is_some_and(|file| file.to_string_lossy().contains("-----BEGIN"));
+            faults.require(!is_pem, format!("server.{name} must be the path of a file, not its contents"));
+        }
         for origin in &server.cors_origins {
             let exact = Url::parse(origin).is_ok_and(|url| {
                 url.has_host()

@@ -21,11 +21,11 @@ use tower::util::option_layer;
 use tower::{Layer, Service};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
-use super::connection::Handler;
 use super::limit::Limit;
 use super::observe::{Observe, REQUEST_ID};
 use super::problem::Problem;
 use super::reply::{CACHE_STATUS, Reply, STALE};
+use super::transport::Handler;
 use super::{App, Response, docs, queued, read, write};
 use crate::{config, resource};
 

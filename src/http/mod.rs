@@ -1,13 +1,11 @@
 //! The two listeners. A request passes observation, CORS and the rate limit; then a read of a
 //! resource goes straight to [`read`], and all else to axum's router.
 
-pub mod accept;
 pub mod admin;
 mod auth;
 mod batch;
 mod body;
 mod claims;
-mod connection;
 mod docs;
 mod front;
 mod hot;
@@ -23,6 +21,7 @@ mod reply;
 mod request;
 mod schema;
 mod status;
+pub mod transport;
 mod write;
 
 use std::sync::Arc;

@@ -121,7 +121,7 @@ fn addresses_that_come_once_each_do_not_grow_memory() {
 fn connections_that_never_finish_a_request_are_closed_and_cost_little() {
     let _turn = SOCKETS.lock();
     let world = World::new();
-    let levee = world.levee("cache.local_size = '1MiB'");
+    let levee = world.levee("cache.local_size = '1MiB'\nserver.idle_timeout = '10s'");
     let mut idlers: Vec<_> = (0..5000).map(|_| levee.client()).collect();
     idlers
         .iter_mut()
@@ -155,7 +155,7 @@ fn connections_that_idle_after_a_request_cost_little_and_still_work() {
     let mut idlers: Vec<_> = (0..7000).map(used).collect();
     assert!(levee.resident_mib() <= 1 + SLACK_MIB, "{} MiB", levee.resident_mib());
 
-    // Each pause is long enough for a connection to be parked. On a slow machine, the earliest have timed out.
+    // Each pause is long enough for a connection to be parked.
     let mut idlers = idlers.split_off(6000);
     std::thread::sleep(std::time::Duration::from_millis(600));
     idlers.iter_mut().for_each(|idler| assert_eq!(idler.send("/products/1").name(), "product 1"));
@@ -190,13 +190,22 @@ fn started_after(world: &World, setup: &str) -> Levee {
     levee
 }
 
+/// A connection that has begun a request, and so is not closed to make room.
+fn busy_client(levee: &Levee) -> Client {
+    let mut client = levee.client();
+    client.write(b"GET /products/1 HTTP/1.1\r\n").unwrap();
+    client
+}
+
 #[test]
 fn clients_are_kept_from_the_descriptors_that_postgres_needs() {
     let world = World::new();
     let levee = started_after(&world, "ulimit -n 64");
-    let mut established = levee.client();
-    let _idlers: Vec<_> = (0..100).map(|_| levee.client()).collect();
+    let mut established = busy_client(&levee);
+    let _others: Vec<_> = (0..100).map(|_| busy_client(&levee)).collect();
     levee.await_metric("levee_connections", |open| open >= 16.0);
+    established.write(b"\r\n").unwrap();
+    established.reply().is(200);
     // The first write opens a new connection to Postgres.
     established.send(Request::new("PATCH", "/products/1").authorised().json(json!({"stock": 1}))).is(200);
     assert!(!levee.log().contains("cannot accept"));
@@ -208,16 +217,17 @@ fn the_accept_loop_survives_running_out_of_file_descriptors() {
     // Levee sizes itself by the limit, and does not know that it has inherited three quarters of it.
     let levee =
         started_after(&world, r#"for n in {50..199}; do eval "exec $n</dev/null"; done; ulimit -n 200"#);
-    let mut established = levee.client();
-    established.send("/products/1").is(200);
+    assert_product(&levee, 1);
+    let mut established = busy_client(&levee);
 
-    let idlers: Vec<_> = (0..60).map(|_| levee.client()).collect();
+    let others: Vec<_> = (0..60).map(|_| busy_client(&levee)).collect();
     eventually("descriptors run out", || levee.log().contains("Too many open files"));
     let mut latecomer = levee.begin("/products/1");
-    established.send(Request::get("/products/1").strict()).is(200);
+    established.write(b"Levee-Consistency: strict\r\n\r\n").unwrap();
+    established.reply().is(200);
     assert!(!latecomer.has_reply());
 
-    drop(idlers);
+    drop(others);
     latecomer.reply().is(200);
     assert_product(&levee, 2);
 }

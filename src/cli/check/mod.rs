@@ -7,6 +7,7 @@ mod redis;
 use anyhow::bail;
 
 use crate::config::Config;
+use crate::http::transport::Settings;
 
 #[derive(Default)]
 struct Findings {
@@ -34,6 +35,11 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
         findings.fault("there is nothing to serve: add a [resources.NAME] section, as `levee init` does");
     } else {
         findings.ok("the configuration is valid");
+    }
+    match Settings::new(&config.server, config.server.max_connections) {
+        Ok(_) if config.server.tls_cert.is_some() => findings.ok("server.tls_cert and its key can be used"),
+        Ok(_) => {}
+        Err(error) => findings.fault(format!("{error:#}")),
     }
     auth::check(config, &mut findings).await;
     if let Err(error) = postgres::check(config, &mut findings).await {

@@ -1,0 +1,139 @@
+//! One client's connection, from its first byte until its protocol is known.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use futures_util::FutureExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use super::idle::IdleConnections;
+use super::socket::Stream;
+use super::{Ending, HEAD_TIMEOUT, Handler, Settings, http1, http2};
+
+/// Every HTTP/2 client starts with these bytes, with or without TLS.
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+/// How many encrypted bytes may wait for a client: one record's worth.
+const TLS_SEND_BUFFER: usize = 16 << 10;
+/// At shutdown, a connection without a request has this long to send one.
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(250);
+
+/// What all connections of one listener share.
+pub struct Shared {
+    pub settings: Arc<ArcSwap<Settings>>,
+    pub idle: IdleConnections,
+    pub stop: CancellationToken,
+}
+
+/// What a connection is waiting for, and since when.
+#[derive(Clone, Copy)]
+pub enum Waiting {
+    ForRequest(Instant),
+    ForRestOfHead(Instant),
+}
+
+pub async fn serve(mut stream: TcpStream, service: impl Handler, shared: Arc<Shared>) {
+    // Waiting here spares an idle connection the state of TLS, and gives it the newest certificate.
+    let waiting = Waiting::ForRequest(Instant::now());
+    if shared.wait_for_bytes(waiting, stream.peek(&mut [0])).await.is_none() {
+        return;
+    }
+    let tls = shared.settings.load().tls.clone();
+    let ending = match tls {
+        Some(acceptor) => Box::pin(serve_tls(&mut stream, acceptor, service, &shared)).await,
+        None => serve_http(&mut stream, service, &shared).await,
+    };
+    if ending == Ending::Reset {
+        let _ = socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO));
+    }
+}
+
+async fn serve_tls(
+    stream: &mut TcpStream,
+    acceptor: TlsAcceptor,
+    service: impl Handler,
+    shared: &Shared,
+) -> Ending {
+    let mut stream = tokio::select! {
+        biased;
+        handshake = timeout(HEAD_TIMEOUT, acceptor.accept(stream)) => match handshake {
+            Ok(Ok(stream)) => stream,
+            _ => return Ending::Close,
+        },
+        () = shared.shutdown_grace() => return Ending::Close,
+    };
+    stream.get_mut().1.set_buffer_limit(Some(TLS_SEND_BUFFER));
+    let ending = serve_http(&mut stream, service, shared).await;
+    // This sends TLS's `close_notify`, if the socket takes it at once.
+    let _ = stream.shutdown().now_or_never();
+    ending
+}
+
+async fn serve_http(stream: &mut dyn Stream, service: impl Handler, shared: &Shared) -> Ending {
+    let mut received = Vec::new();
+    let mut waiting = Waiting::ForRequest(Instant::now());
+    while !received.starts_with(HTTP2_PREFACE) {
+        if !HTTP2_PREFACE.starts_with(&received) {
+            return http1::serve(stream, received, waiting, service, shared).await;
+        }
+        match shared.read_some(stream, &mut received, waiting).await {
+            Some(next) => waiting = next,
+            None => return Ending::Close,
+        }
+    }
+    // The box keeps HTTP/2's large state out of every other connection's task.
+    Box::pin(http2::serve(stream, received, service, shared)).await
+}
+
+impl Shared {
+    /// Waits for a few more bytes of a head, without a large buffer. `None` means that the connection is over.
+    pub async fn read_some(
+        &self,
+        stream: &mut dyn Stream,
+        received: &mut Vec<u8>,
+        waiting: Waiting,
+    ) -> Option<Waiting> {
+        let mut bytes = [0; HTTP2_PREFACE.len()];
+        let count = self.wait_for_bytes(waiting, stream.read(&mut bytes)).await?;
+        received.extend_from_slice(&bytes[..count]);
+        match waiting {
+            Waiting::ForRequest(_) => Some(Waiting::ForRestOfHead(Instant::now())),
+            Waiting::ForRestOfHead(_) => Some(waiting),
+        }
+    }
+
+    async fn wait_for_bytes(
+        &self,
+        waiting: Waiting,
+        read: impl Future<Output = io::Result<usize>>,
+    ) -> Option<usize> {
+        // A client that sends its head slowly may have another byte ready each time.
+        if matches!(waiting, Waiting::ForRestOfHead(since) if since.elapsed() >= HEAD_TIMEOUT) {
+            return None;
+        }
+        let waited_too_long = async {
+            match waiting {
+                Waiting::ForRequest(since) => {
+                    self.idle.wait_for_close(since).await;
+                }
+                Waiting::ForRestOfHead(since) => sleep_until(since + HEAD_TIMEOUT).await,
+            }
+        };
+        tokio::select! {
+            biased;
+            count = read => count.ok().filter(|count| *count > 0),
+            () = waited_too_long => None,
+            () = self.shutdown_grace() => None,
+        }
+    }
+
+    async fn shutdown_grace(&self) {
+        self.stop.cancelled().await;
+        sleep(SHUTDOWN_GRACE).await;
+    }
+}

@@ -1,0 +1,135 @@
+//! An HTTP/2 connection. It ends with a GOAWAY, so that its client knows which requests were taken.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use hyper::server::conn::http2::Builder;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::time::Instant;
+
+use super::activity::{Activity, Monitor, State};
+use super::connection::Shared;
+use super::idle::CloseReason;
+use super::socket::{Protocol, Socket, Stream};
+use super::{Ending, Handler, MOST_HEAD_BYTES, http2_stream};
+
+/// Clients assume this many until they have read the server's settings.
+const MOST_STREAMS: u32 = 100;
+/// How much of its request bodies a client may send before they are read. HTTP/2 starts with this much.
+const RECEIVE_WINDOW: u32 = 65_535;
+/// A stream takes the next part of its body once less than this is unsent.
+const SEND_BUFFER: usize = 4096;
+const PERIOD: Duration = Duration::from_millis(400);
+/// After a GOAWAY, a client without requests has this long to confirm that none is on its way.
+const GOAWAY_PERIOD: Duration = Duration::from_secs(1);
+
+/// Why a connection is no longer served as usual.
+enum Stop {
+    Ended(Ending),
+    /// The requests that the client has sent already are still answered.
+    Gracefully,
+    /// It is idle, and a new connection is waiting for its place.
+    AtOnce,
+}
+
+pub async fn serve(
+    stream: &mut dyn Stream,
+    received: Vec<u8>,
+    service: impl Handler,
+    shared: &Shared,
+) -> Ending {
+    let mut monitor = Monitor::default();
+    let activity = &monitor.activity.clone();
+    let service = RefCell::new(service);
+    let service =
+        service_fn(move |request| http2_stream::start(request, &mut *service.borrow_mut(), activity));
+    let socket = Socket { stream, received: received.into(), protocol: Protocol::Http2, activity };
+    // hyper calls the service even for a stream that is reset at once, so the rate limit counts it. A
+    // client that resets more streams in one go than it may have open loses its connection.
+    let mut connection = Builder::new(TokioExecutor::new())
+        .max_concurrent_streams(MOST_STREAMS)
+        .max_pending_accept_reset_streams(MOST_STREAMS as usize)
+        .max_header_list_size(MOST_HEAD_BYTES as u32)
+        .initial_connection_window_size(RECEIVE_WINDOW)
+        .initial_stream_window_size(RECEIVE_WINDOW)
+        .max_send_buf_size(SEND_BUFFER)
+        .serve_connection(TokioIo::new(socket), service);
+
+    let stop = tokio::select! {
+        biased;
+        stop = serve_streams(&mut connection, &mut monitor, shared) => stop,
+        () = shared.stop.cancelled() => Stop::Gracefully,
+    };
+    match stop {
+        Stop::Ended(ending) => ending,
+        Stop::Gracefully => {
+            Pin::new(&mut connection).graceful_shutdown();
+            serve_until_idle(&mut connection, &mut monitor, GOAWAY_PERIOD).await.unwrap_or(Ending::Close)
+        }
+        Stop::AtOnce => {
+            Pin::new(&mut connection).graceful_shutdown();
+            // One poll writes the GOAWAY. It may also find a request, which is then answered.
+            if (&mut connection).now_or_never().is_some() || !activity.was_used() {
+                return Ending::Close;
+            }
+            serve_until_idle(&mut connection, &mut monitor, PERIOD).await.unwrap_or(Ending::Close)
+        }
+    }
+}
+
+async fn serve_streams(
+    connection: &mut (impl Future + Unpin),
+    monitor: &mut Monitor,
+    shared: &Shared,
+) -> Stop {
+    loop {
+        if let Some(ending) = serve_until_idle(connection, monitor, PERIOD).await {
+            return Stop::Ended(ending);
+        }
+        tokio::select! {
+            biased;
+            ending = serve_until_used(connection, &monitor.activity) => if let Some(ending) = ending {
+                return Stop::Ended(ending);
+            },
+            reason = shared.idle.wait_for_close(Instant::now() - PERIOD) => return match reason {
+                CloseReason::TimedOut => Stop::Gracefully,
+                CloseReason::MakeRoom => Stop::AtOnce,
+            },
+        }
+    }
+}
+
+/// Returns an ending if the connection has ended first.
+async fn serve_until_idle(
+    connection: &mut (impl Future + Unpin),
+    monitor: &mut Monitor,
+    period: Duration,
+) -> Option<Ending> {
+    loop {
+        let state = tokio::select! {
+            biased;
+            _ = &mut *connection => return Some(Ending::Close),
+            state = monitor.state_after(period) => state,
+        };
+        match state {
+            State::Busy => {}
+            State::Idle => return None,
+            State::Stalled => return Some(Ending::Reset),
+        }
+    }
+}
+
+/// Answers pings and settings until a request arrives. Returns an ending if the connection has ended first.
+async fn serve_until_used(connection: &mut (impl Future + Unpin), activity: &Activity) -> Option<Ending> {
+    poll_fn(|context| match connection.poll_unpin(context) {
+        Poll::Ready(_) => Poll::Ready(Some(Ending::Close)),
+        Poll::Pending if activity.was_used() => Poll::Ready(None),
+        Poll::Pending => Poll::Pending,
+    })
+    .await
+}

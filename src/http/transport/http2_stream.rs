@@ -1,0 +1,203 @@
+//! One request on an HTTP/2 connection.
+//!
+//! A connection may have a hundred at once, so each takes a share of the budget for its head and its
+//! task. hyper is done with a body long before it has been sent, so the share travels with the body's
+//! chunks, and is returned when the last has left.
+
+use std::mem;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use axum::body::{Body, HttpBody};
+use axum::http::header::CONTENT_LENGTH;
+use axum::http::{Method, StatusCode};
+use axum::response::IntoResponse;
+use bytes::{Buf, Bytes};
+use hyper::body::{Frame, Incoming};
+use hyper::{Request, Response};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::Handler;
+use super::activity::{Activity, OpenRequest};
+use crate::http::problem::Problem;
+use crate::memory::{BUDGET, Share};
+
+/// What a stream's task, its state in hyper and the head of its reply take.
+const STREAM_BYTES: usize = 4096;
+/// What a header takes beside its name and value.
+const HEADER_BYTES: usize = 128;
+/// Two bytes of a query can name a row, whose pending read takes far more. A batch has few enough
+/// ids to stay within the second figure.
+const BYTES_PER_QUERY_BYTE: usize = 128;
+const MOST_BYTES_FOR_QUERY: usize = 64 << 10;
+/// Smaller parts of a body are joined. Each frame takes memory here, and clients limit tiny ones.
+const SMALLEST_CHUNK: usize = 2048;
+
+/// A 503 takes memory too, until it is sent. Beyond this many, a stream is refused without one.
+static UNSENT_REFUSALS: Semaphore = Semaphore::const_new(2048);
+
+/// What pays for a stream's memory.
+enum Admission {
+    /// A connection may have one request outside the budget, as in HTTP/1. So a client with many
+    /// streams cannot keep others from being served at all.
+    OnlyRequest,
+    Reserved {
+        _share: Share,
+    },
+    Overloaded {
+        _permit: SemaphorePermit<'static>,
+    },
+}
+
+/// Lives until the last byte of the reply has left, or the stream is reset.
+struct OpenStream {
+    request: OpenRequest,
+    _admission: Admission,
+}
+
+pub fn start<S: Handler>(
+    request: Request<Incoming>,
+    service: &mut S,
+    activity: &Arc<Activity>,
+) -> impl Future<Output = Result<Response<ReplyBody>, h2::Error>> + use<S> {
+    let is_head = request.method() == Method::HEAD;
+    let admission = admit(&request, activity);
+    let pending = match admission {
+        Some(Admission::OnlyRequest | Admission::Reserved { .. }) => Some(service.call(request)),
+        Some(Admission::Overloaded { .. }) | None => None,
+    };
+    let request = activity.open_request();
+    async move {
+        let admission = admission.ok_or(h2::Reason::REFUSED_STREAM)?;
+        let Ok(mut response) = match pending {
+            Some(response) => response.await,
+            None => Ok(Problem::unavailable("overloaded", "too many requests are under way").into_response()),
+        };
+        set_length(&mut response);
+        // hyper does this for HTTP/1 only.
+        if is_head {
+            *response.body_mut() = Body::empty();
+        }
+        let stream = Arc::new(OpenStream { request, _admission: admission });
+        Ok(response.map(|body| ReplyBody { body: Some(body), rest: Bytes::new(), stream }))
+    }
+}
+
+fn admit(request: &Request<Incoming>, activity: &Activity) -> Option<Admission> {
+    if !activity.has_open_requests() {
+        return Some(Admission::OnlyRequest);
+    }
+    match BUDGET.try_reserve(memory_for(request)) {
+        Some(share) => Some(Admission::Reserved { _share: share }),
+        None => Some(Admission::Overloaded { _permit: UNSENT_REFUSALS.try_acquire().ok()? }),
+    }
+}
+
+fn memory_for(request: &Request<Incoming>) -> usize {
+    let (uri, headers) = (request.uri(), request.headers());
+    let authority = uri.authority().map_or(0, |authority| authority.as_str().len());
+    let query = uri.query().map_or(0, str::len);
+    // The URI is also held decoded, and as keys.
+    let uri_bytes = authority + 3 * (uri.path().len() + query);
+    let read_bytes = (query * BYTES_PER_QUERY_BYTE).min(MOST_BYTES_FOR_QUERY);
+    let header_bytes: usize = headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+    STREAM_BYTES + uri_bytes + read_bytes + header_bytes + headers.capacity() * HEADER_BYTES
+}
+
+fn set_length(response: &mut Response<Body>) {
+    if !matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
+        && let Some(length) = response.body().size_hint().exact()
+    {
+        response.headers_mut().entry(CONTENT_LENGTH).or_insert_with(|| length.into());
+    }
+}
+
+/// Yields at least one chunk, even if that is empty, so that every reply holds its share until it is sent.
+pub struct ReplyBody {
+    /// This is `None` once it has ended.
+    body: Option<Body>,
+    /// What is left of the part that was last taken from the body.
+    rest: Bytes,
+    stream: Arc<OpenStream>,
+}
+
+impl ReplyBody {
+    /// Takes the body's next part into `rest`.
+    fn poll_part(&mut self, context: &mut Context<'_>) -> Poll<Result<(), axum::Error>> {
+        let Some(body) = &mut self.body else { return Poll::Ready(Ok(())) };
+        let frame = ready!(Pin::new(&mut *body).poll_frame(context)).transpose()?;
+        if frame.is_none() || body.is_end_stream() {
+            self.body = None;
+        }
+        self.rest = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
+        Poll::Ready(Ok(()))
+    }
+
+    /// Takes a large part as it is, and joins small ones for as long as they are ready.
+    fn poll_bytes(&mut self, context: &mut Context<'_>) -> Poll<Result<Bytes, axum::Error>> {
+        let mut joined = Vec::new();
+        while joined.len() < SMALLEST_CHUNK && !self.is_end_stream() {
+            if self.rest.is_empty() && self.poll_part(context)?.is_pending() {
+                if joined.is_empty() {
+                    return Poll::Pending;
+                }
+                break;
+            }
+            if joined.is_empty() && (self.rest.len() >= SMALLEST_CHUNK || self.body.is_none()) {
+                return Poll::Ready(Ok(mem::take(&mut self.rest)));
+            }
+            let count = self.rest.len().min(SMALLEST_CHUNK - joined.len());
+            joined.extend_from_slice(&self.rest.split_to(count));
+        }
+        Poll::Ready(Ok(BUDGET.force(joined.capacity()).with(joined)))
+    }
+}
+
+impl HttpBody for ReplyBody {
+    type Data = Chunk;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Chunk>, axum::Error>>> {
+        if self.is_end_stream() {
+            return Poll::Ready(None);
+        }
+        let bytes = ready!(self.poll_bytes(context))?;
+        self.stream.request.activity().add_unsent_chunk();
+        Poll::Ready(Some(Ok(Frame::data(Chunk { bytes, stream: self.stream.clone() }))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_none() && self.rest.is_empty()
+    }
+}
+
+/// A part of a reply that has not been sent yet.
+pub struct Chunk {
+    bytes: Bytes,
+    stream: Arc<OpenStream>,
+}
+
+impl Buf for Chunk {
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+        self.stream.request.activity().record_progress();
+    }
+}
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        self.stream.request.activity().remove_unsent_chunk();
+    }
+}

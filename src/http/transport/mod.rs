@@ -1,0 +1,66 @@
+//! From a socket to a request and back: accepting, TLS, HTTP/1 and HTTP/2.
+//!
+//! What one connection holds outside the [budget](crate::memory) is bounded, whatever its client sends or
+//! fails to read. A connection is closed only when it is idle, when a request's head takes too long,
+//! or when its client has stopped taking replies. A reply that is silent for a while is none of these.
+//!
+//! | file | job |
+//! |---|---|
+//! | `accept` | accepts connections, up to the limit |
+//! | `connection` | does the TLS handshake, and tells the protocol from the first bytes |
+//! | `http1`, `http2` | run hyper on a connection; `http2_stream` is one request on the latter |
+//! | `socket` | is what hyper reads and writes |
+//! | `activity` | tells whether a connection is busy, idle or stalled |
+//! | `idle` | lists the idle connections, so that the oldest can be closed |
+//! | `settings` | holds what a reload may change, including the certificate |
+
+mod accept;
+mod activity;
+mod connection;
+mod http1;
+mod http2;
+mod http2_stream;
+mod idle;
+mod settings;
+mod socket;
+#[cfg(test)]
+mod tests;
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::response::Response;
+use hyper::Request;
+use hyper::body::Incoming;
+use tower::Service;
+
+pub use self::accept::{bind, serve};
+pub use self::settings::Settings;
+
+const MOST_HEAD_BYTES: usize = 32 << 10;
+/// The time from the first byte of a request's head, or of a TLS handshake, to its last.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+/// A client that takes nothing of its reply for this long is dropped, and its memory freed.
+const SEND_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A service that is always ready.
+pub trait Handler:
+    Service<Request<Incoming>, Response = Response, Error = Infallible, Future: Send + 'static> + Send + 'static
+{
+}
+
+impl<S> Handler for S where
+    S: Service<Request<Incoming>, Response = Response, Error = Infallible, Future: Send + 'static>
+        + Send
+        + 'static
+{
+}
+
+/// How a connection ends.
+#[derive(PartialEq)]
+enum Ending {
+    /// What has been written is still delivered.
+    Close,
+    /// The client has stopped reading, so what the kernel holds for it is dropped too.
+    Reset,
+}

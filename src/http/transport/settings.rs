@@ -1,0 +1,70 @@
+//! What a listener reads anew whenever it needs it, so that a reload can change it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{InconsistentKeys, ServerConfig};
+use tokio_rustls::TlsAcceptor;
+
+use crate::config;
+
+const ADMIN_CONNECTIONS: usize = 64;
+const ADMIN_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Settings {
+    pub(super) tls: Option<TlsAcceptor>,
+    pub(super) idle_timeout: Duration,
+    pub(super) most_connections: usize,
+}
+
+impl Settings {
+    /// The API's settings. This reads the certificate and its key, and checks that they belong together.
+    pub fn new(server: &config::Server, most_connections: usize) -> anyhow::Result<Self> {
+        let tls = match (&server.tls_cert, &server.tls_key) {
+            (Some(certificate), Some(key)) => Some(acceptor(certificate, key)?),
+            _ => None,
+        };
+        Ok(Self { tls, idle_timeout: server.idle_timeout, most_connections })
+    }
+
+    pub fn admin() -> Self {
+        Self { tls: None, idle_timeout: ADMIN_IDLE_TIMEOUT, most_connections: ADMIN_CONNECTIONS }
+    }
+}
+
+fn acceptor(certificate_file: &Path, key_file: &Path) -> anyhow::Result<TlsAcceptor> {
+    let certificate_name = format!("server.tls_cert ({})", certificate_file.display());
+    let key_name = format!("server.tls_key ({})", key_file.display());
+
+    // The PEM parser's errors quote the file, which may hold a key, so they are not passed on.
+    let pem = std::fs::read(certificate_file).with_context(|| format!("cannot read {certificate_name}"))?;
+    let chain = match CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>() {
+        Ok(chain) if !chain.is_empty() => chain,
+        _ => bail!("{certificate_name} must hold whole certificates in PEM format, the server's own first"),
+    };
+    let pem = std::fs::read(key_file).with_context(|| format!("cannot read {key_name}"))?;
+    let Ok(key) = PrivateKeyDer::from_pem_slice(&pem) else {
+        bail!("{key_name} must hold a private key in PEM format, without a passphrase");
+    };
+
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+        .map_err(|error| match error {
+            rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch) => {
+                anyhow!("{key_name} is not the key of the first certificate in {certificate_name}")
+            }
+            rustls::Error::InvalidCertificate(cause) => {
+                anyhow!("{certificate_name} holds a certificate that is not valid: {cause}")
+            }
+            cause => anyhow!("{key_name} cannot be used: {cause}"),
+        })?;
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(TlsAcceptor::from(Arc::new(config)))
+}
