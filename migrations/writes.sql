@@ -14,3 +14,90 @@ CREATE INDEX IF NOT EXISTS receipts_expiring ON levee.receipts (created_at) WHER
 CREATE INDEX IF NOT EXISTS receipts_refused ON levee.receipts (created_at, id) WHERE refused IS NOT NULL;
 
 INSERT INTO levee.installation SELECT WHERE NOT EXISTS (SELECT FROM levee.installation);
+
+-- A write runs under the application's settings. These three render its row under those of a read,
+-- so that both give the same bytes and the same ETag. The search path stays, as regclass prints by it.
+CREATE OR REPLACE FUNCTION levee.json_of(value anyelement) RETURNS text LANGUAGE plpgsql STABLE
+SET TimeZone = 'UTC' SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres SET bytea_output = hex
+SET extra_float_digits = 1
+AS $$ BEGIN RETURN pg_catalog.row_to_json(value)::pg_catalog.text; END $$;
+
+CREATE OR REPLACE FUNCTION levee.text_of(value anyelement) RETURNS text LANGUAGE plpgsql STABLE
+SET TimeZone = 'UTC' SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres SET bytea_output = hex
+SET extra_float_digits = 1
+AS $$ BEGIN RETURN value::pg_catalog.text; END $$;
+
+CREATE OR REPLACE FUNCTION levee.texts_of(value anyelement) RETURNS text[] LANGUAGE plpgsql STABLE
+SET TimeZone = 'UTC' SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres SET bytea_output = hex
+SET extra_float_digits = 1
+AS $$ BEGIN RETURN value::pg_catalog.text[]; END $$;
+
+-- What a write must know of the table whose row type is given, as the table is now. `version` changes
+-- with its columns, their types' names, and the fields of the composite types `composites`. Partitions
+-- and heirs may have triggers of their own, and are too many to ask.
+CREATE OR REPLACE FUNCTION levee.table_state(row_type regtype, composites oid[]) RETURNS json
+LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    RETURN (
+        SELECT json_build_object(
+            'oid', c.oid::int8,
+            'version', (SELECT sum(hashtextextended(concat(attrelid, attname, xmin, atttypid::regtype), 0))::text
+                FROM pg_attribute WHERE attrelid = ANY (composites || c.oid) AND attnum > 0),
+            'has_heirs', c.relhassubclass,
+            'may_divert', c.relhassubclass OR rules.exist OR triggers.before IS TRUE,
+            'may_follow_up', c.relhassubclass OR rules.exist OR triggers.after IS TRUE,
+            'insert_returns', rules.insert_returns IS NOT FALSE,
+            'update_returns', rules.update_returns IS NOT FALSE
+        )
+        FROM pg_type t JOIN pg_class c ON c.oid = t.typrelid, LATERAL (
+            -- A foreign key that only checks, and does so at once, changes nothing and leaves nothing to do.
+            SELECT bool_or(tgtype & 2 = 2) AS before, bool_or(tgtype & 2 = 0) AS after FROM pg_trigger
+            WHERE tgrelid = c.oid AND tgname NOT LIKE 'levee\_%'
+                AND (tgdeferrable OR tgfoid::regproc::text !~ '^"RI_FKey_(check|noaction|restrict)')
+        ) AS triggers, LATERAL (
+            -- Beside DO INSTEAD, a statement may have RETURNING only if a rule has.
+            SELECT count(*) > 0 AS exist,
+                bool_or(ev_action::text LIKE '%:returningList (%') FILTER (WHERE is_instead AND ev_type = '3') AS insert_returns,
+                bool_or(ev_action::text LIKE '%:returningList (%') FILTER (WHERE is_instead AND ev_type = '2') AS update_returns
+            FROM pg_rewrite WHERE ev_class = c.oid
+        ) AS rules
+        WHERE t.oid = row_type
+    );
+END $$;
+
+-- Whether the sequence that fills the column `key` has yet to give out `id`.
+CREATE OR REPLACE FUNCTION levee.is_ahead_of_sequence(relation oid, key name, id bigint) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    s pg_sequence;
+    upcoming numeric;
+BEGIN
+    SELECT q.* INTO s FROM pg_attribute a, LATERAL (
+        SELECT objid FROM pg_depend
+        WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_class'::regclass
+            AND refobjid = relation AND refobjsubid = a.attnum AND deptype = 'i'
+        UNION ALL
+        SELECT refobjid FROM pg_attrdef d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
+        WHERE adrelid = relation AND adnum = a.attnum AND refclassid = 'pg_class'::regclass
+            AND pg_get_expr(adbin, adrelid) LIKE 'nextval(%::regclass)'
+    ) AS used (oid) JOIN pg_sequence q ON q.seqrelid = used.oid
+    WHERE a.attrelid = relation AND a.attname = key;
+    IF NOT FOUND THEN
+        RETURN false;
+    ELSIF has_sequence_privilege(s.seqrelid, 'SELECT') THEN
+        EXECUTE format('SELECT last_value::numeric + is_called::int * $1 FROM %s', s.seqrelid::regclass)
+        INTO upcoming USING s.seqincrement;
+    ELSIF has_sequence_privilege(s.seqrelid, 'USAGE') THEN
+        upcoming := pg_sequence_last_value(s.seqrelid)::numeric + s.seqincrement;
+    ELSE
+        -- An identity column needs no right to its sequence, which has come at least as far as the rows.
+        EXECUTE format('SELECT %s(%I)::numeric + $1 FROM %s',
+            CASE WHEN s.seqincrement > 0 THEN 'max' ELSE 'min' END, key, relation::regclass)
+        INTO upcoming USING s.seqincrement;
+    END IF;
+    upcoming := coalesce(upcoming, s.seqstart);
+    RETURN id BETWEEN s.seqmin AND s.seqmax
+        AND (id - upcoming) * s.seqincrement >= 0 AND (id - upcoming) % s.seqincrement = 0;
+END $$;

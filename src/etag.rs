@@ -40,20 +40,23 @@ impl ETag {
         format!("\"{:016x}{GZIP_SUFFIX}\"", self.0)
     }
 
+    /// A proxy that compresses a reply makes its tag weak, or adds the encoding's name. The tag
+    /// still stands for the very same row, so it counts, also in `If-Match`.
     fn parse(text: &str) -> Option<Self> {
-        let bare = text.trim_matches('"');
-        u64::from_str_radix(bare.strip_suffix(GZIP_SUFFIX).unwrap_or(bare), 16).ok().map(Self)
+        let bare = text.trim_start_matches("W/").trim_matches('"');
+        let hash = bare.split_once('-').map_or(bare, |(hash, _encoding)| hash);
+        u64::from_str_radix(hash, 16).ok().map(Self)
     }
 
-    /// Whether an `If-None-Match` value names this tag. Weak tags count, as RFC 9110 asks.
+    /// Whether an `If-None-Match` value names this tag.
     pub fn is_listed_in(self, header: &str) -> bool {
-        let names_it = |item: &str| item == "*" || Self::parse(item.trim_start_matches("W/")) == Some(self);
+        let names_it = |item: &str| item == "*" || Self::parse(item) == Some(self);
         header.split(',').map(str::trim).any(names_it)
     }
 }
 
 impl Condition {
-    /// Parses an `If-Match` value, in which a weak or foreign tag matches nothing.
+    /// A foreign tag matches nothing.
     pub fn parse(header: &str) -> Self {
         match header.trim() {
             "*" => Self::Any,
@@ -61,11 +64,12 @@ impl Condition {
         }
     }
 
-    pub fn holds_for(&self, body: &[u8]) -> bool {
-        match self {
+    /// Whether it names the row with this body. It never names a row that is absent.
+    pub fn names(&self, body: Option<&[u8]>) -> bool {
+        body.is_some_and(|body| match self {
             Self::Any => true,
             Self::Tags(tags) => tags.contains(&ETag::of(body)),
-        }
+        })
     }
 }
 
@@ -77,11 +81,15 @@ mod tests {
     fn a_tag_matches_as_it_was_sent() {
         let tag = ETag::of(b"{}");
         let plain = String::from_utf8(tag.quoted().to_vec()).unwrap();
-        for sent in [plain.clone(), tag.quoted_for_gzip(), format!("\"other\", {plain}"), "*".into()] {
-            assert!(tag.is_listed_in(&sent) && Condition::parse(&sent).holds_for(b"{}"), "{sent}");
+        for sent in [
+            plain.clone(),
+            tag.quoted_for_gzip(),
+            format!("\"other\", {plain}"),
+            format!("W/{plain}"),
+            "*".into(),
+        ] {
+            assert!(tag.is_listed_in(&sent) && Condition::parse(&sent).names(Some(b"{}")), "{sent}");
         }
         assert!(!ETag::of(b"[]").is_listed_in(&plain));
-        let weak = format!("W/{plain}");
-        assert!(tag.is_listed_in(&weak) && !Condition::parse(&weak).holds_for(b"{}"));
     }
 }

@@ -1,5 +1,6 @@
 //! The commands. Each exits with 0 on success, 1 on failure and 2 on a usage error.
 
+mod adopt;
 mod check;
 mod demo;
 mod init;
@@ -60,6 +61,15 @@ enum Command {
         /// Go on even if write-behind still has writes queued, which are then never applied
         #[arg(long)]
         force: bool,
+    },
+    /// Apply the writes that were queued before the database was moved by a dump or by pg_upgrade
+    ///
+    /// It takes them out of Redis, so never run it on a copy whose original is still in use.
+    Adopt {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// The queue, as `levee check` names it [default: the only one]
+        queue: Option<String>,
     },
     /// Invalidate a row, or a whole resource, on every gateway
     Purge {
@@ -125,6 +135,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Check(file) => block_on(one, check::run(&file.load()?)),
         Command::Migrate { file, options } => block_on(one, migrate::run(&file.load()?, options)),
         Command::Uninstall { file, force } => block_on(one, migrate::uninstall(&file.load()?, force)),
+        Command::Adopt { file, queue } => block_on(one, adopt::run(&file.load()?, queue.as_deref())),
         Command::Purge { file, resource, id } => {
             block_on(one, operate::purge(&file.load()?, &resource, id.as_deref()))
         }

@@ -2,25 +2,24 @@
 //!
 //! Values stay as the client's text until Postgres reads them, so no number is rounded on the way.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use serde_json::value::RawValue;
 
 use super::problem::Problem;
+use crate::postgres::{Members, Refusal, Values};
 
 const MOST_BYTES: usize = 1 << 20;
 const MOST_DEPTH: usize = 64;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub type Object = BTreeMap<String, Box<RawValue>>;
+const MERGE_PATCH: &str = "application/merge-patch+json";
 
 /// `None` if the body is empty.
-pub async fn object(headers: &HeaderMap, body: Body) -> Result<Option<Object>, Problem> {
+pub async fn object(headers: &HeaderMap, body: Body) -> Result<Option<Values>, Problem> {
     let too_large =
         || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", "a body holds at most 1 MiB");
     if body.size_hint().lower() > MOST_BYTES as u64 {
@@ -34,29 +33,40 @@ pub async fn object(headers: &HeaderMap, body: Body) -> Result<Option<Object>, P
     if bytes.is_empty() {
         return Ok(None);
     }
-    let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
-    let media_type = media_type.unwrap_or_default().trim().to_ascii_lowercase();
-    if !["application/json", "application/merge-patch+json"].contains(&media_type.as_str()) {
+    if !["application/json", MERGE_PATCH].contains(&media_type(headers).as_str()) {
         let detail = "send JSON, with `Content-Type: application/json`";
         return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_media_type", detail));
     }
     parse(&bytes).map(Some)
 }
 
+pub fn is_merge_patch(headers: &HeaderMap) -> bool {
+    media_type(headers) == MERGE_PATCH
+}
+
+fn media_type(headers: &HeaderMap) -> String {
+    let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    media_type.unwrap_or_default().trim().to_ascii_lowercase()
+}
+
 pub fn invalid(detail: String) -> Problem {
     Problem::bad_request("invalid_body", detail)
 }
 
-fn parse(bytes: &[u8]) -> Result<Object, Problem> {
+fn parse(bytes: &[u8]) -> Result<Values, Problem> {
     let text = str::from_utf8(bytes).map_err(|_| invalid("the body is not UTF-8".into()))?;
     if depth(bytes) > MOST_DEPTH {
         return Err(invalid(format!("the body is nested more than {MOST_DEPTH} deep")));
     }
     let text = text.trim_start_matches('\u{feff}');
-    serde_json::from_str(text).map_err(|error| match error.is_data() {
+    let members: Members = serde_json::from_str(text).map_err(|error| match error.is_data() {
         true => invalid("the body must be a JSON object".into()),
         false => invalid(format!("the body is not valid JSON: {error}")),
-    })
+    })?;
+    let members = members
+        .by_name()
+        .map_err(|flaw| Problem::refusal(Refusal::InvalidValue, format!("the body {flaw}")))?;
+    Ok(members.into_iter().map(|(name, value)| (name, value.to_owned())).collect())
 }
 
 /// serde_json does not limit the depth of what it keeps as raw text.

@@ -45,6 +45,7 @@ impl FrontDoor {
         let router = docs::router()
             .route("/_writes", get(queued::list))
             .route("/_writes/{id}", get(queued::show))
+            .route("/_writes/{id}/{order}", axum::routing::any(queued::order))
             .method_not_allowed_fallback(async || Problem::method_not_allowed(&["GET", "HEAD"]))
             .fallback(write_unless_stranger)
             .with_state(app.clone());

@@ -23,6 +23,7 @@ mod schema;
 mod status;
 pub mod transport;
 mod write;
+mod write_request;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

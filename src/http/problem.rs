@@ -77,10 +77,12 @@ impl Problem {
     pub fn refusal(reason: Refusal, detail: impl Into<Cow<'static, str>>) -> Self {
         let (status, code) = match reason {
             Refusal::NotFound => (StatusCode::NOT_FOUND, "not_found"),
+            Refusal::Forbidden => (StatusCode::FORBIDDEN, "forbidden"),
             Refusal::PreconditionFailed => (StatusCode::PRECONDITION_FAILED, "precondition_failed"),
             Refusal::Conflict => (StatusCode::CONFLICT, "conflict"),
             Refusal::Insufficient => (StatusCode::CONFLICT, "insufficient"),
             Refusal::InvalidValue => (StatusCode::UNPROCESSABLE_ENTITY, "invalid_value"),
+            Refusal::NotWritable => (StatusCode::UNPROCESSABLE_ENTITY, "not_writable"),
             Refusal::IdempotencyKeyReused => (StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused"),
         };
         Self::new(status, code, detail)
@@ -125,7 +127,10 @@ impl From<WriteError> for Problem {
     fn from(error: WriteError) -> Self {
         let code = match error {
             WriteError::Overloaded => "overloaded",
-            WriteError::PostgresDown | WriteError::Postgres(_) => "database_unavailable",
+            WriteError::PostgresDown | WriteError::ReadOnly | WriteError::Postgres(_) => {
+                "database_unavailable"
+            }
+            WriteError::Schema(_) | WriteError::ResourceRefused => "schema_mismatch",
             WriteError::QueueFull => "queue_full",
             WriteError::QueueUnsafe(_) | WriteError::Redis(_) => "queue_unavailable",
         };

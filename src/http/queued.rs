@@ -1,11 +1,11 @@
-//! `/_writes`: what became of queued writes.
+//! `/_writes`: what became of queued writes, and what an operator can do about one.
 
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{RawQuery, State};
 use axum::http::header::CACHE_CONTROL;
-use axum::http::{HeaderMap, Uri};
+use axum::http::{HeaderMap, Method, Uri};
 use axum::response::IntoResponse;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::problem::Problem;
 use super::{App, Response, write};
 use crate::postgres::{Applied, Receipt, Refusal};
-use crate::write::{WriteError, WriteState};
+use crate::write::{Obeyed, WriteError, WriteState};
 
 const PAGE: i64 = 100;
 
@@ -36,30 +36,48 @@ struct Report {
 
 impl From<Receipt> for Report {
     fn from(receipt: Receipt) -> Self {
-        let Receipt { id, resource, outcome, refused, created_at, .. } = receipt;
+        let request = receipt.request();
+        let Receipt { id, resource, outcome, created_at, .. } = receipt;
         let (location, problem) = match outcome {
             Applied::Created { key, .. } | Applied::Updated { key, .. } => {
                 (key.map(|key| write::location(&resource, &key)), None)
             }
             Applied::Refused { reason, detail } => (None, Some(Problem::refusal(reason, detail).to_json())),
-            Applied::Deleted | Applied::Counted { .. } => (None, None),
+            Applied::Deleted | Applied::Diverted | Applied::Counted { .. } => (None, None),
         };
         let state = if problem.is_some() { "refused" } else { "applied" };
-        Self {
-            write_id: id,
-            state,
-            resource: Some(resource),
-            at: created_at,
-            location,
-            problem,
-            request: refused,
-        }
+        Self { write_id: id, state, resource: Some(resource), at: created_at, location, problem, request }
     }
 }
 
 pub async fn show(State(app): State<Arc<App>>, uri: Uri, headers: HeaderMap) -> Result<Response, Problem> {
     app.auth.writer(&headers).await?;
-    let id = write_id(uri.path().rsplit('/').next().unwrap_or_default())?;
+    report(&app, write_id(uri.path().rsplit('/').next().unwrap_or_default())?).await
+}
+
+/// `POST /_writes/{id}/retry` and `/skip`. The reply says what has become of the write.
+pub async fn order(
+    State(app): State<Arc<App>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    let segments: Vec<_> = uri.path().split('/').collect();
+    let [.., id, verb @ ("retry" | "skip")] = segments[..] else { return Err(Problem::no_route()) };
+    if method != Method::POST {
+        return Err(Problem::method_not_allowed(&["POST"]));
+    }
+    app.auth.writer(&headers).await?;
+    let id = write_id(id)?;
+    let obeyed =
+        if verb == "retry" { app.writer.retry(id.clone()).await? } else { app.writer.skip(&id).await? };
+    match obeyed {
+        Obeyed::Yes => report(&app, id).await,
+        Obeyed::No(reason) => Err(Problem::refusal(Refusal::Conflict, reason)),
+    }
+}
+
+async fn report(app: &App, id: String) -> Result<Response, Problem> {
     match app.writer.state(&id).await? {
         WriteState::Queued => Ok(uncached(Report { write_id: id, state: "queued", ..Report::default() })),
         WriteState::Done(receipt) => Ok(uncached(Report::from(receipt))),
@@ -84,7 +102,11 @@ pub async fn list(
         ));
     }
     let after = parameter("after").map(write_id).transpose()?;
-    let receipts = app.stores.postgres.refusals(after.as_deref(), PAGE).await.map_err(WriteError::from)?;
+    // A database that takes no writes through Levee has no table of receipts.
+    let mut receipts = Vec::new();
+    if !app.stores.feed.view().installation.id.is_empty() {
+        receipts = app.stores.postgres.refusals(after.as_deref(), PAGE).await.map_err(WriteError::from)?;
+    }
     Ok(uncached(receipts.into_iter().map(Report::from).collect::<Vec<_>>()))
 }
 

@@ -1,10 +1,9 @@
-//! A column's type as JSON: the schema that `/openapi.json` gives, and the check that writes pass.
+//! A column's type as JSON, in the schemas that `/openapi.json` gives.
 
-use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use crate::key::{KeyKind, MAX_TEXT_KEY};
-use crate::postgres::Column;
+use crate::postgres::{Column, Form};
 
 /// Postgres takes any text but NUL.
 const NO_NUL: &str = "^[^\\u0000]*$";
@@ -19,51 +18,13 @@ enum Kind {
 }
 
 fn kind(column: &Column) -> Kind {
-    match column.base.as_str() {
-        "int2" | "int4" | "int8" => Kind::Integer,
-        "numeric" | "float4" | "float8" => Kind::Number,
-        "bool" => Kind::Boolean,
-        // The last three have a cast to JSON, by which Postgres renders them.
-        "json" | "jsonb" | "hstore" | "geometry" | "geography" => Kind::Any,
-        _ if column.is_composite => Kind::Any,
+    match column.form.innermost() {
+        Form::Integer => Kind::Integer,
+        Form::Number => Kind::Number,
+        Form::Boolean => Kind::Boolean,
+        Form::Json { .. } | Form::Hstore | Form::Custom | Form::Composite(_) | Form::Vector => Kind::Any,
         _ => Kind::String,
     }
-}
-
-/// Checks a value for what Postgres would change without a word: it would store an object's source
-/// in a text column, take 1 for true, and cut spaces off text that is too long. It also refuses 2.0
-/// for an integer, which JSON does not tell from 2, so that is respelled.
-pub fn admit(column: &Column, value: &mut Box<RawValue>) -> Result<(), String> {
-    let (starts, expected) = match kind(column) {
-        _ if column.is_array => ("[", "an array"),
-        Kind::Integer | Kind::Number => ("-0123456789\"", "a number"),
-        Kind::Boolean => ("tf", "true or false"),
-        Kind::String => ("\"", "a string"),
-        Kind::Any => return Ok(()),
-    };
-    if value.get() != "null" && !value.get().starts_with(|first| starts.contains(first)) {
-        return Err(format!("takes {expected}"));
-    }
-    if let Some(most) = column.max_length().filter(|_| column.base == "varchar")
-        && let Ok(text) = serde_json::from_str::<String>(value.get())
-        && text.chars().count() > most
-        && text.trim_end_matches(' ').chars().count() <= most
-    {
-        return Err(format!("takes at most {most} characters"));
-    }
-    if let Some(respelled) = whole(value.get())
-        .filter(|_| kind(column) == Kind::Integer)
-        .and_then(|number| to_raw_value(&number).ok())
-    {
-        *value = respelled;
-    }
-    Ok(())
-}
-
-/// The integer that the JSON text `number` stands for.
-pub fn whole(number: &str) -> Option<i64> {
-    let (digits, fraction) = number.split_once('.').unwrap_or((number, ""));
-    digits.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
 }
 
 /// A column's value in a reply.

@@ -3,27 +3,25 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_MATCH, LOCATION};
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, LOCATION};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::IntoResponse;
 use metrics::counter;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::json;
 
-use super::body::{self, Object};
 use super::problem::Problem;
 use super::reply::JSON;
 use super::request::parse_id;
-use super::{App, Response, schema};
+use super::{App, Response, write_request};
 use crate::cache::Failure;
-use crate::etag::{Condition, ETag};
-use crate::key::{BadKey, Key, KeyKind};
-use crate::postgres::{Applied, Refusal, Shape};
+use crate::etag::ETag;
+use crate::key::Key;
+use crate::postgres::Applied;
 use crate::resource::{Method, Resource};
 use crate::telemetry::metrics::WRITES;
-use crate::write::{self, WriteError, Written};
+use crate::write::{WriteError, Written};
 
 pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 pub const LONGEST_IDEMPOTENCY_KEY: usize = 255;
@@ -46,12 +44,12 @@ pub async fn handle(State(app): State<Arc<App>>, request: Request) -> Result<Res
 
     let (written, counter) = match action {
         Action::Change { method, id } => {
-            let request = change(resource, &shape, method, id, &head.headers, body).await?;
+            let request = write_request::change(resource, &shape, method, id, &head.headers, body).await?;
             (app.writer.write(resource, &shape, request, idempotency_key).await, "")
         }
         Action::Count { id, column, sign } => {
             let key = parse_id(shape.key_kind, id)?;
-            let delta = sign * amount(&head.headers, body).await?;
+            let delta = sign * write_request::amount(&head.headers, body).await?;
             (
                 app.writer.count(resource, key, column, delta, idempotency_key).await.map(Written::Applied),
                 column,
@@ -95,67 +93,6 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<&[u8]>, Problem> {
     }
 }
 
-async fn change(
-    resource: &Resource,
-    shape: &Shape,
-    method: Method,
-    id: Option<&str>,
-    headers: &HeaderMap,
-    body: Body,
-) -> Result<write::Request, Problem> {
-    let key = id.map(|id| parse_id(shape.key_kind, id)).transpose()?;
-    let mut values = match method {
-        Method::Delete => Object::new(),
-        _ => body::object(headers, body)
-            .await?
-            .ok_or_else(|| body::invalid("the body must be a JSON object".into()))?,
-    };
-    // A row that was read and sent back holds its own key.
-    if key.is_some()
-        && values.get(&resource.key).is_some_and(|value| key_in(shape.key_kind, value.get()).ok() == key)
-    {
-        values.remove(&resource.key);
-    }
-    let is_settable =
-        |name: &String| resource.writable.contains(name) && (method != Method::Put || *name != resource.key);
-    if let Some(name) = values.keys().find(|name| !is_settable(name)) {
-        let name: String = name.chars().take(64).collect();
-        let detail =
-            format!("column {name:?} cannot be set here; the writable columns are {:?}", resource.writable);
-        return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "not_writable", detail));
-    }
-    for (name, value) in &mut values {
-        let invalid = |flaw| Problem::refusal(Refusal::InvalidValue, format!("column {name:?} {flaw}"));
-        shape.column(name).map_or(Ok(()), |column| schema::admit(column, value)).map_err(invalid)?;
-        if *name == resource.key && value.get() != "null" {
-            key_in(shape.key_kind, value.get()).map_err(|flaw| invalid(format!("is the key, and {flaw}")))?;
-        }
-    }
-    let conditions: Vec<_> =
-        headers.get_all(IF_MATCH).iter().map(|value| value.to_str().unwrap_or_default()).collect();
-    let if_match = (!conditions.is_empty()).then(|| Condition::parse(&conditions.join(",")));
-    Ok(write::Request { method, key, values, if_match })
-}
-
-fn key_in(kind: KeyKind, json: &str) -> Result<Key, BadKey> {
-    let number = matches!(kind, KeyKind::Integer { .. }).then_some(json);
-    kind.parse(serde_json::from_str::<String>(json).ok().as_deref().or(number).unwrap_or_default().as_bytes())
-}
-
-async fn amount(headers: &HeaderMap, body: Body) -> Result<i64, Problem> {
-    if headers.contains_key(IF_MATCH) {
-        return Err(Problem::bad_request(
-            "invalid_header",
-            "a counter takes no If-Match: use PATCH to set it on a condition",
-        ));
-    }
-    let mut fields = body::object(headers, body).await?.unwrap_or_default();
-    let by = fields.remove("by").map_or(Some(1), |by| schema::whole(by.get()));
-    let detail = r#"the body must be {"by": N}, with a whole number of 1 or more"#;
-    by.filter(|by| *by >= 1 && fields.is_empty())
-        .ok_or_else(|| Problem::refusal(Refusal::InvalidValue, detail))
-}
-
 fn respond(
     resource: &Resource,
     counter: &str,
@@ -183,7 +120,7 @@ fn respond(
             (location, with_row(StatusCode::CREATED, row)).into_response()
         }
         Written::Applied(Applied::Updated { row, .. }) => with_row(StatusCode::OK, row).into_response(),
-        Written::Applied(Applied::Deleted) => StatusCode::NO_CONTENT.into_response(),
+        Written::Applied(Applied::Deleted | Applied::Diverted) => StatusCode::NO_CONTENT.into_response(),
         Written::Applied(Applied::Counted { value }) => {
             let is_string = resource.as_string.iter().any(|column| column == counter);
             Json(json!({ counter: if is_string { json!(value.to_string()) } else { json!(value) } }))

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use sqlx::types::Json;
 use sqlx::{Encode, PgConnection, Type};
 
+use super::value::{CatalogType, Form, Types};
 use super::{Error, Postgres, quote};
 use crate::key::KeyKind;
 
@@ -44,13 +45,17 @@ pub enum RelationKind {
 pub struct Column {
     pub name: String,
     pub(super) type_oid: i64,
+    type_modifier: i32,
+    #[serde(skip)]
+    pub form: Form,
+    #[serde(skip)]
+    pub(super) type_under_domain: Option<String>,
     /// The type as declared, such as `character varying(20)[]`.
     pub type_sql: String,
     /// The catalog's name for the type under any domains and arrays, such as `varchar`.
     pub base: String,
     pub(super) base_sql: String,
     pub is_array: bool,
-    pub is_composite: bool,
     /// The values of an enum.
     pub labels: Vec<String>,
     pub is_nullable: bool,
@@ -147,7 +152,21 @@ pub(super) async fn relations(conn: &mut PgConnection, name: &str) -> Result<Vec
 }
 
 pub(super) async fn columns(conn: &mut PgConnection, relation: &Relation) -> Result<Vec<Column>, Error> {
-    fetch(conn, include_str!("sql/columns.sql"), relation.oid).await
+    Ok(columns_and_composites(conn, relation.oid).await?.0)
+}
+
+/// A relation's columns, and the relations that define the composite types in them.
+pub(super) async fn columns_and_composites(
+    conn: &mut PgConnection,
+    relation: i64,
+) -> Result<(Vec<Column>, Vec<i64>), Error> {
+    let mut columns: Vec<Column> = fetch(conn, include_str!("sql/columns.sql"), relation).await?;
+    let types = Types::new(fetch::<CatalogType>(conn, include_str!("sql/forms.sql"), relation).await?);
+    for column in &mut columns {
+        column.form = types.form(column.type_oid, column.type_modifier, !column.is_nullable);
+        column.type_under_domain = types.under_domains(column.type_oid);
+    }
+    Ok((columns, types.composites()))
 }
 
 pub(super) async fn indexes(conn: &mut PgConnection, relation: &Relation) -> Result<Vec<Index>, Error> {

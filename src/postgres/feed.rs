@@ -177,10 +177,6 @@ impl From<[String; 2]> for Installation {
     }
 }
 
-pub(super) fn incarnation(row: &PgRow) -> Result<Option<Incarnation>, Error> {
-    Ok(row.try_get::<Option<String>, _>("token")?.map(Incarnation))
-}
-
 pub(super) fn changes(row: &PgRow) -> Result<Changes, Error> {
     let sources: Option<Vec<i64>> = row.try_get("sources")?;
     let keys: Option<Vec<Option<String>>> = row.try_get("keys")?;

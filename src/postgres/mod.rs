@@ -5,9 +5,7 @@
 mod address;
 mod capture;
 mod catalog;
-mod change;
 mod connections;
-mod counter;
 mod endpoint;
 mod error;
 mod feed;
@@ -20,13 +18,13 @@ mod primary;
 mod proof;
 mod purpose;
 mod quote;
-mod receipts;
 mod repair;
 mod rows;
 mod scan;
 mod schema;
 mod sqlstate;
 mod target;
+mod value;
 mod write;
 
 use std::sync::Arc;
@@ -38,8 +36,6 @@ use sqlx::Executor;
 
 pub use self::capture::{Capture, Source, SourceId};
 pub use self::catalog::{Column, Index, Relation, RelationKind};
-pub use self::change::{Announcement, Change};
-pub use self::counter::{Order, Sale, Settled};
 use self::endpoint::Endpoint;
 pub use self::error::Error;
 pub use self::feed::{Changes, Cursor, Installation, Poll};
@@ -48,12 +44,16 @@ pub use self::plan::{Fault, Plan, Shape};
 use self::pool::Pool;
 use self::primary::Primary;
 pub use self::primary::{Incarnation, Trust};
-pub use self::receipts::{Applied, Claim, Receipt, Refusal};
 pub use self::rows::{BATCH_BYTES, Loaded};
 pub use self::schema::{Install, Schema, SchemaState};
 pub use self::sqlstate::Cause;
 pub use self::target::Target;
-pub use self::write::{Committed, Queued};
+pub use self::value::{Form, Members, Spelling, whole};
+use self::write::Tables;
+pub use self::write::{
+    Announcement, Applied, Change, Claim, Committed, Counter, Drained, Edit, Order, Queued, Receipt, Refusal,
+    Replay, Retried, Settlement, Values,
+};
 use crate::breaker::Breaker;
 use crate::config::Config;
 use crate::telemetry::metrics::DEGRADED;
@@ -67,6 +67,7 @@ pub struct Postgres {
     feed: Pool,
     upkeep: Pool,
     primary: Arc<Primary>,
+    tables: Tables,
     timeout: Duration,
     /// The role that Levee runs as.
     role: String,
@@ -96,6 +97,7 @@ impl Postgres {
             feed: Pool::new(&direct, &primary, purpose::FEED, 1),
             upkeep: Pool::new(&main, &primary, purpose::UPKEEP, UPKEEP_CONNECTIONS),
             primary,
+            tables: Tables::default(),
             timeout: database.timeout,
             pooled: main.is_pooled(),
             role: greeting.role,

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Relation, quote};
+use super::{Column, Relation, Spelling, quote};
 use crate::key::KeyKind;
 use crate::resource::Resource;
 
@@ -19,8 +19,8 @@ pub struct Target {
     filter: Option<String>,
     /// Each served column, with its cast, if any.
     served: Vec<(String, String)>,
-    /// Each writable column, with its type.
-    pub(super) writable: Vec<(String, String)>,
+    /// Each writable column, with the type that it had. A write goes by the type that it has.
+    writable: Vec<(String, String)>,
 }
 
 impl Target {
@@ -46,6 +46,28 @@ impl Target {
             served: named(&resource.columns, &cast),
             writable: named(&resource.writable, &|column| column.type_sql.clone()),
         }
+    }
+
+    /// Each served column, with its cast.
+    pub(super) fn served(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.served.iter().map(|(name, cast)| (name.as_str(), cast.as_str()))
+    }
+
+    pub(super) fn serves(&self, column: &str) -> bool {
+        self.served().any(|(name, _)| name == column)
+    }
+
+    pub fn spelling(&self, column: &str) -> Spelling {
+        let is_cast = self.served().any(|(name, cast)| name == column && !cast.is_empty());
+        if is_cast { Spelling::Text } else { Spelling::Json }
+    }
+
+    pub(super) fn writable(&self) -> impl Iterator<Item = &str> {
+        self.writable.iter().map(|(name, _)| name.as_str())
+    }
+
+    pub(super) fn is_writable(&self, column: &str) -> bool {
+        self.writable().any(|name| name == column)
     }
 
     pub(super) fn relation(&self) -> String {

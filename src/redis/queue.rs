@@ -3,11 +3,14 @@
 //! None of its keys expires, so a `volatile-*` eviction policy never takes one.
 
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use fred::prelude::Value;
+use fred::prelude::{ClientLike, Value};
+use fred::types::scan::Scanner;
 use fred::types::scripts::Script;
+use futures_util::StreamExt;
+use tokio::time::timeout;
 
 use super::{Error, Redis};
 
@@ -20,6 +23,8 @@ static HOLDS: LazyLock<Script> =
 
 /// A reply that is given up on leaves a client in doubt, so the queue waits longer than the cache.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// Small enough that Redis answers others in between.
+const SCAN_PAGE: u32 = 1000;
 
 /// The queues of one installation.
 #[derive(Clone, Copy)]
@@ -47,6 +52,40 @@ pub struct QueueEntry {
 impl Redis {
     pub fn queue<'a>(&'a self, installation: &'a str) -> Queue<'a> {
         Queue { redis: self, installation }
+    }
+
+    /// Every installation that has queued a write here. This walks all of Redis's keys. Redis may
+    /// not allow that, which says nothing of its health, so the breaker is not told.
+    pub async fn installations(&self) -> Result<Vec<String>, Error> {
+        let (pattern, size) = ("levee:*:streams", Some(SCAN_PAGE));
+        let mut pages = if self.client.is_clustered() {
+            self.client.scan_cluster(pattern, size, None).boxed()
+        } else {
+            self.client.scan(pattern, size, None).boxed()
+        };
+        let mut found = Vec::new();
+        while let Some(page) =
+            timeout(PATIENCE.max(self.timeout), pages.next()).await.map_err(|_| Error::Down)?
+        {
+            let mut page = page.map_err(|error| Error::Failed(error.details().to_owned()))?;
+            for key in page.take_results().unwrap_or_default() {
+                let name =
+                    key.as_str().and_then(|key| key.strip_prefix("levee:{")?.strip_suffix("}:streams"));
+                found.extend(name.map(str::to_owned));
+            }
+            page.next();
+        }
+        found.sort();
+        found.dedup();
+        Ok(found)
+    }
+}
+
+impl QueueEntry {
+    /// By Redis's clock.
+    pub fn queued_at(&self) -> SystemTime {
+        let millis = str::from_utf8(&self.place).ok().and_then(|place| place.split('-').next()?.parse().ok());
+        UNIX_EPOCH + Duration::from_millis(millis.unwrap_or_default())
     }
 }
 

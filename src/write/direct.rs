@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::{WriteError, Writer};
-use crate::postgres::{Applied, Change, Claim, Committed, Error, Incarnation};
+use crate::postgres::{Applied, Change, Claim, Committed, Error};
 use crate::resource::{Consistency, Resource, WritePolicy};
 
 impl Writer {
@@ -13,11 +13,8 @@ impl Writer {
         change: &Change,
         claim: Option<&Claim>,
     ) -> Result<Applied, WriteError> {
-        let postgres = &self.stores.postgres;
-        let write = |expected: Option<Incarnation>| async move {
-            postgres.write(&resource.name, change, claim, expected.as_ref()).await
-        };
-        let Committed { result, changes } = self.on_primary(resource, write).await?;
+        let write = self.stores.postgres.write(&resource.name, change, claim);
+        let Committed { result, changes } = self.in_turn(resource, write).await?;
         self.absorb(self.complete(&change.target, changes), None).await;
 
         // An ordinary read fills the tiers. What RETURNING gave has no stamp, and another trigger
@@ -30,12 +27,11 @@ impl Writer {
         Ok(result)
     }
 
-    /// Runs a transaction. If its connection led to another incarnation than the feed's, it was
-    /// rolled back, and runs again on a new connection, which is taken to lead to the primary.
-    pub(super) async fn on_primary<T, F: Future<Output = Result<T, Error>>>(
+    /// Runs a transaction once the resource's share of the connections has room for it.
+    pub(super) async fn in_turn<T>(
         &self,
         resource: &Resource,
-        transaction: impl Fn(Option<Incarnation>) -> F,
+        transaction: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, WriteError> {
         if self.stores.postgres.breaker.is_open() {
             return Err(WriteError::PostgresDown);
@@ -43,11 +39,6 @@ impl Writer {
         let share =
             tokio::time::timeout(self.stores.config.database.timeout, self.shares[resource.index].acquire());
         let _share = share.await.map_err(|_| WriteError::Overloaded)?;
-        let expected = self.stores.feed.view().incarnation().cloned();
-        match transaction(expected).await {
-            Err(Error::Moved) => Ok(transaction(None).await?),
-            Err(Error::Busy) => Err(WriteError::Overloaded),
-            result => Ok(result?),
-        }
+        Ok(transaction.await?)
     }
 }

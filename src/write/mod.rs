@@ -3,28 +3,32 @@
 //! A write runs on a task of its own. A client that leaves cannot stop it between its commit and
 //! the step that keeps this instance from serving the earlier value.
 
+mod backlog;
 mod behind;
 mod counter;
 mod direct;
+mod drainer;
 mod durability;
+mod stream;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use futures_util::future::join_all;
 use serde::Serialize;
-use serde_json::value::RawValue;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
-pub use self::behind::WriteState;
+pub use self::backlog::{Backlog, Owner, backlogs};
+pub use self::behind::{Obeyed, WriteState};
 use crate::cache::{Cache, Stores};
 use crate::etag::Condition;
 use crate::feed::View;
 use crate::key::Key;
-use crate::postgres::{self, Announcement, Applied, Change, Changes, Claim, Shape, Source, Target};
+use crate::postgres::{
+    self, Announcement, Applied, Cause, Change, Changes, Claim, Edit, Shape, Source, Target, Values,
+};
 use crate::redis;
 use crate::resource::{Method, Resource, WritePolicy};
 
@@ -39,18 +43,23 @@ pub struct Writer {
     in_flight: Arc<Semaphore>,
     /// For each resource, all write connections but one, so that a locked table leaves the others that.
     shares: Vec<Semaphore>,
-    tills: counter::Tills,
-    drainer: behind::Drainer,
+    orders: counter::WaitingOrders,
+    drainer: drainer::Drainer,
     durability: durability::Durability,
 }
 
-/// A POST, PUT, PATCH or DELETE whose columns are all writable.
+/// A POST, PUT, PATCH or DELETE. A receipt holds the digest of its JSON, so a repeat must give the
+/// same JSON in every release. That is why the fields that came later are left out of it.
 #[derive(Serialize)]
 pub struct Request {
     pub method: Method,
     pub key: Option<Key>,
-    pub values: BTreeMap<String, Box<RawValue>>,
+    pub values: Values,
+    #[serde(skip)]
+    pub edit: Edit,
     pub if_match: Option<Condition>,
+    #[serde(skip)]
+    pub if_none_match: Option<Condition>,
 }
 
 pub enum Written {
@@ -72,9 +81,26 @@ pub enum WriteError {
     #[error(
         "{0}. If that came during the commit, the write may have been applied: retry with an Idempotency-Key"
     )]
-    Postgres(#[from] postgres::Error),
+    Postgres(postgres::Error),
+    #[error("Postgres is read-only or a standby, and the write was not applied; try again shortly")]
+    ReadOnly,
+    #[error("the database lacks something that this write needs, so it was not applied: {0}")]
+    Schema(postgres::Error),
+    #[error("the resource no longer matches its table, so the write was not applied; /status says why")]
+    ResourceRefused,
     #[error("{0}. The write may have been queued: retry with an Idempotency-Key")]
     Redis(#[from] redis::Error),
+}
+
+impl From<postgres::Error> for WriteError {
+    fn from(error: postgres::Error) -> Self {
+        match error {
+            postgres::Error::Busy => Self::Overloaded,
+            postgres::Error::ReadOnly => Self::ReadOnly,
+            _ if error.cause() == Cause::Schema => Self::Schema(error),
+            _ => Self::Postgres(error),
+        }
+    }
 }
 
 impl Writer {
@@ -86,8 +112,8 @@ impl Writer {
             cache,
             tasks: TaskTracker::new(),
             in_flight: Arc::new(Semaphore::new(MOST_WRITES_IN_FLIGHT)),
-            tills: counter::Tills::default(),
-            drainer: behind::Drainer::default(),
+            orders: counter::WaitingOrders::default(),
+            drainer: drainer::Drainer::default(),
             durability: durability::Durability::default(),
         }
     }
@@ -99,18 +125,30 @@ impl Writer {
         request: Request,
         idempotency_key: Option<&[u8]>,
     ) -> Result<Written, WriteError> {
-        let place = self.place()?;
         let claim = idempotency_key.map(|key| claim(key, &(&resource.name, &request)));
-        let Request { method, key, values, if_match } = request;
-        let announce = self.announcements(&shape.target);
-        let change = Change { target: shape.target.clone(), method, key, values, if_match, announce };
+        let Request { method, key, values, edit, if_match, if_none_match } = request;
+        let (target, announce) = (shape.target.clone(), self.announcements(&shape.target));
+        let change = Change { target, method, key, values, edit, if_match, if_none_match, announce };
         if resource.write == WritePolicy::Behind {
+            let _place = self.place()?;
             return self.enqueue(resource, change, claim).await;
         }
         let (writer, resource) = (self.clone(), resource.clone());
+        self.detached(
+            async move { writer.commit(&resource, &change, claim.as_ref()).await.map(Written::Applied) },
+        )
+        .await
+    }
+
+    /// Runs `work` on a task of its own, which goes on if the client leaves.
+    async fn detached<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, WriteError>> + Send + 'static,
+    ) -> Result<T, WriteError> {
+        let place = self.place()?;
         let task = self.tasks.spawn(async move {
             let _place = place;
-            writer.commit(&resource, &change, claim.as_ref()).await.map(Written::Applied)
+            work.await
         });
         task.await.unwrap_or(Err(WriteError::Overloaded))
     }

@@ -4,10 +4,10 @@ use std::sync::Mutex;
 
 use crate::harness::*;
 
-const BEHIND: &str = "resources.products.write = 'behind'";
+pub const BEHIND: &str = "resources.products.write = 'behind'";
 
 /// With a table that records every name that a product is given, in order.
-fn durable_world() -> World {
+pub fn durable_world() -> World {
     let world = World::with_redis_arguments(&["--appendonly", "yes"]);
     world.sql(
         "CREATE TABLE history (n serial, id bigint, name text);
@@ -18,20 +18,20 @@ fn durable_world() -> World {
     world
 }
 
-fn rename(id: usize, name: &str) -> Request {
+pub fn rename(id: usize, name: &str) -> Request {
     Request::new("PATCH", &format!("/products/{id}")).authorised().json(json!({ "name": name }))
 }
 
-fn state(levee: &Levee, accepted: &Reply) -> Value {
+pub fn state(levee: &Levee, accepted: &Reply) -> Value {
     levee.send(Request::get(accepted.header("location").unwrap()).authorised()).is(200).json()
 }
 
-fn await_state(levee: &Levee, accepted: &Reply, wanted: &str) -> Value {
+pub fn await_state(levee: &Levee, accepted: &Reply, wanted: &str) -> Value {
     eventually(&format!("the write is {wanted}"), || state(levee, accepted)["state"] == wanted);
     state(levee, accepted)
 }
 
-fn history(world: &World) -> String {
+pub fn history(world: &World) -> String {
     world.sql("SELECT string_agg(name, ' ' ORDER BY n) FROM history")
 }
 

@@ -140,3 +140,37 @@ fn a_retry_elsewhere_waits_for_the_first_request_and_then_reads_its_sale() {
     assert_eq!([original.reply().status, retry.reply().status], [200, 200]);
     assert_eq!(second.get("/products/1").json()["stock"], 0);
 }
+
+#[test]
+fn a_restock_elsewhere_sells_at_once_though_the_last_sale_is_slow_to_finish() {
+    let world = with_stock(1);
+    let (seller, relay) = world.relayed_levee("feed.max_lag = '1m'");
+    let restocker = world.levee("feed.max_lag = '1m'");
+    for (method, path, body) in [
+        ("POST", "/products/1/stock/increment", json!({ "by": 50 })),
+        ("PATCH", "/products/1", json!({ "stock": 50 })),
+    ] {
+        relay.hold_replies_with(WRITE, "COMMIT");
+        let mut last = seller.begin(buy(1));
+        relay.await_held();
+        restocker.write(method, path, body).is(200);
+        relay.restore();
+        assert_eq!(last.reply().body, r#"{"stock":0}"#);
+        assert_eq!(restocker.send(buy(49)).body, r#"{"stock":1}"#);
+    }
+}
+
+#[test]
+fn orders_that_wait_while_their_resource_is_refused_are_told_why() {
+    let world = with_stock(5);
+    let (levee, relay) = world.relayed_levee("");
+    relay.hold_replies_with(WRITE, "COMMIT");
+    let mut first = levee.begin(buy(1));
+    relay.await_held();
+    let mut waiting = levee.begin(buy(1));
+    world.sql("ALTER TABLE products DROP price");
+    eventually("it is refused", || levee.problem_with("products").is_some());
+    relay.restore();
+    first.reply().is(200);
+    assert_eq!(waiting.reply().problem(503), "schema_mismatch");
+}

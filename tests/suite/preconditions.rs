@@ -1,1 +1,50 @@
-//! Conditional writes, and merge patches.
+//! `If-Match` and `If-None-Match` on writes.
+
+use crate::harness::*;
+
+fn conditional(method: &str, id: i64, header: &str, value: &str) -> Request {
+    let request = Request::new(method, &format!("/products/{id}")).authorised().header(header, value);
+    request.json(json!({ "name": "written" }))
+}
+
+#[test]
+fn if_none_match_keeps_a_row_from_being_overwritten() {
+    let world = World::new();
+    let levee = world.levee("");
+    let etag = levee.get("/products/1").etag().to_owned();
+    for method in ["PUT", "PATCH", "DELETE"] {
+        for value in ["*", &etag, &format!("\"0\", W/{etag}")] {
+            levee.send(conditional(method, 1, "If-None-Match", value)).problem(412);
+        }
+    }
+    let count = Request::new("POST", "/products/1/stock/increment").authorised();
+    levee.send(count.header("If-None-Match", "*")).problem(400);
+    assert_eq!(levee.strict("/products/1").etag(), etag);
+
+    levee.send(conditional("PUT", 2, "If-None-Match", &etag)).is(200);
+    levee.send(conditional("PUT", -1, "If-None-Match", "*")).is(201);
+}
+
+#[test]
+fn if_none_match_yields_to_an_insert_that_commits_meanwhile() {
+    let world = World::new();
+    let levee = world.levee("");
+    let mut application = world.session();
+    application.run("BEGIN; INSERT INTO products (id, name) VALUES (-1, 'by SQL')");
+    let mut put = levee.begin(conditional("PUT", -1, "If-None-Match", "*"));
+    world.await_lock_wait(WRITE);
+    application.run("COMMIT");
+    put.reply().problem(412);
+    assert_eq!(levee.strict("/products/-1").name(), "by SQL");
+}
+
+#[test]
+fn a_tag_that_a_compressing_proxy_has_changed_still_matches() {
+    let world = World::new();
+    let levee = world.levee("");
+    let tag = |id: u64| levee.get(format!("/products/{id}")).etag().trim_matches('"').to_owned();
+    for (id, sent) in [(1, format!("W/\"{}\"", tag(1))), (2, format!("\"{}-zstd\"", tag(2)))] {
+        levee.send(conditional("PATCH", id, "If-Match", &sent)).is(200);
+        levee.send(conditional("PATCH", id, "If-Match", &sent)).problem(412);
+    }
+}

@@ -60,3 +60,45 @@ fn receipts_of_the_first_release_are_read() {
         assert_eq!(levee.send(Request::get(&format!("/_writes/{id}")).authorised()).json()["state"], state);
     }
 }
+
+#[test]
+fn a_repeat_of_a_request_to_the_first_release_matches_its_receipt() {
+    let world = World::new();
+    let levee = world.levee("");
+    let short = |text: &str| {
+        let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, text.as_bytes());
+        uuid::Uuid::from_slice(&hash.as_ref()[..16]).unwrap()
+    };
+    let patch = Request::new("PATCH", "/products/1").header("If-Match", "\"10\"");
+    for (key, hashed, request) in [
+        (
+            "patch",
+            r#"["products",{"method":"PATCH","key":"1","values":{"price":1.50,"stock":2},"if_match":{"tags":[16]}}]"#,
+            patch
+                .header("Content-Type", "application/merge-patch+json")
+                .body(r#"{"stock":2.0,"id":1,"price":1.50}"#),
+        ),
+        ("count", r#"["products","1","stock",-1]"#, Request::new("POST", "/products/1/stock/decrement")),
+    ] {
+        world.sql(&format!(
+            "INSERT INTO levee.receipts (id, digest, resource, queued, outcome)
+             VALUES ('{}', '{}', 'products', false, '{{\"result\":\"deleted\"}}')",
+            short(key),
+            short(hashed)
+        ));
+        levee.send(request.authorised().header("Idempotency-Key", key)).is(204);
+    }
+}
+
+/// The first release needs a field `change`, and pauses its queue at an entry that has none.
+#[test]
+fn the_first_release_cannot_parse_what_is_queued_now() {
+    let world = crate::behind::durable_world();
+    let (levee, relay) = world.relayed_levee(crate::behind::BEHIND);
+    relay.refuse(WRITE);
+    levee.write("PATCH", "/products/1", json!({ "name": "new" })).is(202);
+    let stream = world.redis().call(&["KEYS", "*:writes:products"]).unwrap();
+    let script = "return redis.call('XRANGE', KEYS[1], '-', '+')[1][2][6]";
+    let entry: Value = world.redis().call(&["EVAL", script, "1", &stream]).unwrap().parse().unwrap();
+    assert!(entry.get("claim").is_some() && entry.get("change").is_none(), "{entry}");
+}

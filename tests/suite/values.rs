@@ -1,1 +1,214 @@
-//! A write stores what was sent, or is refused with the column's name.
+//! A value is stored as it was sent, or refused with its column's name.
+
+use crate::harness::*;
+use crate::schemas::things;
+
+const TYPES: &str = "
+    CREATE EXTENSION hstore;
+    CREATE DOMAIN code AS varchar(3);
+    CREATE DOMAIN birthday AS date;
+    CREATE TYPE visit AS (day date, room varchar(3))";
+
+/// A type, and JSON of which Postgres alone would guess or drop a part, or that it cannot read.
+const REFUSED: &[(&str, &[&str])] = &[
+    ("date", &[r#""03.04.2024""#, r#""03/04/24""#, r#""24-03-04""#, r#""today""#, r#""epoch""#]),
+    ("date", &[r#""2024-03-04T23:30:00-05:00""#, r#""2024-02-30""#]),
+    ("timestamp", &[r#""now""#, r#""2024-03-04T10:00:00+09:00""#, r#""2024-03-04T10:00:00Z""#]),
+    ("timestamptz", &[r#""2024-03-04T10:00:00""#, r#""2024-03-04""#, r#""2024-03-04 10:00 IST""#]),
+    ("timestamptz", &[r#""2024-03-04T10:00:00.1234567Z""#, r#""2016-12-31T23:59:60Z""#]),
+    ("timestamptz(0)", &[r#""2024-03-04T10:00:00.5Z""#]),
+    ("time", &[r#""10:00+02""#, r#""2024-03-04 10:00""#, r#""allballs""#]),
+    ("timetz", &[r#""10:00""#]),
+    ("interval", &[r#""5""#, r#""1:30""#, r#""-1 day 02:00:00""#, r#""1.5 months""#, r#""PT0.0000001S""#]),
+    ("interval year", &[r#""1 year 2 days""#, r#""P13M""#]),
+    ("interval second(0)", &[r#""1.5 seconds""#]),
+    ("name", &[r#""a name of more than sixty-three bytes is cut short without a word""#]),
+    ("\"char\"", &[r#""ab""#, r#""é""#]),
+    ("char(3)", &[r#""abc ""#]),
+    ("code", &[r#""abc ""#, r#""abcd""#]),
+    ("varchar(3)[]", &[r#"["abc "]"#, r#"[["abcd"]]"#]),
+    ("text[]", &[r#"[{"a":1}]"#, r#"[["a"],"b"]"#, "[[]]"]),
+    ("bool[]", &["[1]"]),
+    ("birthday[]", &[r#"["03.04.2024"]"#]),
+    ("daterange", &[r#""[03.04.2024,)""#, r#""[today,)""#]),
+    ("tstzrange[]", &[r#"["[\"2024-03-04 10:00\",)"]"#]),
+    ("visit", &[r#"{"dya":"2024-03-04"}"#, r#"{"day":"03.04.2024"}"#, r#"{"room":"a","room":"b"}"#]),
+    ("visit", &[r#""(03.04.2024,a)""#, r#"{"room":"abc "}"#]),
+    ("jsonb", &[r#"[{"a":1,"a":2}]"#]),
+    ("hstore", &[r#""a=>""#, r#"{"a":"1","a":"2"}"#, r#""a=>1, a=>2""#, r#"{"a":{}}"#]),
+    ("real", &["1e-50", "1e50"]),
+    ("money", &[r#""1.234""#, r#""1,5""#]),
+    ("money[]", &[r#"["1.234"]"#]),
+    ("cidr", &[r#""10""#]),
+    ("xid", &[r#""junk""#]),
+    ("oid", &[r#""-1""#]),
+    ("regclass", &[r#""no_such_table""#]),
+    ("tsquery", &[r#""a & &""#]),
+];
+
+/// A type, JSON, and the value that is stored.
+const ACCEPTED: &[(&str, &str, &str)] = &[
+    ("date", r#""2024-03-04""#, "2024-03-04"),
+    ("date", r#""20240304""#, "2024-03-04"),
+    ("timestamp", r#""2024-03-04""#, "2024-03-04 00:00:00"),
+    ("timestamptz(0)", r#""2024-03-04T10:00:00.000+09:00""#, "2024-03-04 01:00:00+00"),
+    ("timestamptz", r#""2024-03-04T10:00Z""#, "2024-03-04 10:00:00+00"),
+    ("interval", r#""P1Y2M3DT4H5M6.5S""#, "1 year 2 mons 3 days 04:05:06.5"),
+    ("interval", r#""1.5 hours""#, "01:30:00"),
+    ("interval year", r#""24 months""#, "2 years"),
+    ("daterange", r#""[2024-03-04, 2024-03-05]""#, "[2024-03-04,2024-03-06)"),
+    ("code", r#""abc""#, "abc"),
+    ("numeric(10, 2)", "1.235", "1.24"),
+    ("int[]", r#"[[1, 2.0], [null, "4"]]"#, "{{1,2},{NULL,4}}"),
+    ("text[]", r#"["NULL", null, ""]"#, r#"{"NULL",NULL,""}"#),
+    ("jsonb[]", "[[1], [2]]", "{[1],[2]}"),
+    ("json", r#"{"b":1, "b":2}"#, r#"{"b":1, "b":2}"#),
+    ("jsonb", r#""{}""#, r#""{}""#),
+    ("visit", r#"{"room":""}"#, r#"(,"")"#),
+    ("money", r#""-1234.5""#, "-$1,234.50"),
+];
+
+/// Serves a table whose column `cN` has the Nth of `types`.
+fn serve<'a>(world: &World, types: impl Iterator<Item = &'a str>) -> Levee {
+    let (names, declared): (Vec<_>, Vec<_>) =
+        types.enumerate().map(|(n, sql)| (format!("c{n}"), format!("c{n} {sql}"))).unzip();
+    world.sql(&format!(
+        "{TYPES}; CREATE TABLE things (id int PRIMARY KEY, {}); INSERT INTO things VALUES (1)",
+        declared.join(", ")
+    ));
+    Levee::start(things(world, &format!("columns = {names:?}\nwritable = {names:?}\nmethods = ['PATCH']")))
+}
+
+fn set(levee: &Levee, column: usize, value: &str) -> Reply {
+    levee.send(Request::new("PATCH", "/things/1").authorised().json(format!("{{\"c{column}\":{value}}}")))
+}
+
+#[test]
+fn a_value_of_which_a_part_would_be_guessed_or_dropped_is_refused() {
+    let world = World::new();
+    let levee = serve(&world, REFUSED.iter().map(|(sql, _)| *sql));
+    let mut wrong = Vec::new();
+    for (column, (sql, values)) in REFUSED.iter().enumerate() {
+        for value in *values {
+            let reply = set(&levee, column, value);
+            if reply.status != 422 || !reply.body.contains(&format!("column \\\"c{column}\\\"")) {
+                wrong.push(format!("{value} for {sql}: {} {:.100}", reply.status, reply.body));
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    assert!(set(&levee, 0, r#""03.04.2024""#).body.contains("ISO 8601"));
+}
+
+#[test]
+fn a_value_with_one_meaning_is_stored() {
+    let world = World::new();
+    let levee = serve(&world, ACCEPTED.iter().map(|(sql, ..)| *sql));
+    for (column, (sql, value, stored)) in ACCEPTED.iter().enumerate() {
+        set(&levee, column, value).is(200);
+        assert_eq!(world.sql(&format!("SET TimeZone = UTC; SELECT c{column} FROM things")), *stored, "{sql}");
+    }
+}
+
+#[test]
+fn a_column_that_is_named_twice_is_refused() {
+    let world = World::new();
+    let twice = Request::new("PATCH", "/products/1").authorised().json(r#"{"stock":1,"stock":2}"#);
+    assert!(world.levee("").send(twice).is(422).body.contains("stock"));
+}
+
+#[test]
+fn a_merge_patch_merges_and_plain_json_replaces() {
+    let world = World::new();
+    let levee = serve(&world, ["jsonb", "json", "hstore", "visit"].into_iter());
+    world.sql(
+        r#"UPDATE things SET c0 = '{"a":1.10,"b":2,"c":{"d":1,"e":2}}', c1 = '[1]', c2 = 'a=>1,b=>2', c3 = '(2024-03-04,a)'"#,
+    );
+    let body = r#"{"c0":{"b":3,"c":{"d":null},"f":{"g":null}},"c1":{"z":1,"a":null},"c2":{"a":null},"c3":{"room":"b"}}"#;
+    let patch = Request::new("PATCH", "/things/1").header("Content-Type", "application/merge-patch+json");
+    levee.send(patch.authorised().body(body)).is(200);
+    assert_eq!(
+        world.sql("SELECT c0, c1, c2, c3 FROM things"),
+        r#"{"a": 1.10, "b": 3, "c": {"e": 2}, "f": {}}|{"z":1}|"b"=>"2"|(2024-03-04,b)"#
+    );
+    assert_eq!(set(&levee, 0, r#"{"b":4}"#).json()["c0"], json!({ "b": 4 }));
+}
+
+#[test]
+fn defaults_use_the_applications_zone_and_rows_are_rendered_in_utc() {
+    let world = World::new();
+    world.sql(
+        "ALTER DATABASE postgres SET TimeZone = 'Asia/Tokyo'; ALTER DATABASE postgres SET DateStyle = German;
+         CREATE TABLE things (id serial PRIMARY KEY, name text, local timestamp DEFAULT now(),
+             at timestamptz DEFAULT now(), spelled timestamptz DEFAULT now())",
+    );
+    let levee = Levee::start(things(
+        &world,
+        "columns = ['at', 'local', 'spelled']\nas_string = ['spelled']\nmethods = ['GET', 'POST', 'PATCH']\nwritable = ['name']",
+    ));
+    let created = levee.write("POST", "/things", json!({})).is(201);
+    assert_eq!(world.sql("SELECT local = at AT TIME ZONE 'Asia/Tokyo' FROM things"), "t");
+    assert!(created.body.contains("+00:00") && created.body == levee.get("/things/1").body, "{created:?}");
+    let patch = Request::new("PATCH", "/things/1").authorised().header("If-Match", created.etag());
+    levee.send(patch.json(json!({ "name": "x" }))).is(200);
+}
+
+#[test]
+fn a_write_that_waits_for_an_alter_uses_the_new_type() {
+    let world = World::new();
+    let levee = world.levee("");
+    levee.write("PATCH", "/products/1", json!({ "price": 1 })).is(200);
+    let mut migration = world.session();
+    migration.run("BEGIN; ALTER TABLE products ALTER price TYPE numeric(10, 4)");
+    let mut write =
+        levee.begin(Request::new("PATCH", "/products/1").authorised().json(r#"{"price":1.2345}"#));
+    world.await_lock_wait(WRITE);
+    migration.run("COMMIT");
+    write.reply().is(200);
+    assert_eq!(world.sql("SELECT price FROM products WHERE id = 1"), "1.2345");
+}
+
+#[test]
+fn a_write_follows_a_change_to_a_type_that_leaves_the_table_alone() {
+    let world = World::new();
+    let levee = serve(&world, ["visit"].into_iter());
+    for (change, stored) in [
+        ("SELECT", "(,a)"),
+        ("ALTER TYPE visit RENAME TO stay", "(,a)"),
+        ("ALTER TYPE stay DROP ATTRIBUTE day, ADD ATTRIBUTE floor int", "(a,)"),
+    ] {
+        world.sql(&format!("UPDATE things SET c0 = NULL; {change}"));
+        set(&levee, 0, r#"{"room":"a"}"#).is(200);
+        assert_eq!(world.sql("SELECT c0 FROM things"), stored);
+    }
+}
+
+#[test]
+fn no_row_is_given_an_id_that_the_sequence_has_yet_to_reach() {
+    let world = World::new();
+    world.sql("DELETE FROM products WHERE id IN (7, 1000)");
+    let levee = world.levee("resources.products.writable = ['id', 'name']");
+    for (method, path) in [("PUT", "/products/1001"), ("POST", "/products"), ("PATCH", "/products/1")] {
+        let refused = levee.write(method, path, json!({ "id": 1001, "name": "ahead" }));
+        assert!(refused.problem(409) == "conflict" && refused.body.contains("POST"), "{refused:?}");
+    }
+    assert_eq!(world.sql("INSERT INTO products (name) VALUES ('by SQL') RETURNING id"), "1001");
+    for id in [7, 1000, -5] {
+        levee.write("PUT", &format!("/products/{id}"), json!({ "name": "behind" })).is(201);
+    }
+}
+
+#[test]
+fn a_role_that_cannot_read_the_sequence_goes_by_the_highest_id() {
+    let world = World::new();
+    world.sql(&format!(
+        "CREATE ROLE gateway LOGIN PASSWORD '{}'; GRANT ALL ON products, users TO gateway;
+         DELETE FROM products WHERE id = 7",
+        world.postgres.password()
+    ));
+    world.config().run(&["migrate", "--role", "gateway"]).succeeds();
+    let levee =
+        Levee::start(world.config().set("database.url", world.postgres.url_for("gateway", "postgres")));
+    levee.write("PUT", "/products/1001", json!({ "name": "ahead" })).problem(409);
+    levee.write("PUT", "/products/7", json!({ "name": "behind" })).is(201);
+}

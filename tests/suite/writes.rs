@@ -20,8 +20,8 @@ fn a_row_is_created_replaced_patched_and_deleted() {
     assert_eq!(patched.body, r#"{"id":1001,"name":"lamp","price":1.25,"stock":3}"#);
     let replaced = levee.write("PUT", "/products/1001", json!({ "id": 1001, "name": "desk" })).is(200);
     assert_eq!(replaced.body, r#"{"id":1001,"name":"desk","price":9.50,"stock":100}"#);
-    levee.write("PUT", "/products/9000", json!({ "name": "new" })).is(201);
-    assert_eq!(levee.get("/products/9000").name(), "new");
+    levee.write("PUT", "/products/-9", json!({ "name": "new" })).is(201);
+    assert_eq!(levee.get("/products/-9").name(), "new");
 
     levee.send(Request::new("DELETE", "/products/1001").authorised()).is(204);
     levee.get("/products/1001").is(404);
@@ -78,7 +78,7 @@ fn concurrent_puts_create_a_row_once() {
     let world = World::new();
     let levee = world.levee("");
     let mut statuses =
-        in_parallel(5, |n| levee.write("PUT", "/products/9000", json!({ "name": n.to_string() })).status);
+        in_parallel(5, |n| levee.write("PUT", "/products/-9", json!({ "name": n.to_string() })).status);
     statuses.sort();
     assert_eq!(statuses, [200, 200, 200, 200, 201]);
 }
@@ -296,9 +296,9 @@ fn a_put_that_races_another_writers_insert_replaces_its_row() {
     let world = World::new();
     let levee = world.levee("");
     let mut other = world.session();
-    other.run("BEGIN; INSERT INTO products (id, name) VALUES (9000, 'by SQL')");
+    other.run("BEGIN; INSERT INTO products (id, name) VALUES (-9, 'by SQL')");
     let mut put =
-        levee.begin(Request::new("PUT", "/products/9000").authorised().json(json!({ "name": "put" })));
+        levee.begin(Request::new("PUT", "/products/-9").authorised().json(json!({ "name": "put" })));
     world.await_lock_wait(WRITE);
     other.run("COMMIT");
     assert_eq!(put.reply().name(), "put");

@@ -2,6 +2,7 @@
 
 mod auth;
 mod postgres;
+mod queues;
 mod redis;
 
 use anyhow::bail;
@@ -48,6 +49,7 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
     if let Err(error) = redis::check(config, &mut findings).await {
         findings.fault(format!("{error}. Check that it is running, and redis.url (or REDIS_URL)"));
     }
+    queues::check(config, &mut findings).await;
     match findings.faults {
         0 => Ok(()),
         1 => bail!("found 1 fault"),

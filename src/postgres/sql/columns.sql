@@ -12,7 +12,7 @@ WITH RECURSIVE under AS (
 SELECT json_build_object(
     'name', a.attname, 'type_oid', a.atttypid::int8, 'type_sql', format_type(a.atttypid, a.atttypmod),
     'base', t.typname, 'base_sql', format_type(t.oid, -1), 'is_array', base.is_array,
-    'is_composite', t.typtype = 'c',
+    'type_modifier', a.atttypmod,
     'labels', ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder),
     'is_nullable', NOT a.attnotnull,
     'has_default', a.atthasdef OR a.attidentity <> '',

@@ -1,16 +1,23 @@
 -- Takes from the copy of a counter, in order, each amount that fits.
--- KEYS: the copy. ARGV: the amounts. Returns a flag for each: 1 if it may go on to Postgres.
-local before = tonumber(redis.call('GET', KEYS[1]))
+-- KEYS: the copy. ARGV: a new generation and its life, for where there is none; then the amounts.
+-- Returns the generation, and then a flag for each amount: 1 if it may go on to Postgres.
+local generation = redis.call('HGET', KEYS[1], 'generation')
+if not generation then
+    generation = ARGV[1]
+    redis.call('HSET', KEYS[1], 'generation', generation)
+    redis.call('PEXPIRE', KEYS[1], ARGV[2])
+end
+local before = tonumber(redis.call('HGET', KEYS[1], 'left'))
 local left = before
-local admitted = {}
-for i, amount in ipairs(ARGV) do
-    local fits = not left or tonumber(amount) <= left
+local reply = { generation }
+for i = 3, #ARGV do
+    local fits = not left or tonumber(ARGV[i]) <= left
     if left and fits then
-        left = left - tonumber(amount)
+        left = left - tonumber(ARGV[i])
     end
-    admitted[i] = fits and 1 or 0
+    reply[#reply + 1] = fits and 1 or 0
 end
 if left ~= before then
-    redis.call('SET', KEYS[1], string.format('%.0f', left), 'KEEPTTL')
+    redis.call('HSET', KEYS[1], 'left', string.format('%.0f', left))
 end
-return admitted
+return reply

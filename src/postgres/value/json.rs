@@ -1,0 +1,197 @@
+//! JSON that stays the client's text, so that no number is rounded on the way.
+//!
+//! The functions here recurse no deeper than a body is nested, which is limited.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use super::Flaw;
+
+const MOST_DEPTH: usize = 64;
+
+/// An object's members in their order, with any that share a name.
+pub struct Members<'a>(pub Vec<(String, &'a RawValue)>);
+
+impl<'a> Members<'a> {
+    pub fn of(value: &'a RawValue) -> Result<Self, Flaw> {
+        parse(value.get())
+    }
+
+    pub fn by_name(self) -> Result<BTreeMap<String, &'a RawValue>, Flaw> {
+        let mut members = BTreeMap::new();
+        for (name, value) in self.0 {
+            if members.contains_key(&name) {
+                return Err(named_twice(&name));
+            }
+            members.insert(name, value);
+        }
+        Ok(members)
+    }
+}
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Members(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Members<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}
+
+fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Flaw> {
+    serde_json::from_str(text).map_err(|error| format!("is not valid: {error}"))
+}
+
+pub fn string(value: &RawValue) -> Result<String, Flaw> {
+    parse(value.get())
+}
+
+pub fn items(value: &RawValue) -> Result<Vec<&RawValue>, Flaw> {
+    parse(value.get())
+}
+
+pub fn named_twice(name: &str) -> Flaw {
+    format!("names {:?} twice", name.chars().take(64).collect::<String>())
+}
+
+/// The integer that the JSON text `number` stands for. JSON does not tell 2.0 from 2.
+pub fn whole(number: &str) -> Option<i64> {
+    let (digits, fraction) = number.split_once('.').unwrap_or((number, ""));
+    digits.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
+}
+
+/// Refuses an object with two members of one name, of which `jsonb` would keep only the last.
+pub fn check_names(text: &str) -> Result<(), Flaw> {
+    // JSON that came inside a string has not been held to a body's depth yet.
+    fn check(value: &RawValue, depth: usize) -> Result<(), Flaw> {
+        let inner = match value.get().chars().next() {
+            Some('{' | '[') if depth == MOST_DEPTH => {
+                return Err(format!("is nested more than {MOST_DEPTH} deep"));
+            }
+            Some('{') => Members::of(value)?.by_name()?.into_values().collect(),
+            Some('[') => items(value)?,
+            _ => Vec::new(),
+        };
+        inner.into_iter().try_for_each(|inner| check(inner, depth + 1))
+    }
+    check(parse(text)?, 0)
+}
+
+/// Whether two values are equal, whatever a client's parser has made of order, escapes and zeros.
+pub fn is_same(one: &RawValue, other: &RawValue) -> bool {
+    let compare = || -> Result<bool, Flaw> {
+        Ok(match (one.get().chars().next(), other.get().chars().next()) {
+            (Some('{'), Some('{')) => {
+                let (one, other) = (Members::of(one)?.by_name()?, Members::of(other)?.by_name()?);
+                one.keys().eq(other.keys()) && one.values().zip(other.values()).all(|(a, b)| is_same(a, b))
+            }
+            (Some('['), Some('[')) => {
+                let (one, other) = (items(one)?, items(other)?);
+                one.len() == other.len() && one.iter().zip(&other).all(|(a, b)| is_same(a, b))
+            }
+            (Some('"'), Some('"')) => string(one)? == string(other)?,
+            _ => decimal(one.get()).is_some_and(|number| Some(number) == decimal(other.get())),
+        })
+    };
+    one.get() == other.get() || compare().unwrap_or(false)
+}
+
+/// A number as its significant digits with their sign, and its power of ten.
+fn decimal(number: &str) -> Option<(String, i64)> {
+    let (sign, number) = number.strip_prefix('-').map_or(("", number), |number| ("-", number));
+    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = Some(format!("{whole}{fraction}")).filter(|digits| super::time::is_digits(digits))?;
+    let from_first = digits.trim_start_matches('0');
+    if from_first.is_empty() {
+        return Some((String::new(), 0));
+    }
+    let power = i64::from(exponent.parse::<i32>().ok()?) + from_first.len() as i64 - fraction.len() as i64;
+    Some((format!("{sign}{}", from_first.trim_end_matches('0')), power))
+}
+
+/// Applies a JSON merge patch (RFC 7396).
+pub fn merge(target: &RawValue, patch: &RawValue) -> Result<Box<RawValue>, Flaw> {
+    if !patch.get().starts_with('{') {
+        return Ok(patch.to_owned());
+    }
+    let before = if target.get().starts_with('{') { Members::of(target)?.0 } else { Vec::new() };
+    let mut pending = Members::of(patch)?.by_name()?;
+    let added = Members::of(patch)?.0.into_iter().map(|(name, _)| (name, RawValue::NULL));
+    let (mut after, mut places) = (Vec::new(), BTreeMap::new());
+    for (name, value) in before {
+        // Of two members with one name, the last is the one that counts.
+        let place = *places.entry(name.clone()).or_insert(after.len());
+        match after.get_mut(place) {
+            Some(earlier) => *earlier = (name, value),
+            None => after.push((name, value)),
+        }
+    }
+    after.extend(added.filter(|(name, _)| !places.contains_key(name)));
+    let mut members = Vec::new();
+    for (name, value) in after {
+        let value = match pending.remove(&name) {
+            Some(removal) if removal.get() == "null" => continue,
+            Some(patch) => merge(value, patch)?,
+            None => value.to_owned(),
+        };
+        members.push(format!("{}:{value}", serde_json::Value::from(name)));
+    }
+    parse(&format!("{{{}}}", members.join(",")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn raw(text: &str) -> &RawValue {
+        parse(text).unwrap()
+    }
+
+    #[test]
+    fn a_patch_merges_as_the_rfc_says() {
+        for (target, patch, result) in [
+            (r#"{"a":"b","b":1.10}"#, r#"{"a":null}"#, r#"{"b":1.10}"#),
+            (r#"{"a":{"b":"c"}}"#, r#"{"a":{"b":"d","c":null}}"#, r#"{"a":{"b":"d"}}"#),
+            (r#"{"a":[{"b":"c"}]}"#, r#"{"a":[1]}"#, r#"{"a":[1]}"#),
+            (r#"{"e":null}"#, r#"{"a":1}"#, r#"{"e":null,"a":1}"#),
+            ("[1,2]", r#"{"a":"b","c":null}"#, r#"{"a":"b"}"#),
+            ("{}", r#"{"a":{"bb":{"ccc":null}}}"#, r#"{"a":{"bb":{}}}"#),
+        ] {
+            assert_eq!(merge(raw(target), raw(patch)).unwrap().get(), result);
+        }
+    }
+
+    #[test]
+    fn values_are_the_same_however_they_are_spelled_but_numbers_are_exact() {
+        assert!(is_same(
+            raw(r#"{"a": [9.50, 1e+30, 0.05], "b": "\u00e9"}"#),
+            raw(r#"{"b":"é","a":[9.5,10E29,5e-2]}"#)
+        ));
+        for (one, other) in [
+            ("9007199254740993", "9007199254740992"),
+            ("1", "10"),
+            ("1", "-1"),
+            ("0", "null"),
+            ("true", "false"),
+        ] {
+            assert!(!is_same(raw(one), raw(other)), "{one}");
+        }
+    }
+}

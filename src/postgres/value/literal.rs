@@ -1,0 +1,129 @@
+//! Checks a value in its type's own text, for what Postgres would change without a word.
+
+use std::collections::HashSet;
+use std::net::IpAddr;
+
+use super::{Flaw, Form, interval, json};
+
+const NAME_BYTES: usize = 63;
+
+/// As an element of an array, a field of a composite, or a key or value of an hstore.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+impl Form {
+    pub(super) fn check(&self, text: &str, amounts: &mut Vec<String>) -> Result<(), Flaw> {
+        match self {
+            // Postgres refuses a text that is too long, unless the excess is spaces.
+            Self::Text { most: Some(most) }
+                if text.chars().count() > *most && text.trim_end_matches(' ').chars().count() <= *most =>
+            {
+                Err(format!("takes at most {most} characters"))
+            }
+            Self::Name if text.len() > NAME_BYTES => Err(format!("takes at most {NAME_BYTES} bytes")),
+            Self::Byte if !is_one_byte(text) => Err("takes a single byte".into()),
+            Self::Unsigned { most } if !is_unsigned(text, *most) => {
+                Err(format!("takes a whole number from 0 to {most}"))
+            }
+            Self::Cidr if !text.contains('/') && text.parse::<IpAddr>().is_err() => {
+                Err("takes a network with its length, such as \"10.0.0.0/8\"".into())
+            }
+            Self::Temporal { kind, digits } => kind.check(text.trim(), *digits),
+            Self::Interval { modifier } => interval::check(text.trim(), *modifier),
+            Self::Json { is_binary: true, .. } => json::check_names(text),
+            Self::Hstore => check_hstore(text),
+            Self::Money => {
+                amounts.push(text.into());
+                Ok(())
+            }
+            Self::Array { element, delimiter } => {
+                let elements = &text[text.find('{').unwrap_or_default()..];
+                let parts = split(elements, &['{', '}', *delimiter]);
+                let mut given = parts.iter().filter(|part| !part.is_blank() && !part.is_word("NULL"));
+                given.try_for_each(|part| element.check(part.trimmed(), amounts))
+            }
+            Self::Range(bound) => {
+                let parts = split(text, &['{', '}', '[', ']', '(', ')', ',']);
+                let mut given = parts.iter().filter(|part| !part.is_blank() && !part.is_word("empty"));
+                given.try_for_each(|part| bound.check(&part.text, amounts))
+            }
+            Self::Composite(fields) => {
+                let parts = split(text.trim_start().trim_start_matches('('), &[',', ')']);
+                let mut given =
+                    fields.iter().zip(&parts).filter(|(_, part)| part.is_quoted || !part.text.is_empty());
+                given.try_for_each(|((name, form), part)| {
+                    form.check(&part.text, amounts)
+                        .map_err(|flaw| format!("has a field {name:?} that {flaw}"))
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A byte above 127 is printed as a backslash and three octal digits.
+fn is_one_byte(text: &str) -> bool {
+    matches!(text.as_bytes(), [] | [_] | [b'\\', b'2' | b'3', b'0'..=b'7', b'0'..=b'7'])
+}
+
+/// A leading zero would make the number octal.
+fn is_unsigned(text: &str, most: u64) -> bool {
+    text.parse::<u64>().is_ok_and(|number| number <= most && number.to_string() == text)
+}
+
+fn check_hstore(text: &str) -> Result<(), Flaw> {
+    let mut seen = HashSet::new();
+    for key in split(text, &[',', '>']).iter().step_by(2) {
+        let name = key.text.strip_suffix('=').unwrap_or(&key.text);
+        let name = if key.is_quoted { name } else { name.trim() };
+        if !seen.insert(name) {
+            return Err(json::named_twice(name));
+        }
+    }
+    Ok(())
+}
+
+/// The text between two separators, without its quotes and backslashes.
+#[derive(Default)]
+struct Part {
+    text: String,
+    is_quoted: bool,
+}
+
+impl Part {
+    fn trimmed(&self) -> &str {
+        if self.is_quoted { &self.text } else { self.text.trim() }
+    }
+
+    fn is_blank(&self) -> bool {
+        self.is_word("")
+    }
+
+    fn is_word(&self, word: &str) -> bool {
+        !self.is_quoted && self.trimmed().eq_ignore_ascii_case(word)
+    }
+}
+
+/// Splits as arrays, ranges and composites do. Text that is malformed is left for Postgres to refuse.
+fn split(text: &str, separators: &[char]) -> Vec<Part> {
+    let (mut parts, mut part, mut is_in_quotes) = (Vec::new(), Part::default(), false);
+    let mut characters = text.chars().peekable();
+    while let Some(character) = characters.next() {
+        match character {
+            '\\' => part.text.extend(characters.next()),
+            '"' if is_in_quotes && characters.next_if_eq(&'"').is_some() => part.text.push('"'),
+            '"' => {
+                if !part.is_quoted && part.is_blank() {
+                    part.text.clear();
+                }
+                part.is_quoted = true;
+                is_in_quotes = !is_in_quotes;
+            }
+            _ if !is_in_quotes && separators.contains(&character) => parts.push(std::mem::take(&mut part)),
+            _ => part.text.push(character),
+        }
+    }
+    parts.push(part);
+    parts
+}

@@ -1,0 +1,177 @@
+//! From a column's value in JSON to the text that its type reads. No I/O happens here.
+//!
+//! One rule holds at any depth of arrays, domains, ranges and composite types: a value of which
+//! Postgres would silently guess or drop a part is refused. What Postgres refuses by itself is left
+//! to it. Whatever a read renders passes, and means the same under any session's settings.
+
+mod form;
+mod interval;
+mod json;
+mod literal;
+mod time;
+
+use serde_json::value::RawValue;
+
+pub use self::form::Form;
+pub(super) use self::form::{CatalogType, Types};
+pub use self::json::{Members, whole};
+pub(super) use self::json::{is_same, merge};
+
+/// Why a value is refused, in words that follow its column's name.
+pub type Flaw = String;
+
+/// How a column appears in JSON.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Spelling {
+    Json,
+    /// It is listed in `as_string`, so a string holds the type's own text.
+    Text,
+}
+
+#[derive(Debug, Default)]
+pub struct Literal {
+    /// `None` for NULL.
+    pub(super) text: Option<String>,
+    /// The amounts of `money` in it. Only Postgres knows how its locale reads them.
+    pub(super) amounts: Vec<String>,
+}
+
+impl Form {
+    pub fn literal(&self, value: &RawValue, spelling: Spelling) -> Result<Literal, Flaw> {
+        let mut amounts = Vec::new();
+        let text = self.text_of(value, spelling, &mut amounts)?;
+        Ok(Literal { text, amounts })
+    }
+
+    fn text_of(
+        &self,
+        value: &RawValue,
+        spelling: Spelling,
+        amounts: &mut Vec<String>,
+    ) -> Result<Option<String>, Flaw> {
+        let source = value.get();
+        let first = source.chars().next().unwrap_or_default();
+        let is_spelled = first == '"' && spelling == Spelling::Text;
+        let text = match (self, first) {
+            (Self::Json { is_required: true, .. }, 'n') => source.into(),
+            (_, 'n') => return Ok(None),
+            _ if is_spelled => json::string(value)?,
+            (Self::Json { .. }, _) => source.into(),
+            (Self::Array { element, delimiter }, '[') => {
+                return Ok(Some(element.array(value, *delimiter, spelling, amounts)?.0));
+            }
+            (Self::Composite(fields), '{') => return composite(fields, value, amounts).map(Some),
+            (Self::Hstore, '{') => return hstore(value).map(Some),
+            (Self::Vector, '[') => vector(value)?,
+            (Self::Boolean, 't' | 'f') | (Self::Number, '-' | '0'..='9') => source.into(),
+            (Self::Integer, '-' | '0'..='9') => {
+                whole(source).map_or(source.into(), |whole| whole.to_string())
+            }
+            (Self::Array { .. } | Self::Vector | Self::Boolean, _) => return Err(self.expected()),
+            (_, '"') => json::string(value)?,
+            (Self::Custom, _) => source.into(),
+            _ => return Err(self.expected()),
+        };
+        self.check(&text, amounts)?;
+        Ok(Some(text))
+    }
+
+    fn expected(&self) -> Flaw {
+        match self {
+            Self::Array { .. } | Self::Vector => "takes an array",
+            Self::Composite(_) | Self::Hstore => "takes an object",
+            Self::Integer | Self::Number => "takes a number",
+            Self::Boolean => "takes true or false",
+            _ => "takes a string",
+        }
+        .into()
+    }
+
+    /// The literal of an array of these, and the length of each of its dimensions.
+    fn array(
+        &self,
+        value: &RawValue,
+        delimiter: char,
+        spelling: Spelling,
+        amounts: &mut Vec<String>,
+    ) -> Result<(String, Vec<usize>), Flaw> {
+        // Where an element can be an array itself, an inner array is an element and not a dimension.
+        let has_dimensions = match self {
+            Self::Json { .. } | Self::Array { .. } | Self::Vector => spelling == Spelling::Text,
+            _ => true,
+        };
+        let (mut parts, mut inner_lengths) = (Vec::new(), None);
+        for item in json::items(value)? {
+            let (part, lengths) = if has_dimensions && item.get().starts_with('[') {
+                self.array(item, delimiter, spelling, amounts)?
+            } else {
+                let text = self.text_of(item, spelling, amounts)?;
+                (text.as_deref().map_or("NULL".into(), literal::quoted), Vec::new())
+            };
+            if lengths.contains(&0) || *inner_lengths.get_or_insert(lengths.clone()) != lengths {
+                return Err("takes inner arrays only if all have one length, which is not 0".into());
+            }
+            parts.push(part);
+        }
+        let lengths = [vec![parts.len()], inner_lengths.unwrap_or_default()].concat();
+        Ok((format!("{{{}}}", parts.join(&delimiter.to_string())), lengths))
+    }
+
+    /// Whether `value` may be how a read renders a stored value that converting it would not give
+    /// back. JSON shows no array's bounds, for example, and shows NULL and JSON's null alike.
+    pub(super) fn may_hide_a_part(&self, value: &RawValue, spelling: Spelling) -> bool {
+        match self {
+            Self::Json { is_binary, .. } => !is_binary || value.get() == "null",
+            Self::Array { .. } | Self::Composite(_) | Self::Custom | Self::Internal => true,
+            Self::Text { .. } => spelling == Spelling::Text,
+            _ => false,
+        }
+    }
+
+    /// Whether `sent` is what a read renders as `served`.
+    pub(super) fn is_unchanged(&self, sent: &RawValue, served: &RawValue) -> bool {
+        match self {
+            // It keeps its text, so another order or spacing is another value.
+            Self::Json { is_binary: false, .. } if !sent.get().starts_with('"') => sent.get() == served.get(),
+            _ => is_same(sent, served),
+        }
+    }
+}
+
+fn composite(fields: &[(String, Form)], value: &RawValue, amounts: &mut Vec<String>) -> Result<String, Flaw> {
+    let mut members = Members::of(value)?.by_name()?;
+    let mut parts = Vec::new();
+    for (name, form) in fields {
+        let text = match members.remove(name) {
+            Some(member) => form.text_of(member, Spelling::Json, amounts),
+            None => Ok(None),
+        };
+        let text = text.map_err(|flaw| format!("has a field {name:?} that {flaw}"))?;
+        parts.push(text.as_deref().map(literal::quoted).unwrap_or_default());
+    }
+    match members.keys().next() {
+        Some(unknown) => Err(format!("has no field \"{unknown:.64}\"")),
+        None => Ok(format!("({})", parts.join(","))),
+    }
+}
+
+fn hstore(value: &RawValue) -> Result<String, Flaw> {
+    let mut pairs = Vec::new();
+    for (key, member) in Members::of(value)?.by_name()? {
+        let text = Form::Other.text_of(member, Spelling::Json, &mut Vec::new());
+        let text = text.map_err(|_| "takes an object of strings")?;
+        pairs.push(format!(
+            "{}=>{}",
+            literal::quoted(&key),
+            text.as_deref().map_or("NULL".into(), literal::quoted)
+        ));
+    }
+    Ok(pairs.join(","))
+}
+
+fn vector(value: &RawValue) -> Result<String, Flaw> {
+    let items = json::items(value)?;
+    let numbers: Option<Vec<_>> = items.iter().map(|item| whole(item.get().trim_matches('"'))).collect();
+    let numbers = numbers.ok_or("takes an array of whole numbers")?;
+    Ok(numbers.iter().map(i64::to_string).collect::<Vec<_>>().join(" "))
+}

@@ -1,0 +1,278 @@
+//! Applies one change: reads the row if it matters, runs the statement, and says what became of it.
+
+use std::slice;
+
+use sqlx::postgres::PgArguments;
+use sqlx::query::Query;
+use sqlx::{AssertSqlSafe, Row};
+
+use super::assignment::{Assignment, Current, NewValue};
+use super::statements::{self, Statements};
+use super::table::Table;
+use super::transaction::{Transaction, Turn};
+use super::{Applied, Change, Refusal};
+use crate::key::{Key, KeyKind};
+use crate::postgres::value::Form;
+use crate::postgres::{Cause, Error};
+use crate::resource::Method;
+
+/// An amount is exact if it is as Postgres prints it, or is a plain number that keeps its value.
+const INEXACT_MONEY: &str = r"SELECT EXISTS (SELECT FROM unnest($1::text[]) amount WHERE amount::money::text <> amount
+    AND CASE WHEN amount ~ '^-?\$?[0-9]+(\.[0-9]+)?$' THEN amount::money::numeric <> replace(amount, '$', '')::numeric
+    ELSE true END)";
+
+/// What is known of the row before the statement runs.
+enum Before {
+    /// The statement's count of rows will tell whether there is one.
+    Unread,
+    Absent,
+    Locked(Current),
+}
+
+/// Why an attempt ended early.
+enum Stop {
+    Refused(Applied),
+    Failed(Error),
+}
+
+struct Attempt<'a, 'c> {
+    change: &'a Change,
+    table: &'a Table,
+    transaction: &'a mut Transaction<'c>,
+    assignments: Vec<Assignment<'a>>,
+}
+
+struct Rendered {
+    key: Option<Key>,
+    row: String,
+}
+
+impl<E: Into<Error>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl Change {
+    /// A change that is refused has been undone. After an error the caller undoes it.
+    pub(super) async fn apply(&self, transaction: &mut Transaction<'_>) -> Result<Applied, Error> {
+        // There may be no row to lock yet, and of two PUTs only one may create it.
+        let created = self.key.as_ref().filter(|_| self.method == Method::Put);
+        let turn = created.map(|key| Turn::of(&format!("{} {key}", self.target.relation())));
+        let mut may_try_again = created.is_some();
+        loop {
+            let table = transaction.begin_write(&self.target, turn).await?;
+            let mut attempt = Attempt { change: self, table: &table, transaction, assignments: Vec::new() };
+            let stop = match attempt.run().await {
+                Ok(applied) => return Ok(applied),
+                Err(Stop::Failed(error)) if error.cause() == Cause::Server => return Err(error),
+                Err(stop) => stop,
+            };
+            attempt.transaction.undo().await?;
+            match stop {
+                Stop::Refused(refusal) => return Ok(refusal),
+                // The application may have created the row between this PUT's look and its INSERT.
+                Stop::Failed(error) if error.is_duplicate() && may_try_again => may_try_again = false,
+                Stop::Failed(error) => return attempt.judge(error).await,
+            }
+        }
+    }
+}
+
+impl Attempt<'_, '_> {
+    async fn run(&mut self) -> Result<Applied, Stop> {
+        let change = self.change;
+        let before = self.before().await?;
+        self.assignments = match &before {
+            Before::Absent if matches!(change.method, Method::Patch | Method::Delete) => {
+                return Err(Stop::Refused(Applied::not_found()));
+            }
+            Before::Locked(current) => change.assignments(self.table, current),
+            Before::Absent | Before::Unread => change.assignments(self.table, &Current::default()),
+        }
+        .map_err(Stop::Refused)?;
+        self.check_money().await?;
+        self.check_sequence(self.new_key()).await?;
+
+        self.announce(change.key.as_ref()).await?;
+        let is_locked = matches!(before, Before::Locked(_));
+        if change.method == Method::Delete {
+            return self.delete(is_locked).await;
+        }
+        if !matches!(before, Before::Absent) {
+            let statements = self.statements();
+            let sql = statements.update(&self.assignments).unwrap_or_else(|| statements.select());
+            let returned = self.one_row(sql, change.key.as_ref()).await?;
+            if returned.is_some() || is_locked {
+                let shown = self.finish(returned).await?;
+                return Ok(
+                    shown.map_or(Applied::Diverted, |Rendered { key, row }| Applied::Updated { key, row })
+                );
+            }
+            if change.method == Method::Patch {
+                return Err(Stop::Refused(Applied::not_found()));
+            }
+        }
+        self.check_sequence(change.key.clone()).await?;
+        let returned = self.one_row(self.statements().insert(&self.assignments), change.key.as_ref()).await?;
+        let shown = self.finish(returned).await?;
+        Ok(shown.map_or(Applied::Diverted, |Rendered { key, row }| Applied::Created { key, row }))
+    }
+
+    /// Locks and reads the row where anything depends on it, and holds the request's conditions against it.
+    async fn before(&mut self) -> Result<Before, Stop> {
+        let change = self.change;
+        let rows = match &change.key {
+            None => Vec::new(),
+            Some(key) if self.table.state.may_divert || change.needs_row(self.table) => {
+                self.query(self.statements().lock(), Some(key)).fetch_all(&mut *self.transaction.conn).await?
+            }
+            Some(_) => return Ok(Before::Unread),
+        };
+        let found: Option<(&str, &str)> = match &rows[..] {
+            [] => None,
+            [row] => Some((row.try_get(0)?, row.try_get(1)?)),
+            _ => return Err(Stop::Refused(Applied::ambiguous())),
+        };
+        let body = found.map(|(body, _)| body.as_bytes());
+        let failed = |detail| Err(Stop::Refused(Applied::refused(Refusal::PreconditionFailed, detail)));
+        if change.if_match.as_ref().is_some_and(|condition| !condition.names(body)) {
+            return failed("the row is not the one that If-Match names: read it again, and retry");
+        }
+        if change.if_none_match.as_ref().is_some_and(|condition| condition.names(body)) {
+            return failed("the row exists, and If-None-Match names it");
+        }
+        let Some((served, merged)) = found else { return Ok(Before::Absent) };
+        let parse = |json| serde_json::from_str(json).map_err(|error| Error::Unsuitable(error.to_string()));
+        Ok(Before::Locked(Current { served: parse(served)?, merged: parse(merged)? }))
+    }
+
+    async fn delete(&mut self, is_locked: bool) -> Result<Applied, Stop> {
+        let query = self.query(self.statements().delete(), self.change.key.as_ref());
+        let deleted = query.execute(&mut *self.transaction.conn).await?.rows_affected();
+        match deleted {
+            0 if !is_locked => return Err(Stop::Refused(Applied::not_found())),
+            2.. if !is_locked => return Err(Stop::Refused(Applied::ambiguous())),
+            _ => {}
+        }
+        self.transaction.run_deferred(self.table).await?;
+        self.announce(self.change.key.as_ref()).await?;
+        Ok(Applied::Deleted)
+    }
+
+    /// The row as the commit will leave it. One that has left the resource's `where` is shown as
+    /// the statement returned it.
+    async fn finish(&mut self, mut returned: Option<Rendered>) -> Result<Option<Rendered>, Stop> {
+        self.transaction.run_deferred(self.table).await?;
+        let key = match &returned {
+            Some(returned) => returned.key.clone(),
+            None => self.new_key().or_else(|| self.change.key.clone()),
+        };
+        if key.is_some() && (self.table.state.may_follow_up || returned.is_none()) {
+            returned = self.one_row(self.statements().select(), key.as_ref()).await?.or(returned);
+        }
+        self.announce(key.as_ref()).await?;
+        Ok(returned)
+    }
+
+    /// The key that the body gives the row.
+    fn new_key(&self) -> Option<Key> {
+        let assignment =
+            self.assignments.iter().find(|assignment| assignment.name == self.change.target.key)?;
+        let NewValue::Given(column, literal) = &assignment.value else { return None };
+        column.key_kind()?.parse(literal.text.as_ref()?.as_bytes()).ok()
+    }
+
+    /// A row ahead of its key's sequence would make a later INSERT of the application's fail.
+    async fn check_sequence(&mut self, key: Option<Key>) -> Result<(), Stop> {
+        let column = self.table.column(&self.change.target.key).filter(|column| column.has_default);
+        let column = column.filter(|column| matches!(column.key_kind(), Some(KeyKind::Integer { .. })));
+        let (Some(column), Some(key)) = (column, key) else { return Ok(()) };
+        let query = sqlx::query_scalar("SELECT levee.is_ahead_of_sequence($1::oid, $2::name, $3::bigint)");
+        let query = query.bind(self.table.state.oid).bind(&column.name).bind(key.as_str());
+        if query.fetch_one(&mut *self.transaction.conn).await? {
+            let detail = format!(
+                "the sequence of column {:?} has yet to reach {key}, and would give it out again: \
+                 create the row with a POST that has no id",
+                column.name
+            );
+            return Err(Stop::Refused(Applied::refused(Refusal::Conflict, detail)));
+        }
+        Ok(())
+    }
+
+    async fn check_money(&mut self) -> Result<(), Stop> {
+        for Assignment { name, value } in &self.assignments {
+            let NewValue::Given(_, literal) = value else { continue };
+            let query = sqlx::query_scalar(INEXACT_MONEY).bind(&literal.amounts);
+            if !literal.amounts.is_empty() && query.fetch_one(&mut *self.transaction.conn).await? {
+                let flaw =
+                    "takes a plain amount, such as \"1234.50\", with no more decimals than the currency has";
+                return Err(Stop::Refused(Applied::invalid(name, flaw)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whose fault `error` is. Postgres names no column when a type refuses a value, and some
+    /// types do so with the code of a broken server, so each value is tried by itself.
+    async fn judge(&mut self, error: Error) -> Result<Applied, Error> {
+        if matches!(error.cause(), Cause::Conflict | Cause::Forbidden) {
+            return Applied::verdict(error);
+        }
+        for assignment in &self.assignments {
+            let NewValue::Given(column, _) = assignment.value else { continue };
+            let alone = slice::from_ref(assignment);
+            let trial = sqlx::query(AssertSqlSafe(statements::conversion(alone))).persistent(false);
+            let trial =
+                trial.bind("").bind(statements::values_json(alone)).execute(&mut *self.transaction.conn);
+            let Err(objection) = trial.await.map_err(Error::from) else { continue };
+            let is_its_fault = match objection.cause() {
+                Cause::Server => false,
+                // A value of `regclass` or the like can itself name something that is missing.
+                Cause::Schema => matches!(column.form.innermost(), Form::Internal),
+                _ => true,
+            };
+            return match &objection {
+                Error::Sql(sql) if is_its_fault => {
+                    self.transaction.undo().await?;
+                    let hint = match objection.is_untranslatable() {
+                        true => " (text cannot hold NUL, or what the database's encoding lacks)",
+                        false => "",
+                    };
+                    Ok(Applied::invalid(
+                        &column.name,
+                        &format!("cannot hold its value: {}{hint}", sql.message),
+                    ))
+                }
+                _ => Err(objection),
+            };
+        }
+        Applied::verdict(error)
+    }
+
+    fn statements(&self) -> Statements<'_> {
+        Statements { change: self.change, table: self.table }
+    }
+
+    fn query(&self, sql: String, key: Option<&Key>) -> Query<'static, sqlx::Postgres, PgArguments> {
+        let query = sqlx::query(AssertSqlSafe(sql)).persistent(!self.table.state.has_heirs);
+        query.bind(key.map(Key::as_str)).bind(statements::values_json(&self.assignments))
+    }
+
+    /// Runs a statement that gives a key and a body.
+    async fn one_row(&mut self, sql: String, key: Option<&Key>) -> Result<Option<Rendered>, Stop> {
+        match &self.query(sql, key).fetch_all(&mut *self.transaction.conn).await?[..] {
+            [] => Ok(None),
+            [row] => {
+                let key: Option<String> = row.try_get(0)?;
+                Ok(Some(Rendered { key: key.map(Key::from), row: row.try_get(1)? }))
+            }
+            _ => Err(Stop::Refused(Applied::ambiguous())),
+        }
+    }
+
+    async fn announce(&mut self, key: Option<&Key>) -> Result<(), Error> {
+        self.transaction.announce(&self.change.target, &self.change.announce, key).await
+    }
+}

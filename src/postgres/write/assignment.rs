@@ -1,0 +1,93 @@
+//! Decides what a change sets each column to, from its body and from the row as it is.
+
+use serde_json::value::RawValue;
+
+use super::table::Table;
+use super::{Applied, Change, Refusal, Values};
+use crate::postgres::Column;
+use crate::postgres::value::{self, Literal};
+
+pub struct Assignment<'a> {
+    pub name: &'a str,
+    pub value: NewValue<'a>,
+}
+
+pub enum NewValue<'a> {
+    /// The body holds what a read serves for it, so the stored value stays, with all that JSON cannot show.
+    Kept,
+    Given(&'a Column, Literal),
+    /// The table has lost the column. The statement names it all the same, and Postgres says so.
+    Orphaned,
+}
+
+/// The row before the change.
+#[derive(Default)]
+pub struct Current {
+    /// As a read serves it.
+    pub served: Values,
+    /// The columns that a merge patch changes, whether or not they are served.
+    pub merged: Values,
+}
+
+impl Change {
+    /// Whether the assignments, or the right to make them, depend on the row.
+    pub(super) fn needs_row(&self, table: &Table) -> bool {
+        let may_be_unchanged = |(name, value): (&String, &RawValue)| match table.column(name) {
+            Some(column) if self.target.is_writable(name) => {
+                self.target.serves(name) && column.form.may_hide_a_part(value, self.target.spelling(name))
+            }
+            _ => !self.target.is_writable(name),
+        };
+        self.if_match.is_some()
+            || self.if_none_match.is_some()
+            || self.merged().next().is_some()
+            || self.values.iter().any(|(name, value)| may_be_unchanged((name, value)))
+    }
+
+    /// Fails with the refusal of the first value that cannot be stored as it was sent.
+    pub(super) fn assignments<'a>(
+        &'a self,
+        table: &'a Table,
+        current: &Current,
+    ) -> Result<Vec<Assignment<'a>>, Applied> {
+        let mut assignments = Vec::new();
+        for (name, sent) in &self.values {
+            let served = current.served.get(name);
+            if !self.target.is_writable(name) {
+                if served.is_some_and(|served| value::is_same(sent, served)) {
+                    continue;
+                }
+                let detail =
+                    format!("column {name:?} cannot be set: leave it out, or send the value that it has");
+                return Err(Applied::refused(Refusal::NotWritable, detail));
+            }
+            let value = match table.column(name) {
+                Some(column) => {
+                    self.new_value(column, sent, current).map_err(|flaw| Applied::invalid(name, &flaw))?
+                }
+                None => NewValue::Orphaned,
+            };
+            assignments.push(Assignment { name, value });
+        }
+        Ok(assignments)
+    }
+
+    fn new_value<'a>(
+        &self,
+        column: &'a Column,
+        sent: &RawValue,
+        current: &Current,
+    ) -> Result<NewValue<'a>, String> {
+        let (form, spelling) = (&column.form, self.target.spelling(&column.name));
+        let literal = if let Some(before) = current.merged.get(&column.name) {
+            form.literal(&value::merge(before, sent)?, spelling)?
+        } else if form.may_hide_a_part(sent, spelling)
+            && current.served.get(&column.name).is_some_and(|served| form.is_unchanged(sent, served))
+        {
+            return Ok(NewValue::Kept);
+        } else {
+            form.literal(sent, spelling)?
+        };
+        Ok(NewValue::Given(column, literal))
+    }
+}

@@ -1,0 +1,61 @@
+//! One POST, PUT, PATCH or DELETE. The write-behind queue stores these, which makes them a stored format.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::etag::Condition;
+use crate::key::Key;
+use crate::postgres::{SourceId, Target};
+use crate::resource::Method;
+
+/// A body's members by column, as the client spelled them.
+pub type Values = BTreeMap<String, Box<RawValue>>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub target: Arc<Target>,
+    pub method: Method,
+    /// `None` for a POST.
+    pub key: Option<Key>,
+    /// A column that is not writable must come with the value that it has.
+    pub values: Values,
+    #[serde(default)]
+    pub edit: Edit,
+    pub if_match: Option<Condition>,
+    #[serde(default)]
+    pub if_none_match: Option<Condition>,
+    pub announce: Vec<Announcement>,
+}
+
+/// What an object in the body does to the value in its column.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Edit {
+    #[default]
+    Replace,
+    Merge,
+}
+
+/// A source on the written table that may have no trigger, so the write logs its keys itself.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Announcement {
+    pub source: SourceId,
+    pub column: Option<String>,
+}
+
+impl Change {
+    /// The columns whose values are patches to what they hold.
+    pub(super) fn merged(&self) -> impl Iterator<Item = &str> {
+        let objects = self.values.iter().filter(|(_, value)| value.get().starts_with('{'));
+        let names = objects.map(|(name, _)| name.as_str());
+        names.filter(|name| self.edit == Edit::Merge && self.target.is_writable(name))
+    }
+
+    /// Whether both run the same statement, so that only their rows and values differ.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        self.method == other.method && self.values.keys().eq(other.values.keys())
+    }
+}

@@ -1,0 +1,25 @@
+//! The transactions of writes: one change at once, a batch from the queue, or orders for a counter.
+//!
+//! A write has the effect that it has in the application's own session, or is refused.
+
+mod apply;
+mod assignment;
+mod change;
+mod counter;
+mod direct;
+mod drain;
+mod outcome;
+mod receipts;
+mod refused;
+mod statements;
+mod table;
+mod transaction;
+
+pub use self::change::{Announcement, Change, Edit, Values};
+pub use self::counter::{Counter, Order, Settlement};
+pub use self::drain::{Drained, Queued};
+pub use self::outcome::{Applied, Refusal};
+pub use self::receipts::{Claim, Receipt, Replay};
+pub use self::refused::Retried;
+pub(super) use self::table::Tables;
+pub use self::transaction::Committed;

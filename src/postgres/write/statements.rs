@@ -1,0 +1,153 @@
+//! The SQL of a change. In each statement `$1` is the row's key, and `$2` is [`values_json`].
+
+use super::Change;
+use super::assignment::{Assignment, NewValue};
+use super::table::Table;
+use crate::postgres::value::{Form, Literal};
+use crate::postgres::{Column, quote};
+use crate::resource::Method;
+
+pub struct Statements<'a> {
+    pub change: &'a Change,
+    pub table: &'a Table,
+}
+
+impl Statements<'_> {
+    /// Selects the row's key and body.
+    pub fn select(&self) -> String {
+        format!("SELECT {} {}", self.key_and_body(), self.of_the_row())
+    }
+
+    /// Locks the row, and selects its body and the columns that are merged.
+    pub fn lock(&self) -> String {
+        let target = &self.change.target;
+        let merged = json_of(self.change.merged().map(|name| target.column(name)));
+        format!("SELECT {}, {merged} {} FOR NO KEY UPDATE", self.body(), self.of_the_row())
+    }
+
+    pub fn delete(&self) -> String {
+        format!("DELETE {}", self.of_the_row())
+    }
+
+    /// `None` if there is nothing to set.
+    pub fn update(&self, assignments: &[Assignment]) -> Option<String> {
+        let target = &self.change.target;
+        let set = assignments.iter().enumerate().map(|(place, Assignment { name, value })| {
+            let value = match value {
+                NewValue::Kept => target.column(name),
+                _ => field(place, value),
+            };
+            format!("{} = {value}", quote::ident(name))
+        });
+        let reset = self.reset_columns().map(|name| format!("{} = DEFAULT", quote::ident(name)));
+        let settings = Some(quote::list(set.chain(reset))).filter(|settings| !settings.is_empty())?;
+        Some(format!(
+            "UPDATE {} SET {settings}{} WHERE {}{}",
+            target.relation(),
+            source(assignments),
+            target.matches_key(),
+            self.returning(self.table.state.update_returns)
+        ))
+    }
+
+    pub fn insert(&self, assignments: &[Assignment]) -> String {
+        let target = &self.change.target;
+        let key = self.change.key.as_ref().map(|_| (quote::ident(&target.key), target.key_parameter()));
+        let given = assignments.iter().enumerate();
+        let given =
+            given.map(|(place, Assignment { name, value })| (quote::ident(name), field(place, value)));
+        let (names, values): (Vec<_>, Vec<_>) = key.into_iter().chain(given).unzip();
+        let rows = if names.is_empty() {
+            "DEFAULT VALUES".into()
+        } else {
+            format!("({}) SELECT {}{}", quote::list(names), quote::list(values), source(assignments))
+        };
+        format!("INSERT INTO {} {rows}{}", target.relation(), self.returning(self.table.state.insert_returns))
+    }
+
+    /// What a PUT leaves out gets its default. A column that is not served stays, since a row that
+    /// is read and sent back cannot hold it.
+    fn reset_columns(&self) -> impl Iterator<Item = &str> {
+        let Change { target, method, values, .. } = self.change;
+        let writable = target.writable().filter(move |_| *method == Method::Put);
+        let omitted = writable.filter(|name| *name != target.key && !values.contains_key(*name));
+        omitted.filter(|name| target.serves(name) && self.table.column(name).is_some())
+    }
+
+    fn of_the_row(&self) -> String {
+        let target = &self.change.target;
+        format!("FROM {} WHERE {}", target.relation(), target.matches_key())
+    }
+
+    fn returning(&self, is_possible: bool) -> String {
+        if is_possible { format!(" RETURNING {}", self.key_and_body()) } else { String::new() }
+    }
+
+    fn key_and_body(&self) -> String {
+        let target = &self.change.target;
+        format!("{}::text, {}", target.column(&target.key), self.body())
+    }
+
+    /// The row as a read would serve it. A served column that has been dropped stops no queued write.
+    fn body(&self) -> String {
+        let target = &self.change.target;
+        let served = target.served().filter(|(name, _)| self.table.column(name).is_some());
+        json_of(served.map(|(name, cast)| match cast {
+            "" => target.column(name),
+            "::text" => format!("levee.text_of({}) AS {}", target.column(name), quote::ident(name)),
+            _ => format!("levee.texts_of({}) AS {}", target.column(name), quote::ident(name)),
+        }))
+    }
+}
+
+/// Converts the values, and stores them nowhere.
+pub fn conversion(assignments: &[Assignment]) -> String {
+    let fields = assignments.iter().enumerate().map(|(place, assignment)| field(place, &assignment.value));
+    format!("SELECT $1::text, pg_column_size(ROW({})){}", quote::list(fields), source(assignments))
+}
+
+/// Each value's literal, by its place.
+pub fn values_json(assignments: &[Assignment]) -> String {
+    let texts = assignments.iter().enumerate().map(|(place, assignment)| {
+        let text = match &assignment.value {
+            NewValue::Given(_, Literal { text, .. }) => text.clone(),
+            NewValue::Kept | NewValue::Orphaned => None,
+        };
+        (format!("levee_{place}"), text)
+    });
+    texts.collect::<serde_json::Value>().to_string()
+}
+
+/// `$2` as a row. Each type's own input function reads its value, so one that does not fit is an
+/// error, where a cast would cut it short.
+fn source(assignments: &[Assignment]) -> String {
+    if assignments.is_empty() {
+        return String::new();
+    }
+    let declared = assignments.iter().enumerate().map(|(place, assignment)| match assignment.value {
+        NewValue::Given(column, _) => format!("levee_{place} {}", input_type(column)),
+        _ => format!("levee_{place} text"),
+    });
+    format!(" FROM json_to_record($2::json) AS levee_values ({})", quote::list(declared))
+}
+
+fn field(place: usize, value: &NewValue) -> String {
+    match value {
+        NewValue::Given(column, _) => format!("levee_values.levee_{place}::{}", column.type_sql),
+        _ => format!("levee_values.levee_{place}"),
+    }
+}
+
+/// The type that reads a column's literal, before it is cast to the column's own.
+fn input_type(column: &Column) -> &str {
+    match column.form {
+        // `json_to_record` would take the literal for a JSON string.
+        Form::Json { .. } => "text",
+        // It fails on a domain over a type that has no binary format.
+        _ => column.type_under_domain.as_ref().unwrap_or(&column.type_sql),
+    }
+}
+
+fn json_of(columns: impl Iterator<Item = String>) -> String {
+    format!("(SELECT levee.json_of(levee_row.*) FROM (SELECT {}) levee_row)", quote::list(columns))
+}

@@ -1,0 +1,125 @@
+//! The steps that every kind of write takes within its transaction.
+
+use sqlx::types::Json;
+use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::table::{Table, Tables};
+use super::{Announcement, Applied};
+use crate::key::Key;
+use crate::postgres::{Changes, Error, Target, feed};
+
+/// A transaction that logged more than this is taken to have changed everything.
+const MOST_LOGGED: i32 = 10_000;
+
+/// The result of a transaction, and the keys that it changed in any source.
+#[derive(Debug)]
+pub struct Committed<T> {
+    pub result: T,
+    pub changes: Changes,
+}
+
+pub struct Transaction<'a> {
+    pub conn: &'a mut PgConnection,
+    tables: &'a Tables,
+    /// Each write has a savepoint of its own, so that no failure can undo an earlier write.
+    savepoint: u32,
+}
+
+/// An advisory lock, by which transactions take turns.
+#[derive(Clone, Copy)]
+pub struct Turn(i64);
+
+impl Turn {
+    pub fn of(name: &str) -> Self {
+        Self(xxh3_64(format!("levee {name}").as_bytes()).cast_signed())
+    }
+}
+
+impl<T> Committed<T> {
+    pub(super) fn unchanged(result: T) -> Self {
+        Self { result, changes: Some(Vec::new()) }
+    }
+
+    /// For replies that this transaction applied nothing for. Any that is no refusal repeats an
+    /// earlier write, whose keys are not known here and may not have been polled.
+    pub(super) fn repeating(result: T, replies: &[Applied]) -> Self {
+        Self { result, changes: replies.iter().all(Applied::is_refusal).then(Vec::new) }
+    }
+}
+
+impl<'a> Transaction<'a> {
+    pub fn new(conn: &'a mut PgConnection, tables: &'a Tables) -> Self {
+        Self { conn, tables, savepoint: 0 }
+    }
+
+    pub async fn wait_for(&mut self, turn: Turn) -> Result<(), Error> {
+        sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(turn.0).execute(&mut *self.conn).await?;
+        Ok(())
+    }
+
+    pub async fn try_for(&mut self, turn: Turn) -> Result<bool, Error> {
+        let query = sqlx::query_scalar("SELECT pg_try_advisory_xact_lock($1)").bind(turn.0);
+        Ok(query.fetch_one(&mut *self.conn).await?)
+    }
+
+    /// Begins one write, in one round trip: sets its savepoint, waits for `turn`, and reads the table's state.
+    pub async fn begin_write(&mut self, target: &Target, turn: Option<Turn>) -> Result<Table, Error> {
+        self.savepoint += 1;
+        let wait = turn.map(|Turn(id)| format!("SELECT pg_advisory_xact_lock({id});")).unwrap_or_default();
+        let sql = format!("SAVEPOINT write_{}; {wait} {}", self.savepoint, self.tables.state_sql(target));
+        let row = self.conn.fetch_all(AssertSqlSafe(sql)).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
+        let Json(state) = row.try_get(0)?;
+        self.tables.table(self.conn, target, state).await
+    }
+
+    /// Undoes the write that began last.
+    pub async fn undo(&mut self) -> Result<(), Error> {
+        let savepoint = self.savepoint;
+        self.conn.execute(AssertSqlSafe(format!("ROLLBACK TO write_{savepoint}"))).await?;
+        Ok(())
+    }
+
+    /// Runs now what a commit would run, so that this write is the one to answer for it, and lets
+    /// the next write of a batch defer constraints again.
+    pub async fn run_deferred(&mut self, table: &Table) -> Result<(), Error> {
+        if table.has_side_effects() {
+            self.conn.execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED").await?;
+        }
+        Ok(())
+    }
+
+    /// Logs the keys that the row `key` holds now.
+    pub async fn announce(
+        &mut self,
+        target: &Target,
+        sources: &[Announcement],
+        key: Option<&Key>,
+    ) -> Result<(), Error> {
+        let Some(key) = key else { return Ok(()) };
+        for Announcement { source, column } in sources {
+            let query = match column {
+                Some(column) if *column != target.key => {
+                    let sql = format!(
+                        "INSERT INTO levee.log (source, key) SELECT $2, concat({}) FROM {} WHERE {} = {} FOR NO KEY UPDATE",
+                        target.column(column),
+                        target.relation(),
+                        target.column(&target.key),
+                        target.key_parameter()
+                    );
+                    sqlx::query(AssertSqlSafe(sql)).persistent(false)
+                }
+                _ => sqlx::query("INSERT INTO levee.log (source, key) VALUES ($2, $1)"),
+            };
+            let key = column.as_ref().map(|_| key.as_str());
+            query.bind(key).bind(source.0).execute(&mut *self.conn).await?;
+        }
+        Ok(())
+    }
+
+    /// Reads back what the transaction has logged.
+    pub async fn finish<T>(self, result: T) -> Result<Committed<T>, Error> {
+        let query = sqlx::query("SELECT sources, keys FROM levee.logged($1)").bind(MOST_LOGGED);
+        Ok(Committed { result, changes: feed::changes(&query.fetch_one(self.conn).await?)? })
+    }
+}

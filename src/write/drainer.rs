@@ -1,0 +1,208 @@
+//! Applies what waits in the write-behind queues, and looks after what a restore or a move left there.
+//!
+//! An entry leaves its queue only after its receipt is committed, and a receipt keeps it from being
+//! applied again, so a drainer may die at any point.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant, SystemTime};
+
+use futures_util::future::join_all;
+use metrics::{counter, gauge};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+use super::Writer;
+use super::backlog::{Backlog, Owner, backlogs};
+use super::stream::{Pause, Stream};
+use crate::feed::View;
+use crate::redis::Redis;
+use crate::resource::WritePolicy;
+use crate::telemetry::metrics::{QUEUE_REFUSALS, WRITE_QUEUE};
+
+/// One resource drains this long before the others get a turn.
+const TURN: Duration = Duration::from_secs(1);
+/// How often to look for writes that another instance queued and left.
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+/// The same where nothing is configured to queue, and only an earlier configuration's may be left.
+const RARE_LOOK_INTERVAL: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(super) struct Drainer {
+    pub wake: Notify,
+    queues: Mutex<HashMap<String, QueueState>>,
+    /// By resource, what to say of writes that wait where this instance does not apply them.
+    stranded: Mutex<HashMap<String, String>>,
+}
+
+#[derive(Clone, Default)]
+struct QueueState {
+    length: u64,
+    pause: Option<String>,
+}
+
+#[derive(PartialEq)]
+enum Progress {
+    Emptied,
+    MoreIsLeft,
+}
+
+/// The installations that Redis had when this database had the installation `of`.
+#[derive(Default)]
+struct Scan {
+    of: String,
+    found: Vec<String>,
+}
+
+impl Writer {
+    /// The length of a resource's queue when it was last seen, and why writes are not being applied.
+    pub fn backlog(&self, resource: &str) -> (u64, Option<String>) {
+        let QueueState { length, pause } =
+            self.drainer.queues.lock().get(resource).cloned().unwrap_or_default();
+        (length, pause.or_else(|| self.drainer.stranded.lock().get(resource).cloned()))
+    }
+
+    /// Drains every queue of this database, also those of resources that are gone. Never returns.
+    pub async fn keep_draining(&self) {
+        let Some(redis) = &self.stores.redis else { return std::future::pending().await };
+        for resource in &self.stores.config.resources {
+            if resource.write == WritePolicy::Behind {
+                self.note(&resource.name, None);
+                counter!(QUEUE_REFUSALS, "resource" => resource.name.clone()).increment(0);
+            }
+        }
+        tokio::join!(self.drain_in_turns(redis), self.keep_surveying(redis));
+    }
+
+    async fn drain_in_turns(&self, redis: &Redis) {
+        loop {
+            let view = self.stores.feed.kept_view();
+            let resources = match self.queue(&view) {
+                Ok(queue) => queue.resources().await.unwrap_or_default(),
+                Err(_) => Vec::new(),
+            };
+            let turns = resources.iter().map(|resource| async {
+                let progress = self.drain(redis, &view, resource).await;
+                self.note(resource, progress.as_ref().err().map(Pause::to_string));
+                if progress.is_err() {
+                    sleep(PAUSE).await;
+                }
+                progress.ok()
+            });
+            if !join_all(turns).await.contains(&Some(Progress::MoreIsLeft)) {
+                let interval = if self.queues_writes() { LOOK_INTERVAL } else { RARE_LOOK_INTERVAL };
+                let _ = timeout(interval, self.drainer.wake.notified()).await;
+            }
+        }
+    }
+
+    /// Drains one queue for a turn.
+    async fn drain(&self, redis: &Redis, view: &View, resource: &str) -> Result<Progress, Pause> {
+        let (started, config) = (Instant::now(), &self.stores.config);
+        let mut stream = Stream::new(redis, &view.installation, resource);
+        loop {
+            let length = stream.read().await?;
+            self.drainer.queues.lock().entry(resource.into()).or_default().length = length;
+            if length == 0 {
+                return Ok(Progress::Emptied);
+            }
+            if started.elapsed() > TURN {
+                return Ok(Progress::MoreIsLeft);
+            }
+            let Some(drained) = stream.apply(&self.stores.postgres, config.database.timeout / 4).await?
+            else {
+                sleep(PAUSE).await;
+                return Ok(Progress::MoreIsLeft);
+            };
+            for receipt in drained.receipts.iter().filter(|receipt| receipt.outcome.is_refusal()) {
+                counter!(QUEUE_REFUSALS, "resource" => resource.to_owned()).increment(1);
+                tracing::warn!(
+                    resource,
+                    id = receipt.id,
+                    "a queued write was refused; see /_writes?state=refused"
+                );
+            }
+            if let Some(resource) = config.resource(resource).filter(|resource| !resource.counters.is_empty())
+            {
+                let keys = stream.writes.iter().filter_map(|write| write.change.key.as_ref());
+                join_all(keys.map(|key| self.forget(view, resource, key))).await;
+            }
+        }
+    }
+
+    fn note(&self, resource: &str, pause: Option<String>) {
+        let mut queues = self.drainer.queues.lock();
+        let known = queues.entry(resource.into()).or_default();
+        match (&known.pause, &pause) {
+            (before, Some(cause)) if *before != pause => {
+                tracing::warn!(resource, cause, "the write-behind queue is paused")
+            }
+            (Some(_), None) => tracing::info!(resource, "the write-behind queue drains again"),
+            _ => {}
+        }
+        known.pause = pause;
+        gauge!(WRITE_QUEUE, "resource" => resource.to_owned()).set(known.length as f64);
+    }
+
+    async fn keep_surveying(&self, redis: &Redis) {
+        let interval = (self.stores.config.feed.retention / 20).clamp(PAUSE, Duration::from_secs(30));
+        let (mut scan, mut last_survey, mut problem) = (Scan::default(), SystemTime::now(), None);
+        loop {
+            let (id, started) = (self.stores.feed.view().installation.id.clone(), SystemTime::now());
+            // While either is away, its own warning says so.
+            if id.is_empty() || redis.breaker.is_open() || self.stores.postgres.breaker.is_open() {
+                sleep(LOOK_INTERVAL).await;
+                continue;
+            }
+            let mut scanned = Ok(());
+            if scan.of != id {
+                scanned = redis.installations().await.map(|found| scan = Scan { of: id.clone(), found });
+            }
+            let surveyed =
+                self.survey(redis, &id, &scan.found, last_survey).await.and(scanned.map_err(Pause::from));
+            let cause = surveyed.err().map(|pause| pause.to_string());
+            if let Some(cause) = cause.as_ref().filter(|_| cause != problem) {
+                tracing::warn!(
+                    cause,
+                    "could not look after the queues that a restore or a move may have left"
+                );
+            }
+            (problem, last_survey) = (cause, started);
+            sleep(interval).await;
+        }
+    }
+
+    /// Drains the queues of this database's other installations, reports those of other databases,
+    /// and lets receipts expire if nothing has been waiting since `last_survey`.
+    async fn survey(
+        &self,
+        redis: &Redis,
+        in_use: &str,
+        in_redis: &[String],
+        last_survey: SystemTime,
+    ) -> Result<(), Pause> {
+        let postgres = &self.stores.postgres;
+        let backlogs = backlogs(redis, &postgres.installations().await?, in_redis).await?;
+        self.report(backlogs.iter().filter(|backlog| backlog.owner == Owner::AnotherDatabase));
+        for backlog in &backlogs {
+            if backlog.owner == Owner::ThisDatabase && backlog.installation.id != in_use {
+                backlog.adopt(postgres, redis).await?;
+            }
+        }
+        if backlogs.iter().all(|backlog| backlog.oldest > last_survey) {
+            postgres.expire_queued_receipts().await?;
+        }
+        Ok(())
+    }
+
+    fn report<'a>(&self, backlogs: impl Iterator<Item = &'a Backlog>) {
+        let now: HashMap<_, _> =
+            backlogs.map(|backlog| (backlog.resource.clone(), backlog.to_string())).collect();
+        let mut stranded = self.drainer.stranded.lock();
+        for (resource, advice) in now.iter().filter(|(resource, _)| !stranded.contains_key(*resource)) {
+            tracing::warn!(resource, "{advice}");
+        }
+        *stranded = now;
+    }
+}
