@@ -124,13 +124,19 @@ fn a_merge_patch_merges_and_plain_json_replaces() {
     world.sql(
         r#"UPDATE things SET c0 = '{"a":1.10,"b":2,"c":{"d":1,"e":2}}', c1 = '[1]', c2 = 'a=>1,b=>2', c3 = '(2024-03-04,a)'"#,
     );
-    let body = r#"{"c0":{"b":3,"c":{"d":null},"f":{"g":null}},"c1":{"z":1,"a":null},"c2":{"a":null},"c3":{"room":"b"}}"#;
-    let patch = Request::new("PATCH", "/things/1").header("Content-Type", "application/merge-patch+json");
-    levee.send(patch.authorised().body(body)).is(200);
+    let merged = |column: &str, patch: &str| {
+        let request =
+            Request::new("PATCH", "/things/1").header("Content-Type", "application/merge-patch+json");
+        levee.send(request.authorised().body(format!("{{\"{column}\":{patch}}}"))).is(200);
+        world.sql(&format!("SELECT {column} FROM things"))
+    };
     assert_eq!(
-        world.sql("SELECT c0, c1, c2, c3 FROM things"),
-        r#"{"a": 1.10, "b": 3, "c": {"e": 2}, "f": {}}|{"z":1}|"b"=>"2"|(2024-03-04,b)"#
+        merged("c0", r#"{"b":3,"c":{"d":null},"f":{"g":null}}"#),
+        r#"{"a": 1.10, "b": 3, "c": {"e": 2}, "f": {}}"#
     );
+    assert_eq!(merged("c1", r#"{"z":1,"a":null}"#), r#"{"z":1}"#);
+    assert_eq!(merged("c2", r#"{"a":null}"#), r#""b"=>"2""#);
+    assert_eq!(merged("c3", r#"{"room":"b"}"#), "(2024-03-04,b)");
     assert_eq!(set(&levee, 0, r#"{"b":4}"#).json()["c0"], json!({ "b": 4 }));
 }
 

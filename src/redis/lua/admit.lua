@@ -1,13 +1,13 @@
--- Takes from the copy of a counter, in order, each amount that fits.
+-- Takes from the copy of a counter, in order, each amount that fits. A copy is its generation, a
+-- space, and what is left, if that is known.
 -- KEYS: the copy. ARGV: a new generation and its life, for where there is none; then the amounts.
 -- Returns the generation, and then a flag for each amount: 1 if it may go on to Postgres.
-local generation = redis.call('HGET', KEYS[1], 'generation')
+local generation, value = string.match(redis.call('GET', KEYS[1]) or '', '^(%d+) (.*)$')
 if not generation then
-    generation = ARGV[1]
-    redis.call('HSET', KEYS[1], 'generation', generation)
-    redis.call('PEXPIRE', KEYS[1], ARGV[2])
+    generation, value = ARGV[1], ''
+    redis.call('SET', KEYS[1], generation .. ' ', 'PX', ARGV[2])
 end
-local before = tonumber(redis.call('HGET', KEYS[1], 'left'))
+local before = tonumber(value)
 local left = before
 local reply = { generation }
 for i = 3, #ARGV do
@@ -18,6 +18,6 @@ for i = 3, #ARGV do
     reply[#reply + 1] = fits and 1 or 0
 end
 if left ~= before then
-    redis.call('HSET', KEYS[1], 'left', string.format('%.0f', left))
+    redis.call('SET', KEYS[1], string.format('%s %.0f', generation, left), 'KEEPTTL')
 end
 return reply
