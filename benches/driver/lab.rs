@@ -3,13 +3,13 @@
 use std::cell::RefCell;
 
 use anyhow::{Context, Result};
-use levee::sandbox::{Postgres, Redis};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{
     Options,
     machine::{Machine, move_to},
+    support::{Postgres, Redis},
     table::Table,
 };
 

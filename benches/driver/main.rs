@@ -12,6 +12,8 @@ mod pgbench;
 mod race;
 mod report;
 mod server;
+#[path = "../../tests/support/mod.rs"]
+mod support;
 mod table;
 mod workloads;
 mod wrk;

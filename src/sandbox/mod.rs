@@ -1,4 +1,4 @@
-//! Private Postgres and Redis servers, for `levee demo`, the tests and the benchmarks.
+//! Private Postgres and Redis servers, for `levee demo`. The tests and benchmarks add to them in `tests/support/`.
 //!
 //! Each is the installed program, run in a temporary folder on a free loopback port. It is stopped and its folder
 //! removed on drop, and also if this process is killed. Every call blocks.

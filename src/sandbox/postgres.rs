@@ -18,10 +18,11 @@ host all all 127.0.0.1/32 trust
 
 pub struct Postgres {
     // First, so that it stops before its folder is removed.
-    server: Option<Daemon>,
-    home: Home,
-    port: Port,
-    password: String,
+    pub server: Option<Daemon>,
+    /// The cluster is in its `data/`.
+    pub home: Home,
+    pub port: Port,
+    pub password: String,
 }
 
 impl Postgres {
@@ -40,67 +41,14 @@ impl Postgres {
         Ok(postgres)
     }
 
-    /// Starts a streaming replica of this server, with the same settings and password.
-    pub fn replica(&self) -> Result<Self> {
-        self.replica_through(self.port())
-    }
-
-    /// The same, streaming through another loopback port, where a relay can make it lag.
-    pub fn replica_through(&self, port: u16) -> Result<Self> {
-        let mut replica = Self::empty(self.password.clone())?;
-        run(replica
-            .command("pg_basebackup")?
-            .args(["--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--dbname"])
-            .arg(self.url_at(port)))?;
-        replica.start_again()?;
-        Ok(replica)
-    }
-
-    fn empty(password: String) -> Result<Self> {
+    /// A folder and a port, with no cluster yet.
+    pub fn empty(password: String) -> Result<Self> {
         Ok(Self { server: None, home: Home::unprivileged("postgres")?, port: Port::reserve()?, password })
-    }
-
-    /// Makes this replica a primary, and waits until it takes writes.
-    pub fn promote(&self) -> Result<()> {
-        ensure!(self.psql("SELECT pg_promote()")? == "t", "the replica was not promoted:\n{}", self.log());
-        Ok(())
     }
 
     /// The superuser's URL for the database `postgres`.
     pub fn url(&self) -> String {
-        self.url_at(self.port())
-    }
-
-    /// The same through another loopback port: a relay's or a pooler's.
-    pub fn url_at(&self, port: u16) -> String {
-        format!("postgres://postgres:{}@127.0.0.1:{port}/postgres", self.password)
-    }
-
-    /// The URL for another role or database.
-    pub fn url_for(&self, role: &str, database: &str) -> String {
-        format!("postgres://{role}:{}@127.0.0.1:{}/{database}", self.password, self.port)
-    }
-
-    pub fn port(&self) -> u16 {
-        self.port.number()
-    }
-
-    pub fn password(&self) -> &str {
-        &self.password
-    }
-
-    /// The postmaster's process id, while it runs.
-    pub fn pid(&self) -> Option<u32> {
-        self.server.as_ref().map(Daemon::pid)
-    }
-
-    /// The folder that holds the cluster, in `data/`.
-    pub fn home(&self) -> &Home {
-        &self.home
-    }
-
-    pub fn log(&self) -> String {
-        fs::read_to_string(self.home.path().join("log")).unwrap_or_default()
+        format!("postgres://postgres:{}@{}/postgres", self.password, self.port.address())
     }
 
     /// Runs a script as the superuser, up to its first error. Returns a line per row, with `|` between columns.
@@ -139,16 +87,10 @@ impl Postgres {
 
     /// Shuts down cleanly, ending all sessions.
     pub fn stop(&mut self) -> Result<()> {
-        self.end(Signal::INT)
-    }
-
-    /// Shuts down with no checkpoint, so the next start goes through crash recovery and empties unlogged tables.
-    pub fn crash(&mut self) -> Result<()> {
-        self.end(Signal::QUIT)
-    }
-
-    fn end(&mut self, signal: Signal) -> Result<()> {
-        self.server.take().map_or(Ok(()), |mut server| server.stop(signal).map(drop))
+        if let Some(mut server) = self.server.take() {
+            server.stop(Signal::INT)?;
+        }
+        Ok(())
     }
 
     /// Starts on the same port, after a clean shutdown if it is running.
@@ -168,7 +110,8 @@ impl Postgres {
         Ok(())
     }
 
-    fn command(&self, program: &str) -> Result<Command> {
+    /// One of Postgres's programs, to be run in this folder.
+    pub fn command(&self, program: &str) -> Result<Command> {
         let mut command = self.home.command(postgres_program(program)?);
         // The user's PGHOST, PGSSLMODE and the like are meant for another server.
         for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
@@ -188,25 +131,4 @@ fn run(command: &mut Command) -> Result<String> {
     })?;
     ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(String::from_utf8_lossy(&output.stdout).trim_end().to_owned())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_cluster_survives_a_crash_fails_over_and_leaves_nothing_behind() {
-        let mut primary = Postgres::start(&[("fsync", "off")]).unwrap();
-        primary.psql("CREATE TABLE t AS SELECT 'é' AS v").unwrap();
-        primary.crash().unwrap();
-        assert!(primary.psql("SELECT 1").is_err());
-        primary.start_again().unwrap();
-
-        let replica = primary.replica().unwrap();
-        let folder = primary.home().path().to_owned();
-        drop(primary);
-        assert!(!folder.exists());
-        replica.promote().unwrap();
-        assert_eq!(replica.psql("INSERT INTO t VALUES ('x'); SELECT length(v) FROM t").unwrap(), "1\n1");
-    }
 }

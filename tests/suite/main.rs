@@ -42,6 +42,7 @@ mod relay;
 mod replication;
 mod round_trip;
 mod schemas;
+mod servers;
 mod status_page;
 mod stored;
 mod switchover;

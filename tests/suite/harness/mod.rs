@@ -18,6 +18,8 @@ mod relay;
 mod reply;
 mod session;
 mod shared_tier;
+#[path = "../../support/mod.rs"]
+mod support;
 mod wait;
 mod world;
 
@@ -30,8 +32,9 @@ pub use relay::{ALL, FEED, READ, Relay, UPKEEP, WRITE};
 pub use reply::{Reply, Source};
 pub use session::Session;
 pub use shared_tier::{Cluster, Sentinels, await_use_of, entry_bytes, entry_key, key_accesses};
+pub use support::{Postgres, Redis};
 pub use wait::{PATIENCE, eventually, in_parallel, meanwhile};
 pub use world::{World, assert_product};
 
-pub use ::levee::sandbox::{Postgres, Redis, Signal};
+pub use ::levee::sandbox::Signal;
 pub use serde_json::{Value, json};
