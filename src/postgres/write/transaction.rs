@@ -1,5 +1,7 @@
 //! The steps that every kind of write takes within its transaction.
 
+use std::sync::Arc;
+
 use sqlx::types::Json;
 use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
 use xxhash_rust::xxh3::xxh3_64;
@@ -24,6 +26,8 @@ pub struct Transaction<'a> {
     tables: &'a Tables,
     /// Each write has a savepoint of its own, so that no failure can undo an earlier write.
     savepoint: u32,
+    /// The table that was written last, by its name. It cannot change while its lock is held.
+    locked: Option<(String, Arc<Table>)>,
 }
 
 /// An advisory lock, by which transactions take turns.
@@ -50,7 +54,7 @@ impl<T> Committed<T> {
 
 impl<'a> Transaction<'a> {
     pub fn new(conn: &'a mut PgConnection, tables: &'a Tables) -> Self {
-        Self { conn, tables, savepoint: 0 }
+        Self { conn, tables, savepoint: 0, locked: None }
     }
 
     pub async fn wait_for(&mut self, turn: Turn) -> Result<(), Error> {
@@ -64,17 +68,25 @@ impl<'a> Transaction<'a> {
     }
 
     /// Begins one write, in one round trip: sets its savepoint, waits for `turn`, and reads the table's state.
-    pub async fn begin_write(&mut self, target: &Target, turn: Option<Turn>) -> Result<Table, Error> {
+    pub async fn begin_write(&mut self, target: &Target, turn: Option<Turn>) -> Result<Arc<Table>, Error> {
         self.savepoint += 1;
         let wait = turn.map(|Turn(id)| format!("SELECT pg_advisory_xact_lock({id});")).unwrap_or_default();
-        let sql = format!("SAVEPOINT write_{}; {wait} {}", self.savepoint, self.tables.state_sql(target));
+        let mut sql = format!("SAVEPOINT write_{}; {wait}", self.savepoint);
+        if let Some((_, table)) = self.locked.as_ref().filter(|(name, _)| *name == target.relation()) {
+            self.conn.execute(AssertSqlSafe(sql)).await?;
+            return Ok(table.clone());
+        }
+        sql.push_str(&self.tables.state_sql(target));
         let row = self.conn.fetch_all(AssertSqlSafe(sql)).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
         let Json(state) = row.try_get(0)?;
-        self.tables.table(self.conn, target, state).await
+        let table = Arc::new(self.tables.table(self.conn, target, state).await?);
+        self.locked = Some((target.relation(), table.clone()));
+        Ok(table)
     }
 
-    /// Undoes the write that began last.
+    /// Undoes the write that began last, which also releases the locks that it took.
     pub async fn undo(&mut self) -> Result<(), Error> {
+        self.locked = None;
         let savepoint = self.savepoint;
         self.conn.execute(AssertSqlSafe(format!("ROLLBACK TO write_{savepoint}"))).await?;
         Ok(())
