@@ -44,6 +44,7 @@ pub struct Server {
     pub workers: Option<NonZeroUsize>,
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
+    pub http2: bool,
     pub max_connections: usize,
     #[serde(with = "humantime_serde")]
     pub idle_timeout: Duration,
@@ -199,6 +200,7 @@ impl Default for Server {
             workers: None,
             tls_cert: None,
             tls_key: None,
+            http2: true,
             max_connections: 16_384,
             idle_timeout: Duration::from_secs(620),
             buffer_size: ByteSize::mib(128),

@@ -47,10 +47,6 @@ impl Activity {
         self.was_used.load(Relaxed)
     }
 
-    pub fn is_blocked(&self) -> bool {
-        self.is_blocked.load(Relaxed)
-    }
-
     pub fn set_blocked(&self, is_blocked: bool) {
         self.is_blocked.store(is_blocked, Relaxed);
     }
@@ -69,7 +65,7 @@ impl Activity {
     }
 
     fn waits_for_client(&self) -> bool {
-        self.is_blocked() || self.unsent_chunks.load(Relaxed) > 0
+        self.is_blocked.load(Relaxed) || self.unsent_chunks.load(Relaxed) > 0
     }
 }
 

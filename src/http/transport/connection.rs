@@ -86,6 +86,9 @@ async fn serve_http(stream: &mut dyn Stream, service: impl Handler, shared: &Sha
             None => return Ending::Close,
         }
     }
+    if !shared.settings.load().speaks_http2 {
+        return Ending::Close;
+    }
     // The box keeps HTTP/2's large state out of every other connection's task.
     Box::pin(http2::serve(stream, received, service, shared)).await
 }

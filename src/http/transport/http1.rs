@@ -128,11 +128,6 @@ impl<F: Future<Output = Result<Response<Body>, Infallible>>> Future for PendingR
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        // hyper would buffer replies that have no body without limit, for a client that pipelines
-        // and reads nothing. The socket wakes this task once it has room again.
-        if this.request.as_ref().is_some_and(|request| request.activity().is_blocked()) {
-            return Poll::Pending;
-        }
         let Ok(response) = ready!(this.response.poll(context));
         Poll::Ready(Ok(response.map(|body| ReplyBody { body, _request: this.request.take() })))
     }

@@ -1,4 +1,8 @@
 //! An HTTP/2 connection. It ends with a GOAWAY, so that its client knows which requests were taken.
+//!
+//! The settings here keep a connection small, with one exception. The `h2` crate's table of
+//! compressed headers holds slices of its read buffers, and a client can arrange for each of about a
+//! hundred entries to keep a large one. `docs/operations.md` counts this, and `server.http2` avoids it.
 
 use std::cell::RefCell;
 use std::future::poll_fn;

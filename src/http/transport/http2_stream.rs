@@ -74,8 +74,8 @@ pub fn start<S: Handler>(
             Some(response) => response.await,
             None => Ok(Problem::unavailable("overloaded", "too many requests are under way").into_response()),
         };
+        // For HTTP/1, hyper does these two things itself.
         set_length(&mut response);
-        // hyper does this for HTTP/1 only.
         if is_head {
             *response.body_mut() = Body::empty();
         }
@@ -106,9 +106,9 @@ fn memory_for(request: &Request<Incoming>) -> usize {
 }
 
 fn set_length(response: &mut Response<Body>) {
-    if !matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
-        && let Some(length) = response.body().size_hint().exact()
-    {
+    if matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
+        response.headers_mut().remove(CONTENT_LENGTH);
+    } else if let Some(length) = response.body().size_hint().exact() {
         response.headers_mut().entry(CONTENT_LENGTH).or_insert_with(|| length.into());
     }
 }

@@ -17,6 +17,7 @@ const ADMIN_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Settings {
     pub(super) tls: Option<TlsAcceptor>,
+    pub(super) speaks_http2: bool,
     pub(super) idle_timeout: Duration,
     pub(super) most_connections: usize,
 }
@@ -25,18 +26,23 @@ impl Settings {
     /// The API's settings. This reads the certificate and its key, and checks that they belong together.
     pub fn new(server: &config::Server, most_connections: usize) -> anyhow::Result<Self> {
         let tls = match (&server.tls_cert, &server.tls_key) {
-            (Some(certificate), Some(key)) => Some(acceptor(certificate, key)?),
+            (Some(certificate), Some(key)) => Some(acceptor(certificate, key, server.http2)?),
             _ => None,
         };
-        Ok(Self { tls, idle_timeout: server.idle_timeout, most_connections })
+        Ok(Self { tls, speaks_http2: server.http2, idle_timeout: server.idle_timeout, most_connections })
     }
 
     pub fn admin() -> Self {
-        Self { tls: None, idle_timeout: ADMIN_IDLE_TIMEOUT, most_connections: ADMIN_CONNECTIONS }
+        Self {
+            tls: None,
+            speaks_http2: false,
+            idle_timeout: ADMIN_IDLE_TIMEOUT,
+            most_connections: ADMIN_CONNECTIONS,
+        }
     }
 }
 
-fn acceptor(certificate_file: &Path, key_file: &Path) -> anyhow::Result<TlsAcceptor> {
+fn acceptor(certificate_file: &Path, key_file: &Path, offers_http2: bool) -> anyhow::Result<TlsAcceptor> {
     let certificate_name = format!("server.tls_cert ({})", certificate_file.display());
     let key_name = format!("server.tls_key ({})", key_file.display());
 
@@ -65,6 +71,9 @@ fn acceptor(certificate_file: &Path, key_file: &Path) -> anyhow::Result<TlsAccep
             }
             cause => anyhow!("{key_name} cannot be used: {cause}"),
         })?;
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    if offers_http2 {
+        config.alpn_protocols.push(b"h2".to_vec());
+    }
+    config.alpn_protocols.push(b"http/1.1".to_vec());
     Ok(TlsAcceptor::from(Arc::new(config)))
 }

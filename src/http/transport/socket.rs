@@ -101,10 +101,6 @@ impl AsyncWrite for Socket<'_> {
     /// hyper flushes once its own buffer is empty, so a flush that completes means that nothing waits.
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let flushed = Pin::new(&mut self.stream).poll_flush(context);
-        if flushed.is_ready() && self.activity.is_blocked() {
-            // HTTP/1 may be holding back the next reply.
-            context.waker().wake_by_ref();
-        }
         self.activity.set_blocked(flushed.is_pending());
         flushed
     }
