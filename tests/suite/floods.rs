@@ -6,9 +6,6 @@ use crate::harness::*;
 
 const SLACK_MIB: u64 = 100;
 
-/// Two floods of sockets at once would take all of this process's file descriptors.
-static SOCKETS: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-
 /// Asks for 100,000 cold ids, far more than any queue should hold, and doesn't wait for the answers.
 fn flood(levee: &Levee, resource: &str) -> Vec<Client> {
     (0..400).map(|n| levee.begin(batch(resource, (0..250).map(|id| 10_000 + n * 250 + id)))).collect()

@@ -19,6 +19,11 @@ pub struct Browser {
 impl Browser {
     /// Opens `/` on a screen this many pixels wide.
     pub fn open(address: SocketAddr, width: u32) -> Self {
+        Self::open_url(&format!("http://{address}/"), width)
+    }
+
+    /// Any certificate is accepted.
+    pub fn open_url(page: &str, width: u32) -> Self {
         let (home, port) = (Home::new("browser").unwrap(), Port::reserve().unwrap());
         let mut command = home.command(tool("chromedriver"));
         command.arg(format!("--port={port}")).env("TMPDIR", home.path());
@@ -38,10 +43,14 @@ impl Browser {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let url = format!("http://{}/session", port.address());
         let mut browser = Self { _driver: driver, _home: home, _port: port, runtime, url };
-        let wanted = json!({ "goog:chromeOptions": options, "goog:loggingPrefs": { "browser": "WARNING" } });
+        let wanted = json!({
+            "acceptInsecureCerts": true,
+            "goog:chromeOptions": options,
+            "goog:loggingPrefs": { "browser": "WARNING" },
+        });
         let session = browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } }));
         browser.url += &format!("/{}", session["sessionId"].as_str().unwrap());
-        browser.post("/url", json!({ "url": format!("http://{address}/") }));
+        browser.post("/url", json!({ "url": page }));
         browser
     }
 

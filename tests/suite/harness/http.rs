@@ -4,14 +4,19 @@ use std::fmt::Write as _;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
+use socket2::{Domain, Socket, Type};
+
 use super::{PATIENCE, Reply, TOKEN};
+
+/// Two floods of sockets at once would take all of this process's file descriptors.
+pub static SOCKETS: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
 
 #[derive(Clone)]
 pub struct Request {
-    method: String,
-    path: String,
-    headers: String,
-    body: Vec<u8>,
+    pub(super) method: String,
+    pub(super) path: String,
+    pub(super) headers: String,
+    pub(super) body: Vec<u8>,
 }
 
 impl Request {
@@ -51,7 +56,7 @@ impl Request {
         self.header("Content-Length", &length)
     }
 
-    fn bytes(&self) -> Vec<u8> {
+    pub fn bytes(&self) -> Vec<u8> {
         let head = format!("{} {} HTTP/1.1\r\nHost: levee\r\n{}\r\n", self.method, self.path, self.headers);
         [head.as_bytes(), &self.body].concat()
     }
@@ -76,7 +81,18 @@ pub struct Client {
 
 impl Client {
     pub fn connect(address: SocketAddr) -> io::Result<Self> {
-        let stream = TcpStream::connect_timeout(&address, PATIENCE)?;
+        Self::over(TcpStream::connect_timeout(&address, PATIENCE)?)
+    }
+
+    /// A connection for which the kernel takes only a few KiB of replies that are not read.
+    pub fn with_small_buffer(address: SocketAddr) -> Self {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.set_recv_buffer_size(4096).unwrap();
+        socket.connect_timeout(&address.into(), PATIENCE).unwrap();
+        Self::over(socket.into()).unwrap()
+    }
+
+    fn over(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
@@ -103,6 +119,12 @@ impl Client {
 
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.stream.get_mut().write_all(bytes)
+    }
+
+    pub fn read(&mut self, count: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; count];
+        self.stream.read_exact(&mut bytes)?;
+        Ok(bytes)
     }
 
     #[track_caller]

@@ -197,6 +197,16 @@ impl Levee {
         String::from_utf8_lossy(&ps.stdout).trim().parse::<u64>().unwrap() / 1024
     }
 
+    /// The most that has ever been resident. Only Linux tells, so elsewhere this is what is resident now.
+    pub fn peak_resident_mib(&self) -> u64 {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.process.pid())).unwrap_or_default();
+        match status.lines().find_map(|line| line.strip_prefix("VmHWM:")) {
+            Some(peak) => peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024,
+            None => self.resident_mib(),
+        }
+    }
+
     pub fn signal(&self, signal: Signal) {
         self.process.signal(signal).unwrap();
     }

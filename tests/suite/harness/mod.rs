@@ -10,9 +10,11 @@
 //! ```
 
 mod browser;
+mod certificates;
 mod command;
 mod config;
 mod http;
+mod http2;
 mod levee;
 mod relay;
 mod reply;
@@ -25,9 +27,11 @@ mod world;
 
 pub use self::levee::Levee;
 pub use browser::Browser;
+pub use certificates::Certificates;
 pub use command::{Finished, clean, command, run, tool};
 pub use config::{Config, TOKEN};
-pub use http::{Client, Request, batch};
+pub use http::{Client, Request, SOCKETS, batch};
+pub use http2::{Frames, Http2, Http2Reply};
 pub use relay::{ALL, FEED, READ, Relay, UPKEEP, WRITE};
 pub use reply::{Reply, Source};
 pub use session::Session;

@@ -26,11 +26,8 @@ impl World {
     pub fn with_settings(settings: &[(&str, &str)]) -> Self {
         // Floods need more sockets than a shell's usual limit allows.
         let maximum = getrlimit(Resource::Nofile).maximum;
-        setrlimit(
-            Resource::Nofile,
-            Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(10_000)), maximum },
-        )
-        .unwrap();
+        let current = Some(maximum.map_or(10_000, |maximum| maximum.min(50_000)));
+        setrlimit(Resource::Nofile, Rlimit { current, maximum }).unwrap();
 
         let postgres = Postgres::start(&[&SETTINGS, settings].concat()).unwrap();
         postgres.psql(include_str!("fixture.sql")).unwrap();
