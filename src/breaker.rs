@@ -63,8 +63,9 @@ impl Breaker {
                 let mut open = self.cause.lock();
                 *open = None;
                 tracing::info!(dependency = self.name, "breaker closed");
-                self.gauge.set(0);
             }
+            // Each time, as a breaker shares its gauge with the one that a reload puts in its place.
+            self.gauge.set(u8::from(self.is_open()));
         }
     }
 }

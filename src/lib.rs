@@ -9,6 +9,8 @@ mod server;
 
 mod http;
 
+mod registry;
+
 mod write;
 
 mod cache;
@@ -19,14 +21,12 @@ mod postgres;
 mod redis;
 
 mod breaker;
-pub mod config;
-mod etag;
-mod key;
-#[allow(dead_code)]
-mod memory;
-mod resource;
-mod row;
 pub mod sandbox;
-mod stamp;
+mod tasks;
 mod telemetry;
 mod tls;
+
+pub mod config;
+mod memory;
+
+mod model;

@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use tokio::sync::OwnedSemaphorePermit;
 
-use crate::etag::ETag;
+use crate::config::CachePolicy;
+use crate::memory::BUDGET;
+use crate::model::{ETag, Freshness, Need, Row, Stamp};
 use crate::redis::Record;
-use crate::resource::{CachePolicy, Resource};
-use crate::row::Row;
-use crate::stamp::{Need, Stamp};
 
+/// What an entry takes beside its body and key: the struct, and the local tier's bookkeeping.
+const OVERHEAD: usize = 336;
 /// How soon a refresh that brought nothing is tried again, in milliseconds.
 const REFRESH_RETRY: u64 = 500;
 const RETRY_BITS: u32 = 20;
@@ -29,18 +29,13 @@ pub struct Entry {
     content: Content,
 }
 
+/// Two variants and no more, so that it is no larger than the first.
 #[derive(Debug)]
 enum Content {
-    Plain(Box<[u8]>),
-    /// `None` if there is no such row.
-    Other(Option<Box<Rare>>),
-}
-
-#[derive(Debug)]
-struct Rare {
-    row: Row,
-    /// An oversize row's share of memory, returned when its last reply has been sent.
-    _budget: Option<OwnedSemaphorePermit>,
+    /// The body of a row that has no owner.
+    Body(Box<[u8]>),
+    /// A row with an owner, or no row.
+    Other(Option<Box<Row>>),
 }
 
 struct Body(Arc<Entry>);
@@ -52,30 +47,40 @@ impl AsRef<[u8]> for Body {
 }
 
 impl Entry {
-    pub(super) fn new(record: Record, budget: Option<OwnedSemaphorePermit>) -> Self {
-        Self {
+    pub(super) fn new(record: Record) -> Self {
+        let entry = Self {
             stamp: record.stamp,
             etag: ETag::of(record.row.as_ref().map_or(&[], |row| &row.body)),
             times: AtomicU64::new(record.expires_at << RETRY_BITS),
             content: match record.row {
-                Some(Row { body, owner: None }) if budget.is_none() => Content::Plain(body),
-                row => Content::Other(row.map(|row| Box::new(Rare { row, _budget: budget }))),
+                Some(Row { body, owner: None }) => Content::Body(body),
+                row => Content::Other(row.map(Box::new)),
             },
-        }
+        };
+        BUDGET.add_entry(entry.weight());
+        entry
     }
 
     /// Another encoding of this entry's body. It keeps the tag, which tells whose it is.
     pub(super) fn encoded(&self, body: Vec<u8>) -> Self {
         let row = Some(Row { body: body.into(), owner: None });
-        Self { etag: self.etag, ..Self::new(Record { stamp: Stamp::default(), expires_at: 0, row }, None) }
+        let mut encoded = Self::new(Record { stamp: Stamp::default(), expires_at: 0, row });
+        encoded.etag = self.etag;
+        encoded
     }
 
     /// `None` if there is no such row.
     pub fn body(&self) -> Option<&[u8]> {
         match &self.content {
-            Content::Plain(body) => Some(body),
-            Content::Other(rare) => Some(&rare.as_ref()?.row.body),
+            Content::Body(body) => Some(body),
+            Content::Other(row) => Some(&row.as_ref()?.body),
         }
+    }
+
+    /// The memory that it takes. The allocator rounds sizes up, by an eighth on average.
+    pub(super) fn weight(&self) -> usize {
+        let held = self.size() + self.owner().map_or(0, |owner| owner.len() + 48);
+        OVERHEAD + held + held / 8
     }
 
     /// The length of the body.
@@ -89,14 +94,14 @@ impl Entry {
     }
 
     pub fn owner(&self) -> Option<&str> {
-        let Content::Other(Some(rare)) = &self.content else { return None };
-        rare.row.owner.as_deref()
+        let Content::Other(Some(row)) = &self.content else { return None };
+        row.owner.as_deref()
     }
 
-    /// Whether it may be served unmarked. Where triggers report every change, the TTL only schedules
-    /// a refresh; where they do not, it is the promise.
-    pub(super) fn answers(&self, resource: &Resource, need: Need, now: u64) -> bool {
-        need.accepts(self.stamp) && (resource.capture || !self.is_expired(now, Duration::ZERO))
+    /// Whether it may be served unmarked.
+    pub(super) fn answers(&self, freshness: Freshness, need: Need, now: u64) -> bool {
+        let has_ended = freshness.ends_with_ttl() && self.is_expired(now, Duration::ZERO);
+        need.accepts(self.stamp) && !has_ended
     }
 
     /// Whether it is past its TTL by `slack` or more.
@@ -108,22 +113,31 @@ impl Entry {
     pub(super) fn claims_refresh(&self, now: u64) -> bool {
         let times = self.times.load(Relaxed);
         let Some(overdue) = now.checked_sub(times >> RETRY_BITS) else { return false };
-        let next = times & !MOST_RETRIES | (overdue / REFRESH_RETRY + 1).min(MOST_RETRIES);
-        overdue / REFRESH_RETRY >= times & MOST_RETRIES
-            && self.times.compare_exchange(times, next, Relaxed, Relaxed).is_ok()
+        let (tries_due, tries_made) = (overdue / REFRESH_RETRY + 1, times & MOST_RETRIES);
+        if tries_due <= tries_made {
+            return false;
+        }
+        let next = (times & !MOST_RETRIES) | tries_due.min(MOST_RETRIES);
+        self.times.compare_exchange(times, next, Relaxed, Relaxed).is_ok()
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        BUDGET.remove_entry(self.weight());
     }
 }
 
 /// A record of `row`, and how long Redis should keep it.
 pub(super) fn record(row: Option<Row>, stamp: Stamp, policy: &CachePolicy, now: u64) -> (Record, Duration) {
     // Junk ids make absences without end, so those do not get `stale_if_error` more in Redis.
-    let (ttl, afterlife) = match row {
+    let (ttl, kept_longer) = match row {
         Some(_) => (policy.ttl, policy.stale_if_error),
         None => (policy.negative_ttl, policy.negative_ttl.min(policy.stale_if_error)),
     };
     // Only ever shorter: without capture, the TTL is the promise.
     let ttl = ttl.mul_f64(1.0 - policy.jitter * fastrand::f64());
-    (Record { stamp, expires_at: now + ttl.as_millis() as u64, row }, ttl + afterlife)
+    (Record { stamp, expires_at: now + ttl.as_millis() as u64, row }, ttl + kept_longer)
 }
 
 pub(super) fn unix_millis() -> u64 {

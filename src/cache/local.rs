@@ -12,51 +12,48 @@ use flate2::write::GzEncoder;
 use metrics::gauge;
 
 use super::Entry;
-use crate::key::Key;
+use crate::memory::BUDGET;
+use crate::model::{Key, ResourceId};
 use crate::telemetry::metrics::{LOCAL_BYTES, LOCAL_ENTRIES};
-
-/// What an entry takes beside its body and key: the struct, and moka's bookkeeping.
-const OVERHEAD: usize = 336;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 struct Slot {
     key: Key,
-    resource: u32,
+    resource: ResourceId,
     is_gzip: bool,
 }
 
-pub struct Local(moka::sync::Cache<Slot, Arc<Entry>>);
+pub struct LocalTier(moka::sync::Cache<Slot, Arc<Entry>>);
 
-impl Local {
+impl LocalTier {
     pub(super) fn new(size: ByteSize) -> Self {
         let weigh = |slot: &Slot, entry: &Arc<Entry>| {
-            let held = entry.size() + entry.owner().map_or(0, |owner| owner.len() + 48);
-            // The allocator rounds sizes up, by an eighth on average.
-            u32::try_from(OVERHEAD + slot.key.as_str().len() + held + held / 8).unwrap_or(u32::MAX)
+            u32::try_from(entry.weight() + slot.key.as_str().len()).unwrap_or(u32::MAX)
         };
         Self(moka::sync::Cache::builder().max_capacity(size.as_u64()).weigher(weigh).build())
     }
 
-    pub(super) fn get(&self, resource: usize, key: &Key) -> Option<Arc<Entry>> {
+    pub(super) fn get(&self, resource: ResourceId, key: &Key) -> Option<Arc<Entry>> {
         self.0.get(&slot(resource, key))
     }
 
     /// Like `get`, but a miss does not count as demand for the key.
-    pub(super) fn recheck(&self, resource: usize, key: &Key) -> Option<Arc<Entry>> {
+    pub(super) fn recheck(&self, resource: ResourceId, key: &Key) -> Option<Arc<Entry>> {
         let slot = slot(resource, key);
-        self.0.contains_key(&slot).then(|| self.0.get(&slot))?
+        if self.0.contains_key(&slot) { self.0.get(&slot) } else { None }
     }
 
-    pub(super) fn insert(&self, resource: usize, key: &Key, entry: Arc<Entry>) {
+    pub(super) fn insert(&self, resource: ResourceId, key: &Key, entry: Arc<Entry>) {
         self.0.insert(slot(resource, key), entry);
     }
 
-    pub(super) fn remove(&self, resource: usize, key: &Key) {
+    pub(super) fn remove(&self, resource: ResourceId, key: &Key) {
         self.0.invalidate(&slot(resource, key));
     }
 
-    /// The gzip of `entry`, which is made once and then kept like any other entry.
-    pub fn gzip(&self, resource: usize, key: &Key, entry: &Entry) -> Arc<Entry> {
+    /// The gzip of `entry`, which is made once and then kept like any other entry. It is not made
+    /// while memory is short.
+    pub(super) fn gzip(&self, resource: ResourceId, key: &Key, entry: &Entry) -> Option<Arc<Entry>> {
         let compress = || {
             let mut encoder = GzEncoder::new(Vec::new(), Compression::new(3));
             // Writing to memory cannot fail.
@@ -64,14 +61,16 @@ impl Local {
             Arc::new(entry.encoded(written.unwrap_or_default()))
         };
         let slot = Slot { is_gzip: true, ..slot(resource, key) };
-        match self.0.get(&slot).filter(|kept| kept.etag == entry.etag) {
-            Some(kept) => kept,
-            None => {
-                let shared = self.0.entry(slot).or_insert_with_if(compress, |kept| kept.etag != entry.etag);
-                // The one that was shared may have been made for a neighbouring version of the row.
-                Some(shared.into_value()).filter(|shared| shared.etag == entry.etag).unwrap_or_else(compress)
-            }
+        let is_of_entry = |kept: &Arc<Entry>| kept.etag == entry.etag;
+        if let Some(kept) = self.0.get(&slot).filter(is_of_entry) {
+            return Some(kept);
         }
+        if !BUDGET.has_room() {
+            return None;
+        }
+        // Concurrent readers share one compression, but that may be of a neighbouring version of the row.
+        let shared = self.0.entry(slot).or_insert_with_if(compress, |kept| !is_of_entry(kept)).into_value();
+        Some(if is_of_entry(&shared) { shared } else { compress() })
     }
 
     /// The number of entries, and their bytes.
@@ -88,6 +87,6 @@ impl Local {
     }
 }
 
-fn slot(resource: usize, key: &Key) -> Slot {
-    Slot { key: key.clone(), resource: resource as u32, is_gzip: false }
+fn slot(resource: ResourceId, key: &Key) -> Slot {
+    Slot { key: key.clone(), resource, is_gzip: false }
 }

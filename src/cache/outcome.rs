@@ -29,6 +29,10 @@ pub enum Failure {
     Timeout,
     #[error("Postgres could not answer; try again shortly")]
     Postgres,
+    #[error("Postgres is read-only, so it may no longer be the primary; try again shortly")]
+    ReadOnly,
+    #[error("replies that clients have yet to take use all of server.buffer_size; try again shortly")]
+    Memory,
     #[error("this resource no longer matches its table; the gateway's log and /status give the cause")]
     Schema,
     #[error("several rows have this id; the resource's key must be unique")]
@@ -51,6 +55,17 @@ impl Outcome {
             Self::Unverified(_) => 5,
             Self::Fallback => 6,
             Self::Unavailable(_) => 7,
+        }
+    }
+
+    pub fn entry(&self) -> Option<&Arc<Entry>> {
+        match self {
+            Self::Local(entry)
+            | Self::Redis(entry)
+            | Self::Postgres(entry)
+            | Self::Collapsed(entry)
+            | Self::Unverified(entry) => Some(entry),
+            Self::Bloom | Self::Fallback | Self::Unavailable(_) => None,
         }
     }
 

@@ -1,186 +1,251 @@
-//! The read path.
+//! The read path: one lookup for single, batch, strict and warming reads.
 //!
 //! ```text
-//! can the feed vouch? ─yes→ local → Bloom gate → loader → Redis → Postgres
-//!                     └no──────────────────────→ loader ────────→ Postgres
+//! can the feed vouch? ─yes→ local tier → Bloom gate → loader → Redis → Postgres
+//!                     └no───────────────────────────→ loader ────────→ Postgres
 //! the load failed → an entry not known to be old, marked → the fallback, marked → 503
 //! ```
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
+use metrics::{Counter, counter};
 
 use super::entry::unix_millis;
-use super::flight::{Ask, Landing, Ticket};
+use super::load::{Demand, LoadRequest, LoadResult, Loader, Waiter};
 use super::{Cache, Entry, Failure, Outcome};
-use crate::feed::View;
-use crate::key::Key;
-use crate::resource::{Consistency, Resource};
+use crate::breaker::Breaker;
+use crate::config::ResourceConfig;
+use crate::feed::FeedState;
+use crate::model::{Consistency, Key};
+use crate::tasks::Tasks;
+use crate::telemetry::metrics::READS;
 
-/// A read that waits for a load.
-pub struct Pending {
-    ticket: Ticket,
-    consistency: Consistency,
-    arrival: Instant,
+const WARM_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Reads the rows of one resource.
+pub struct ResourceCache {
+    cache: Arc<Cache>,
+    resource: Arc<ResourceConfig>,
+    loader: Arc<Loader>,
+    /// One for each of [`Outcome::SOURCES`].
+    reads: [Counter; Outcome::SOURCES.len()],
 }
 
-impl Cache {
-    /// Answers a bounded read from memory, or starts its load.
-    pub fn begin(
-        &self,
-        view: &View,
-        resource: &Resource,
-        key: &Key,
-        arrival: Instant,
-    ) -> Result<Outcome, Pending> {
-        let vouched = self.stores.feed.vouches(view, arrival);
-        match self.look(view, resource, key, vouched, Consistency::Bounded) {
-            Ok(outcome) => Ok(self.count(resource, outcome)),
-            Err(ask) => Err(Pending {
-                ticket: self.submit_one(resource, ask),
-                consistency: Consistency::Bounded,
-                arrival,
-            }),
+/// What one request may be answered with.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    consistency: Consistency,
+    /// The feed knows every commit that the reply must reflect, so the rule can judge an entry.
+    is_vouched: bool,
+    /// When the request stops waiting for a load.
+    deadline: Instant,
+}
+
+pub enum Lookup {
+    Ready(Outcome),
+    /// Give it to [`ResourceCache::wait`].
+    Pending(PendingRead),
+}
+
+pub struct PendingRead {
+    key: Key,
+    waiter: Waiter,
+    terms: Terms,
+}
+
+/// What memory has for a key.
+enum Found {
+    Answer(Outcome),
+    Miss(LoadRequest),
+}
+
+impl ResourceCache {
+    /// Its loader and its warming run for as long as `tasks` do.
+    pub fn start(cache: &Arc<Cache>, resource: &Arc<ResourceConfig>, tasks: &mut Tasks) -> Arc<Self> {
+        let counter = |source| counter!(READS, "resource" => resource.name.clone(), "source" => source);
+        let started = Arc::new(Self {
+            cache: cache.clone(),
+            resource: resource.clone(),
+            loader: Loader::start(cache, resource, tasks),
+            reads: Outcome::SOURCES.map(counter),
+        });
+        if !resource.warm.is_empty() {
+            tasks.spawn(started.clone().keep_warm());
+        }
+        started
+    }
+
+    /// The terms of a bounded read that arrived at `arrival`.
+    pub fn bounded(&self, state: &FeedState, arrival: Instant) -> Terms {
+        Terms {
+            consistency: Consistency::Bounded,
+            is_vouched: self.cache.feed.vouches(state, arrival),
+            deadline: arrival + self.cache.timeout,
         }
     }
 
-    /// Reads several keys, with one trip to Redis and one query for all that miss.
-    pub async fn read(
-        &self,
-        resource: &Resource,
-        keys: &[Key],
-        consistency: Consistency,
-        arrival: Instant,
-    ) -> Vec<Outcome> {
-        let feed = &self.stores.feed;
-        let vouched = match consistency {
-            Consistency::Bounded => feed.vouches(&feed.view(), arrival),
-            Consistency::Strict => resource.capture && feed.catch_up(arrival).await,
+    /// The terms of any read. A strict one first waits for a poll that is sent after it arrived.
+    pub async fn terms(&self, consistency: Consistency, arrival: Instant) -> Terms {
+        let feed = &self.cache.feed;
+        let is_vouched = match consistency {
+            Consistency::Bounded => feed.vouches(&feed.state(), arrival),
+            Consistency::Strict => self.resource.freshness.polls_show_all() && feed.catch_up(arrival).await,
         };
-        let mut asks = Vec::new();
-        let view = feed.view();
-        let looks = keys
-            .iter()
-            .map(|key| self.look(&view, resource, key, vouched, consistency).map_err(|ask| asks.push(ask)));
-        let answers: Vec<_> = looks.collect();
-        drop(view);
-
-        let mut tickets = self.submit(resource, asks).into_iter();
-        let mut outcomes = Vec::with_capacity(keys.len());
-        let arrival = Instant::now();
-        for answer in answers {
-            outcomes.extend(match answer {
-                Ok(outcome) => Some(self.count(resource, outcome)),
-                Err(()) => match tickets.next() {
-                    Some(ticket) => {
-                        Some(self.finish(resource, Pending { ticket, consistency, arrival }).await)
-                    }
-                    None => None,
-                },
-            });
-        }
-        outcomes
+        Terms { consistency, is_vouched, deadline: Instant::now() + self.cache.timeout }
     }
 
-    /// What memory can answer, or else what to ask of the loader.
-    fn look(
-        &self,
-        view: &View,
-        resource: &Resource,
-        key: &Key,
-        vouched: bool,
-        consistency: Consistency,
-    ) -> Result<Outcome, Ask> {
-        let hash = key.hash();
-        let Some(need) = view.need(resource.index, hash).filter(|_| vouched) else {
-            // In an outage the load would fail at once, and lead to the same entry.
-            let early = self
-                .is_blocked(resource)
-                .then(|| self.unverified(resource, key, None, consistency))
-                .flatten();
-            return early.ok_or_else(|| Ask::new(key, None));
-        };
-        if let Some(entry) = self.local.get(resource.index, key) {
-            let now = unix_millis();
-            if entry.answers(resource, need, now) {
-                if entry.claims_refresh(now) {
-                    self.submit_one(resource, Ask::refresh(key, need, entry.clone()));
-                }
-                return Ok(Outcome::Local(entry));
+    /// Answers from memory, or starts a load. `state` is no older than `terms`.
+    pub fn lookup(&self, state: &FeedState, key: &Key, terms: Terms) -> Lookup {
+        match self.find(state, key, terms) {
+            Found::Answer(outcome) => Lookup::Ready(self.count(outcome)),
+            Found::Miss(request) => {
+                let waiter = self.loader.begin_group().ask(request);
+                Lookup::Pending(PendingRead { key: key.clone(), waiter, terms })
             }
         }
-        if view.rules_out(resource.index, hash) {
-            return Ok(Outcome::Bloom);
+    }
+
+    /// The same for several keys, with one trip to Redis and one query for all that miss.
+    pub fn lookup_all(&self, keys: &[Key], terms: Terms) -> Vec<Lookup> {
+        let state = self.cache.feed.state();
+        let found: Vec<_> = keys.iter().map(|key| self.find(&state, key, terms)).collect();
+        let mut group = None;
+        let mut lookups = Vec::with_capacity(keys.len());
+        for (key, found) in keys.iter().zip(found) {
+            lookups.push(match found {
+                Found::Answer(outcome) => Lookup::Ready(self.count(outcome)),
+                Found::Miss(request) => {
+                    let waiter = group.get_or_insert_with(|| self.loader.begin_group()).ask(request);
+                    Lookup::Pending(PendingRead { key: key.clone(), waiter, terms })
+                }
+            });
         }
-        Err(Ask::new(key, Some(need)))
+        lookups
     }
 
-    pub async fn finish(&self, resource: &Resource, pending: Pending) -> Outcome {
-        let Pending { ticket, consistency, arrival } = pending;
-        let outcome = match ticket.landing(arrival + self.stores.config.database.timeout).await {
-            Landing::Local(entry) => Outcome::Local(entry),
-            Landing::Redis(entry) => Outcome::Redis(entry),
-            Landing::Postgres(entry) if ticket.is_shared => Outcome::Collapsed(entry),
-            Landing::Postgres(entry) => Outcome::Postgres(entry),
-            Landing::Failed(failure, salvage) => self
-                .unverified(resource, ticket.key(), salvage, consistency)
-                .unwrap_or_else(|| last_resort(resource, failure, consistency)),
+    /// Reads one key to the end.
+    pub async fn read(&self, key: &Key, consistency: Consistency, arrival: Instant) -> Outcome {
+        let terms = self.terms(consistency, arrival).await;
+        let lookup = self.lookup(&self.cache.feed.state(), key, terms);
+        self.finish(lookup).await
+    }
+
+    pub async fn finish(&self, lookup: Lookup) -> Outcome {
+        match lookup {
+            Lookup::Ready(outcome) => outcome,
+            Lookup::Pending(pending) => self.wait(pending).await,
+        }
+    }
+
+    pub async fn wait(&self, pending: PendingRead) -> Outcome {
+        let PendingRead { key, waiter, terms } = pending;
+        let outcome = match waiter.result(terms.deadline).await {
+            LoadResult::Local(entry) => Outcome::Local(entry),
+            LoadResult::Redis(entry) => Outcome::Redis(entry),
+            LoadResult::Postgres(entry) if waiter.has_joined() => Outcome::Collapsed(entry),
+            LoadResult::Postgres(entry) => Outcome::Postgres(entry),
+            LoadResult::Failed { failure, unchecked } => match self.unverified(&key, unchecked, terms) {
+                Some(entry) => Outcome::Unverified(entry),
+                None => self.last_resort(failure, terms.consistency),
+            },
         };
-        self.count(resource, outcome)
+        self.count(outcome)
     }
 
-    /// The answer for any key of a resource that is refused.
-    pub fn refuse(&self, resource: &Resource, consistency: Consistency) -> Outcome {
-        self.count(resource, last_resort(resource, Failure::Schema, consistency))
+    /// The answer for any key while the resource does not match its table.
+    pub fn refuse(&self, consistency: Consistency) -> Outcome {
+        self.count(self.last_resort(Failure::Schema, consistency))
     }
 
-    /// The local entry, or else the one salvaged from Redis, if all that is known now still accepts it.
-    fn unverified(
-        &self,
-        resource: &Resource,
-        key: &Key,
-        salvage: Option<Arc<Entry>>,
-        consistency: Consistency,
-    ) -> Option<Outcome> {
-        let need = self.stores.feed.view().need(resource.index, key.hash())?;
-        let entry =
-            self.local.get(resource.index, key).filter(|entry| need.accepts(entry.stamp)).or(salvage)?;
-        let will_do = consistency == Consistency::Bounded
-            && need.accepts(entry.stamp)
-            && !entry.is_expired(unix_millis(), resource.cache.stale_if_error);
-        will_do.then_some(Outcome::Unverified(entry))
+    fn find(&self, state: &FeedState, key: &Key, terms: Terms) -> Found {
+        let (id, hash) = (self.resource.id, key.hash());
+        let need = if terms.is_vouched { state.need(id, hash) } else { None };
+        let Some(need) = need else {
+            // In an outage the load would fail at once, and lead to the same entry.
+            if self.is_blocked()
+                && let Some(entry) = self.unverified(key, None, terms)
+            {
+                return Found::Answer(Outcome::Unverified(entry));
+            }
+            return Found::Miss(LoadRequest::new(key, Demand::NewQuery));
+        };
+        let now = unix_millis();
+        if let Some(entry) = self.cache.local.get(id, key)
+            && entry.answers(self.resource.freshness, need, now)
+        {
+            if entry.claims_refresh(now) {
+                self.loader.begin_group().ask(LoadRequest::refresh(key, need, entry.clone()));
+            }
+            return Found::Answer(Outcome::Local(entry));
+        }
+        if state.rules_out(id, hash) {
+            return Found::Answer(Outcome::Bloom);
+        }
+        Found::Miss(LoadRequest::new(key, Demand::Meets(need)))
+    }
+
+    /// An entry that may be served marked: the local one, or else the `unchecked` one that a load found.
+    /// All that is known by now must still accept it.
+    fn unverified(&self, key: &Key, unchecked: Option<Arc<Entry>>, terms: Terms) -> Option<Arc<Entry>> {
+        if terms.consistency == Consistency::Strict {
+            return None;
+        }
+        let need = self.cache.feed.state().need(self.resource.id, key.hash())?;
+        let local = self.cache.local.get(self.resource.id, key);
+        let entry = local.into_iter().chain(unchecked).find(|entry| need.accepts(entry.stamp))?;
+        let is_too_old = entry.is_expired(unix_millis(), self.resource.cache.stale_if_error);
+        (!is_too_old).then_some(entry)
+    }
+
+    fn last_resort(&self, failure: Failure, consistency: Consistency) -> Outcome {
+        match (&self.resource.fallback, consistency) {
+            (Some(_), Consistency::Bounded) => Outcome::Fallback,
+            _ => Outcome::Unavailable(failure),
+        }
+    }
+
+    fn count(&self, outcome: Outcome) -> Outcome {
+        self.reads[outcome.source()].increment(1);
+        outcome
     }
 
     /// Loads the `warm` keys that are absent or superseded, and refreshes those that have expired.
+    /// These are no client's reads, so they are not counted.
     pub async fn warm(&self) {
-        let resources = self.stores.config.resources.iter().filter(|resource| !resource.warm.is_empty());
-        let loads = resources.map(|resource| {
-            let (view, now) = (self.stores.feed.view(), Instant::now());
-            let can_cache = self.stores.feed.vouches(&view, now) && view.stamp(resource.index).is_some();
-            let kind = view.shape(resource.index).filter(|_| can_cache).map(|shape| shape.key_kind);
-            let keys = resource.warm.iter().filter_map(|id| kind?.parse(id.as_bytes()).ok());
-            let asks =
-                keys.filter_map(|key| self.look(&view, resource, &key, true, Consistency::Bounded).err());
-            let tickets = self.submit(resource, asks.collect());
-            async move {
-                for ticket in tickets {
-                    ticket.landing(now + self.stores.config.database.timeout).await;
-                }
+        let (id, state) = (self.resource.id, self.cache.feed.kept_state());
+        let terms = self.bounded(&state, Instant::now());
+        let can_cache = terms.is_vouched && state.stamp(id).is_some();
+        let Some(shape) = state.shape(id).filter(|_| can_cache) else { return };
+        let mut misses = Vec::new();
+        for key in self.resource.warm.iter().flat_map(|text| shape.key_kind.parse(text.as_bytes())) {
+            if let Found::Miss(request) = self.find(&state, &key, terms) {
+                misses.push(request);
             }
-        });
-        join_all(loads).await;
+        }
+        for waiter in self.loader.ask_all(misses) {
+            waiter.result(terms.deadline).await;
+        }
     }
 
-    fn count(&self, resource: &Resource, outcome: Outcome) -> Outcome {
-        self.lanes[resource.index].reads[outcome.source()].increment(1);
-        outcome
+    async fn keep_warm(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(WARM_INTERVAL).await;
+            self.warm().await;
+        }
     }
-}
 
-fn last_resort(resource: &Resource, failure: Failure, consistency: Consistency) -> Outcome {
-    match (&resource.fallback, consistency) {
-        (Some(_), Consistency::Bounded) => Outcome::Fallback,
-        _ => Outcome::Unavailable(failure),
+    /// The gzip of `entry`, unless that would take memory which is not there.
+    pub fn gzip(&self, key: &Key, entry: &Entry) -> Option<Arc<Entry>> {
+        self.cache.local.gzip(self.resource.id, key, entry)
+    }
+
+    pub fn breaker(&self) -> &Breaker {
+        &self.loader.breaker
+    }
+
+    /// Whether a breaker would fail a query for the resource at once.
+    pub fn is_blocked(&self) -> bool {
+        self.loader.is_blocked()
     }
 }

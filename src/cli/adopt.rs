@@ -12,7 +12,7 @@ pub async fn run(config: &Config, queue: Option<&str>) -> anyhow::Result<()> {
     let (postgres, redis) =
         (Postgres::connect(config).await?, Redis::connect(url, config.redis.timeout).await?);
     ensure!(
-        postgres.schema().await?.is_usable(true),
+        postgres.installer.schema().await?.is_usable(true),
         "the schema levee is missing or old: run `levee migrate` first"
     );
     let mut found = stranded(&postgres, &redis).await?;
@@ -25,7 +25,7 @@ pub async fn run(config: &Config, queue: Option<&str>) -> anyhow::Result<()> {
     }
     for backlog in &found {
         let resource = &backlog.resource;
-        let adopted = backlog.adopt(&postgres, &redis).await;
+        let adopted = backlog.adopt(&postgres.writes, &redis).await;
         let adopted =
             adopted.with_context(|| format!("{resource}: mend this, and run `levee adopt` again"))?;
         println!("{resource}: applied {} writes.", adopted.applied);
@@ -38,6 +38,7 @@ pub async fn run(config: &Config, queue: Option<&str>) -> anyhow::Result<()> {
 
 /// The queues whose writes no gateway of this database applies by itself.
 pub async fn stranded(postgres: &Postgres, redis: &Redis) -> anyhow::Result<Vec<Backlog>> {
-    let found = backlogs(redis, &postgres.installations().await?, &redis.installations().await?).await?;
+    let found =
+        backlogs(redis, &postgres.writes.installations().await?, &redis.installations().await?).await?;
     Ok(found.into_iter().filter(|backlog| backlog.owner == Owner::AnotherDatabase).collect())
 }

@@ -7,7 +7,8 @@ use clap::Args;
 use super::serve::shutdown_signal;
 use super::tour;
 use crate::config::Config;
-use crate::sandbox::{self, Postgres, Redis};
+use crate::sandbox;
+use crate::sandbox::{Postgres, Redis};
 use crate::server::Server;
 use crate::telemetry::logs;
 

@@ -51,7 +51,7 @@ pub async fn run(tables: &[String]) -> anyhow::Result<()> {
     let postgres = Postgres::connect(&Config::parse("", [("DATABASE_URL".to_owned(), url)])?).await?;
     let (mut text, mut names) = (HEAD.to_owned(), vec!["docs".to_owned()]);
     for table in tables {
-        let (family, columns, indexes) = postgres.describe(table).await?;
+        let (family, columns, indexes) = postgres.catalog.describe(table).await?;
         let Some(root) = family.first() else {
             bail!(
                 "there is no table or view {table:?}: write it as the catalog spells it, or as schema.table"
@@ -143,14 +143,14 @@ async fn write_dependencies(
     family: &[Relation],
     key: &Column,
 ) -> anyhow::Result<()> {
-    let scans = postgres.keyed_scans(&family[0], key).await?;
+    let scans = postgres.catalog.keyed_scans(&family[0], key).await?;
     writeln!(
         text,
         "# A change to a row invalidates the id in `column`. Without one it invalidates every id."
     )?;
     writeln!(text, "depends_on = [")?;
     for table in family.iter().filter(|relation| relation.is_read && relation.is_table()) {
-        let (parts, columns, _) = postgres.describe(&table.to_string()).await?;
+        let (parts, columns, _) = postgres.catalog.describe(&table.to_string()).await?;
         let own: Vec<_> = scans
             .iter()
             .filter(|scan| parts.iter().any(|part| part.schema == scan.schema && part.name == scan.table))

@@ -31,6 +31,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serve the configured resources, installing change capture where it is missing
+    ///
+    /// SIGHUP reloads the configuration, and SIGTERM lets the requests under way finish.
     Serve(ConfigFile),
     /// Try Levee on private, seeded servers that are removed on exit
     Demo(demo::Options),
@@ -129,7 +131,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<()> {
     let one = Some(NonZeroUsize::MIN);
     match command {
-        Command::Serve(file) => serve::run(file.load()?),
+        Command::Serve(file) => serve::run(&file.config),
         Command::Demo(options) => demo::run(options),
         Command::Init { tables } => block_on(one, init::run(&tables)),
         Command::Check(file) => block_on(one, check::run(&file.load()?)),

@@ -6,24 +6,27 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
-use crate::config::{self, Config};
-use crate::postgres::{Postgres, Shape};
-use crate::resource::Resource;
+use crate::config;
+use crate::config::{Config, ResourceConfig};
+use crate::postgres::{Keys, Postgres, Shape};
 
 /// Writes to the change log, so it needs no gateway and no token.
 pub async fn purge(config: &Config, name: &str, id: Option<&str>) -> anyhow::Result<()> {
     let resource = resource(config, name)?;
     let postgres = Postgres::connect(config).await?;
     ensure!(
-        postgres.schema().await?.has_log,
+        postgres.installer.schema().await?.has_log,
         "Levee is not installed in this database, so nothing is cached"
     );
-    let key = match id {
-        Some(id) => Some(shape(&postgres, resource).await?.key_kind.parse(id.as_bytes())?),
-        None => None,
+    let keys = match id {
+        Some(id) => Keys::One(shape(&postgres, resource).await?.key_kind.parse(id.as_bytes())?),
+        None => Keys::All,
     };
-    postgres.purge(name, key.as_ref()).await?;
-    let what = key.map_or_else(|| format!("all of {name}"), |key| format!("{name}/{key}"));
+    postgres.log.purge(name, &keys).await?;
+    let what = match keys {
+        Keys::One(key) => format!("{name}/{key}"),
+        Keys::All => format!("all of {name}"),
+    };
     println!(
         "Purged {what}. Every gateway follows within {}.",
         humantime::format_duration(config.feed.max_lag)
@@ -40,15 +43,15 @@ pub async fn ready(admin: SocketAddr) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn resource<'a>(config: &'a Config, name: &str) -> anyhow::Result<&'a Arc<Resource>> {
+pub fn resource<'a>(config: &'a Config, name: &str) -> anyhow::Result<&'a Arc<ResourceConfig>> {
     config.resource(name).with_context(|| {
         let names: Vec<_> = config.resources.iter().map(|resource| resource.name.as_str()).collect();
         format!("there is no resource {name:?}; the configuration has {}", names.join(", "))
     })
 }
 
-pub async fn shape(postgres: &Postgres, resource: &Resource) -> anyhow::Result<Arc<Shape>> {
-    let plan = postgres.inspect(resource, false).await?;
+pub async fn shape(postgres: &Postgres, resource: &ResourceConfig) -> anyhow::Result<Arc<Shape>> {
+    let plan = postgres.catalog.inspect(resource, false).await?;
     plan.shape
         .clone()
         .with_context(|| format!("resources.{}: {}", resource.name, plan.problem().unwrap_or_default()))

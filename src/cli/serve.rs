@@ -1,24 +1,41 @@
 //! `levee serve`.
 
-use tokio::signal::unix::{SignalKind, signal};
+use std::convert::Infallible;
+use std::path::Path;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::config::Config;
-use crate::server::Server;
+use crate::server::{Reloader, Server};
 use crate::telemetry::logs;
 
-pub fn run(config: Config) -> anyhow::Result<()> {
+pub fn run(file: &Path) -> anyhow::Result<()> {
+    let config = Config::load(file)?;
     logs::install(&config.log);
     if config.resources.is_empty() {
         tracing::warn!("there is nothing to serve: add a [resources.NAME] section, as `levee init` does");
     }
     let outcome = super::block_on(config.server.workers, async {
-        let mut shutdown = Box::pin(shutdown_signal()?);
+        let (mut shutdown, hangups) = (Box::pin(shutdown_signal()?), signal(SignalKind::hangup())?);
+        let server = tokio::select! {
+            server = Server::start(config) => server?,
+            () = &mut shutdown => return Ok(()),
+        };
+        let reloader = server.reloader.clone();
         tokio::select! {
-            server = Server::start(config) => server?.run(shutdown).await,
-            () = &mut shutdown => Ok(()),
+            served = server.run(shutdown) => served,
+            never = keep_reloading(&reloader, file, hangups) => match never {},
         }
     });
     logs::finish(outcome)
+}
+
+/// Signals that come during a reload lead to one more.
+async fn keep_reloading(reloader: &Reloader, file: &Path, mut hangups: Signal) -> Infallible {
+    loop {
+        hangups.recv().await;
+        reloader.reload(Config::load(file)).await;
+    }
 }
 
 /// Completes on SIGTERM or SIGINT, which are caught from this call on.

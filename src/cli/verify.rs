@@ -10,14 +10,12 @@ use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::StatusCode;
-use secrecy::ExposeSecret;
 use serde_json::value::RawValue;
 
 use super::operate;
-use crate::config::Config;
-use crate::key::KeyKind;
+use crate::config::{Access, Config, Method, ResourceConfig};
+use crate::model::KeyKind;
 use crate::postgres::{Incarnation, Postgres, Shape};
-use crate::resource::{Access, Method, Resource};
 
 /// So many ids fit in a request's head, even the longest text keys.
 const TEXT_BATCH: usize = 16;
@@ -47,7 +45,7 @@ struct Verifier<'a> {
     postgres: &'a Postgres,
     client: &'a reqwest::Client,
     url: String,
-    resource: &'a Resource,
+    resource: &'a ResourceConfig,
     shape: &'a Shape,
     incarnation: Option<&'a Incarnation>,
 }
@@ -59,14 +57,14 @@ pub async fn run(config: &Config, options: Options) -> anyhow::Result<()> {
     };
     let postgres = Postgres::connect(config).await?;
     ensure!(
-        postgres.schema().await?.is_usable(false),
+        postgres.installer.schema().await?.is_usable(false),
         "this release of Levee is not installed in this database: start a gateway first"
     );
     let resources: Vec<_> = match options.resources.as_slice() {
         [] => config.resources.iter().filter(|resource| resource.allows(Method::Get)).collect(),
         names => names.iter().map(|name| operate::resource(config, name)).collect::<Result<_, _>>()?,
     };
-    let incarnation = postgres.incarnation().await?;
+    let incarnation = postgres.log.incarnation().await?;
     let incarnation = incarnation.as_ref();
     let mut differences = 0;
     for resource in resources {
@@ -96,7 +94,7 @@ impl Verifier<'_> {
         let style = ProgressStyle::with_template(
             "{msg} {wide_bar} {human_pos} of about {human_len} rows, {eta} left",
         )?;
-        let scan = self.postgres.whole_scan(self.shape);
+        let scan = self.postgres.catalog.whole_scan(self.shape);
         let estimate = scan.estimate().await?.min(limit);
         let progress = ProgressBar::new(estimate as u64).with_style(style).with_message(name.clone());
         let (mut after, mut rows, mut differences) = (None::<String>, 0, 0);
@@ -117,8 +115,11 @@ impl Verifier<'_> {
             after = Some(last);
         }
         progress.finish_and_clear();
-        let caveat =
-            if self.resource.capture { "" } else { " (capture is off, so changes show only after the TTL)" };
+        let caveat = if self.resource.freshness.polls_show_all() {
+            ""
+        } else {
+            " (capture is off, so changes show only after the TTL)"
+        };
         println!("{name}: {rows} rows compared, {differences} differ{caveat}");
         Ok(differences)
     }
@@ -174,7 +175,7 @@ impl Verifier<'_> {
         while !wanted.is_empty() {
             let rest = wanted.split_off(wanted.len().min(self.shape.locking.most_keys()));
             let keys: Vec<_> = wanted.iter().map(String::as_str).collect();
-            let loaded = self.postgres.load(self.shape, &keys, self.incarnation).await?;
+            let loaded = self.postgres.reads.load(self.shape, &keys, self.incarnation).await?;
             let postponed = loaded.rows.iter().filter(|(_, row)| row.is_none());
             wanted = postponed.map(|(key, _)| key.to_string()).chain(rest).collect();
             rows.extend(loaded.rows.into_iter().filter_map(|(key, row)| Some((key.into(), row?.body))));
@@ -186,12 +187,16 @@ impl Verifier<'_> {
         let ids: Vec<_> =
             keys.iter().map(|key| utf8_percent_encode(key, NON_ALPHANUMERIC).to_string()).collect();
         let auth = &self.config.auth;
-        let token =
-            auth.read_token.as_ref().or(auth.token.as_ref()).filter(|_| self.resource.read != Access::Public);
+        let token = auth
+            .read_token
+            .expose()
+            .chain(auth.token.expose())
+            .next()
+            .filter(|_| self.resource.read != Access::Public);
         for _ in 0..30 {
             let mut request = self.client.get(format!("{}?ids={}", self.url, ids.join(",")));
             if let Some(token) = token {
-                request = request.bearer_auth(token.expose_secret());
+                request = request.bearer_auth(token);
             }
             let reply = request
                 .send()

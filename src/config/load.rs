@@ -8,7 +8,7 @@ use ::config::{File, FileFormat, Value};
 use ipnet::IpNet;
 use serde::de::{Deserialize, Deserializer, Error as _};
 
-use super::Config;
+use super::{Config, Given};
 
 /// Every fault that was found, one to a line.
 #[derive(Debug, thiserror::Error)]
@@ -44,8 +44,8 @@ impl Config {
         }
         let mut config = layer(text, variables).map_err(|error| ConfigError(vec![describe(&error)]))?;
         let policy = config.cache.policy();
-        for (index, (name, mut resource)) in std::mem::take(&mut config.sections).into_iter().enumerate() {
-            resource.settle(&name, index, policy);
+        for (name, mut resource) in std::mem::take(&mut config.sections) {
+            resource.inherit(&name, policy);
             config.resources.push(Arc::new(resource));
         }
         match config.faults() {
@@ -70,7 +70,9 @@ fn layer(
             _ => builder,
         };
     }
-    builder.build()?.try_deserialize()
+    let layered = builder.build()?;
+    let given = Given::new(&layered.clone().try_deserialize()?);
+    Ok(Config { given, ..layered.try_deserialize()? })
 }
 
 /// Lists and tables are written as in TOML. All else stays text until its setting asks for a type.
@@ -141,7 +143,7 @@ mod tests {
             ("REDIS_URL", "redis://cache"),
         ];
         let config = parse(MINIMAL, &variables).unwrap();
-        assert_eq!(config.auth.token.unwrap().expose_secret(), "0012345");
+        assert_eq!(Vec::from_iter(config.auth.token.expose()), ["0012345"]);
         assert_eq!(config.database.pool_size, 3);
         assert_eq!(config.rate_limit.exempt.len(), 2);
         assert_eq!(config.resources[0].cache.ttl, Duration::from_secs(7));

@@ -1,6 +1,9 @@
 //! The configuration file: its sections and their defaults.
 
+mod changes;
 mod load;
+mod resource;
+mod secrets;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -15,8 +18,10 @@ use ipnet::IpNet;
 use secrecy::SecretString;
 use serde::Deserialize;
 
+use self::changes::Given;
 pub use self::load::ConfigError;
-use crate::resource::{CachePolicy, Resource};
+pub use self::resource::{Access, CachePolicy, Method, ResourceConfig, WritePolicy};
+pub use self::secrets::Secrets;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -30,10 +35,12 @@ pub struct Config {
     pub auth: Auth,
     pub log: Log,
     #[serde(rename = "resources")]
-    sections: BTreeMap<String, Resource>,
+    sections: BTreeMap<String, ResourceConfig>,
     /// Sorted by name.
     #[serde(skip)]
-    pub resources: Vec<Arc<Resource>>,
+    pub resources: Vec<Arc<ResourceConfig>>,
+    #[serde(skip)]
+    given: Given,
 }
 
 #[derive(Debug, Deserialize)]
@@ -133,9 +140,9 @@ pub struct RateLimit {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Auth {
-    pub token: Option<SecretString>,
-    pub read_token: Option<SecretString>,
-    pub jwt_secret: Option<SecretString>,
+    pub token: Secrets,
+    pub read_token: Secrets,
+    pub jwt_secret: Secrets,
     pub jwks_url: Option<SecretString>,
     pub issuer: Option<String>,
     pub audience: Option<String>,
@@ -171,7 +178,7 @@ pub enum LogLevel {
 }
 
 impl Config {
-    pub fn resource(&self, name: &str) -> Option<&Arc<Resource>> {
+    pub fn resource(&self, name: &str) -> Option<&Arc<ResourceConfig>> {
         let index = self.resources.binary_search_by(|resource| resource.name.as_str().cmp(name)).ok()?;
         self.resources.get(index)
     }
@@ -248,6 +255,13 @@ impl Default for Cache {
             bloom: true,
             redis: true,
         }
+    }
+}
+
+impl Feed {
+    /// How often the log is pruned, and old receipts are deleted.
+    pub fn upkeep_interval(&self) -> Duration {
+        (self.retention / 20).clamp(Duration::from_millis(100), Duration::from_secs(30))
     }
 }
 

@@ -7,8 +7,8 @@ use bytesize::ByteSize;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use super::Config;
-use crate::resource::{Access, Consistency, Method, Resource, WritePolicy};
+use super::{Access, Config, Method, ResourceConfig, WritePolicy};
+use crate::model::Consistency;
 
 const LONGEST_WAIT: Duration = Duration::from_hours(24);
 const LONGEST_LIFE: Duration = Duration::from_hours(24 * 3650);
@@ -125,19 +125,18 @@ impl Config {
             let sendable =
                 |token: &str| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
             faults.require(
-                token.as_ref().is_none_or(|token| sendable(token.expose_secret())),
+                token.expose().all(sendable),
                 format!("auth.{name} must be printable ASCII, not empty, with no space or line end"),
             );
         }
-        if let (Some(token), Some(read_token)) = (&auth.token, &auth.read_token) {
-            let differ = token.expose_secret() != read_token.expose_secret();
-            faults.require(differ, "auth.read_token must differ from auth.token, or it could write");
-        }
-        let empty = auth.jwt_secret.as_ref().is_some_and(|secret| secret.expose_secret().is_empty());
+        let differ =
+            auth.read_token.expose().all(|reader| auth.token.expose().all(|writer| reader != writer));
+        faults.require(differ, "auth.read_token must differ from auth.token, or it could write");
+        let empty = auth.jwt_secret.expose().any(str::is_empty);
         faults.require(!empty, "auth.jwt_secret is empty");
         auth.jwks_url.iter().for_each(|url| faults.url("auth.jwks_url", url, &["https", "http"]));
         faults.require(
-            auth.jwt_secret.is_none() || auth.jwks_url.is_none(),
+            auth.jwt_secret.is_empty() || auth.jwks_url.is_none(),
             "set auth.jwt_secret or auth.jwks_url, not both",
         );
         if self.takes_jwts() {
@@ -154,11 +153,11 @@ impl Config {
     }
 
     fn takes_jwts(&self) -> bool {
-        self.auth.jwt_secret.is_some() || self.auth.jwks_url.is_some()
+        !self.auth.jwt_secret.is_empty() || self.auth.jwks_url.is_some()
     }
 
-    fn check_reads(&self, resource: &Resource, faults: &mut Faults) {
-        let Resource { name, columns, cache, read, .. } = resource;
+    fn check_reads(&self, resource: &ResourceConfig, faults: &mut Faults) {
+        let ResourceConfig { name, columns, cache, read, .. } = resource;
         let spelled = name.starts_with(|first: char| first.is_ascii_alphanumeric())
             && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
         faults.require(
@@ -184,7 +183,7 @@ impl Config {
         faults.require((0.0..1.0).contains(&cache.jitter), "jitter must be at least 0 and below 1");
         faults.require(cache.max_entry_size <= ByteSize::mib(256), "max_entry_size must be at most 256MiB");
 
-        let has_token = self.auth.token.is_some() || self.auth.read_token.is_some();
+        let has_token = !self.auth.token.is_empty() || !self.auth.read_token.is_empty();
         match read {
             Access::Public => {}
             Access::Service => {
@@ -212,7 +211,7 @@ impl Config {
         }
     }
 
-    fn check_writes(&self, resource: &Resource, faults: &mut Faults) {
+    fn check_writes(&self, resource: &ResourceConfig, faults: &mut Faults) {
         let sets = [Method::Put, Method::Patch].into_iter().any(|method| resource.allows(method));
         faults.require(
             !sets || !resource.writable.is_empty(),

@@ -7,8 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fastbloom::AtomicBloomFilter;
 
-use crate::key::KeyHash;
-use crate::stamp::Stamp;
+use crate::model::{KeyHash, Stamp};
 
 const FALSE_POSITIVES: f64 = 0.001;
 

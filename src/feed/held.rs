@@ -8,44 +8,58 @@ use std::time::Instant;
 
 use parking_lot::RwLock;
 
-use crate::key::KeyHash;
+use crate::model::{KeyHash, ResourceId};
 
 /// Past this many, whole resources are held.
 const MOST_KEYS: usize = 100_000;
 
 #[derive(Default)]
-pub struct Held {
+pub struct HeldKeys {
     /// Spares every read the lock while nothing is held.
     any: AtomicBool,
-    state: RwLock<State>,
+    sets: RwLock<Sets>,
 }
 
 #[derive(Default)]
-struct State {
-    /// `None` holds every key of the resource.
-    keys: HashSet<(usize, Option<KeyHash>)>,
-    last_commit: Option<Instant>,
+struct Sets {
+    keys: HashSet<(ResourceId, KeyHash)>,
+    whole_resources: HashSet<ResourceId>,
+    last_added: Option<Instant>,
 }
 
-impl Held {
-    pub fn insert(&self, resource: usize, key: Option<KeyHash>, committed: Instant) {
-        let mut state = self.state.write();
-        let key = key.filter(|_| state.keys.len() < MOST_KEYS);
-        state.keys.insert((resource, key));
-        state.last_commit = state.last_commit.max(Some(committed));
+impl HeldKeys {
+    pub fn insert(&self, resource: ResourceId, key: KeyHash, now: Instant) {
+        self.add(now, |sets| {
+            if sets.keys.len() < MOST_KEYS {
+                sets.keys.insert((resource, key))
+            } else {
+                sets.whole_resources.insert(resource)
+            }
+        });
+    }
+
+    pub fn insert_all(&self, resource: ResourceId, now: Instant) {
+        self.add(now, |sets| sets.whole_resources.insert(resource));
+    }
+
+    fn add(&self, now: Instant, insert: impl FnOnce(&mut Sets) -> bool) {
+        let mut sets = self.sets.write();
+        insert(&mut sets);
+        sets.last_added = sets.last_added.max(Some(now));
         self.any.store(true, Ordering::Release);
     }
 
-    pub fn contains(&self, resource: usize, key: KeyHash) -> bool {
-        self.any.load(Ordering::Acquire) && {
-            let keys = &self.state.read().keys;
-            keys.contains(&(resource, Some(key))) || keys.contains(&(resource, None))
+    pub fn contains(&self, resource: ResourceId, key: KeyHash) -> bool {
+        if !self.any.load(Ordering::Acquire) {
+            return false;
         }
+        let sets = self.sets.read();
+        sets.keys.contains(&(resource, key)) || sets.whole_resources.contains(&resource)
     }
 
     /// What is still held after a poll that was sent at `sent`.
     pub fn after_poll(self: &Arc<Self>, sent: Instant) -> Arc<Self> {
-        let has_seen_all = self.state.read().last_commit.is_some_and(|committed| committed < sent);
+        let has_seen_all = self.sets.read().last_added.is_some_and(|added| added < sent);
         if has_seen_all { Arc::default() } else { self.clone() }
     }
 }

@@ -1,13 +1,22 @@
 //! Brings a database to where the configured resources can be served. `levee check` goes through
 //! the same steps, and changes nothing.
 
+use std::sync::Arc;
+
+use super::Inspected;
 use super::upkeep::RESTORE_UNDER_WAY;
-use crate::config::Config;
-use crate::postgres::{Capture, Error, Fault, Install, Plan, Postgres, Schema, SchemaState, Source};
-use crate::resource::Resource;
+use crate::config::{Config, ResourceConfig};
+use crate::postgres::{Capture, Error, Fault, Install, Postgres, Schema, SchemaState, Source};
 
 pub const ASK_A_DBA: &str =
     "Run `levee migrate` as the tables' owner, or have a DBA run the SQL that `levee migrate --print` gives";
+
+/// What a gateway needs in the schema `levee`, and whether it may install that itself.
+#[derive(Debug, Clone, Copy)]
+pub struct Needs {
+    pub install: Install,
+    pub auto_migrate: bool,
+}
 
 /// What a start has to do about the schema `levee`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,31 +25,43 @@ pub enum SchemaStep {
     Install,
 }
 
-/// What a gateway installs by itself.
-pub fn automatic(config: &Config) -> Install {
-    Install {
-        has_writes: config.resources.iter().any(|resource| resource.is_written()),
-        are_subscribers_ready: false,
-        cap: config.feed.max_log_size,
-        replaces_cap: false,
-    }
+#[derive(Debug, Clone, Copy)]
+pub enum Occasion {
+    /// It fails only if no resource can be served.
+    Start,
+    /// It fails if any cannot, as the settings that are in use may still work.
+    Reload,
 }
 
-/// Fails where the schema can be neither used nor installed.
-pub fn schema_step(config: &Config, schema: &Schema) -> Result<SchemaStep, Error> {
-    let has_writes = automatic(config).has_writes;
-    let obstacle = match schema.state(has_writes) {
-        _ if schema.is_read_only => {
-            "this database is read-only for Levee's role, so it cannot be told from a \
-                                     primary that was replaced: give Levee the writable primary"
+impl Needs {
+    pub fn of(config: &Config) -> Self {
+        let cap = config.feed.max_log_size;
+        let install = Install { has_writes: false, are_subscribers_ready: false, cap, replaces_cap: false };
+        Self { install, auto_migrate: config.database.auto_migrate }.for_resources(&config.resources)
+    }
+
+    pub fn for_resources<'a>(mut self, resources: impl IntoIterator<Item = &'a Arc<ResourceConfig>>) -> Self {
+        self.install.has_writes = resources.into_iter().any(|resource| resource.is_written());
+        self
+    }
+
+    /// Fails where the schema can be neither used nor installed.
+    pub fn step(self, schema: &Schema) -> Result<SchemaStep, Error> {
+        let obstacle = if schema.is_read_only {
+            "this database is read-only for Levee's role, so it cannot be told from a primary that was \
+             replaced: give Levee the writable primary"
                 .into()
-        }
-        _ if schema.is_usable(has_writes) => return Ok(SchemaStep::Use),
-        SchemaState::Restoring => RESTORE_UNDER_WAY.into(),
-        _ if config.database.auto_migrate => return Ok(SchemaStep::Install),
-        _ => format!("the schema levee is missing or old, and auto_migrate is off. {ASK_A_DBA}"),
-    };
-    Err(Error::Unsuitable(obstacle))
+        } else if schema.is_usable(self.install.has_writes) {
+            return Ok(SchemaStep::Use);
+        } else if schema.state(self.install.has_writes) == SchemaState::Restoring {
+            RESTORE_UNDER_WAY.into()
+        } else if self.auto_migrate {
+            return Ok(SchemaStep::Install);
+        } else {
+            format!("the schema levee is missing or old, and auto_migrate is off. {ASK_A_DBA}")
+        };
+        Err(Error::Unsuitable(obstacle))
+    }
 }
 
 /// Says what to do about an install that Postgres denied.
@@ -52,19 +73,24 @@ pub fn with_advice(error: Error) -> Error {
     }
 }
 
-/// Inspects every resource, and changes nothing.
-pub async fn survey(config: &Config, postgres: &Postgres, installed: bool) -> Result<Vec<Plan>, Error> {
-    let mut plans = Vec::new();
-    for resource in &config.resources {
-        plans.push(postgres.inspect(resource, installed).await?);
+/// Inspects each resource, and changes nothing.
+pub async fn survey(
+    postgres: &Postgres,
+    resources: &[Arc<ResourceConfig>],
+    is_installed: bool,
+) -> Result<Vec<Inspected>, Error> {
+    let mut all = Vec::new();
+    for resource in resources {
+        let plan = Arc::new(postgres.catalog.inspect(resource, is_installed).await?);
+        all.push(Inspected { resource: resource.clone(), plan });
     }
-    Ok(plans)
+    Ok(all)
 }
 
-/// The faults of all resources that `counts`, each with its resource's name.
-pub fn faults(config: &Config, plans: &[Plan], counts: impl Fn(&Fault) -> bool) -> Vec<String> {
+/// Each fault that `counts`, with its resource's name.
+pub fn faults(all: &[Inspected], counts: impl Fn(&Fault) -> bool) -> Vec<String> {
     let mut lines = Vec::new();
-    for (resource, plan) in config.resources.iter().zip(plans) {
+    for Inspected { resource, plan } in all {
         let counted = plan.faults.iter().filter(|fault| counts(fault));
         lines.extend(counted.map(|fault| format!("resources.{}: {fault}", resource.name)));
     }
@@ -72,58 +98,69 @@ pub fn faults(config: &Config, plans: &[Plan], counts: impl Fn(&Fault) -> bool) 
 }
 
 /// The sources whose trigger Levee would install or repair.
-pub fn repairs<'a>(resource: &Resource, plan: &'a Plan) -> impl Iterator<Item = &'a Source> + use<'a> {
-    let captures = resource.capture;
-    let is_due =
-        move |source: &&Source| captures && !matches!(source.capture, Capture::Present | Capture::Disabled);
-    plan.sources.iter().filter(is_due)
-}
-
-/// Installs what is missing, if `database.auto_migrate` allows. It fails only if nothing can be served:
-/// a faulty resource is refused, and one without its trigger is read from Postgres, until that is mended.
-pub(super) async fn prepare(config: &Config, postgres: &Postgres) -> Result<Vec<Plan>, Error> {
-    let schema = postgres.schema().await?;
-    let step = schema_step(config, &schema)?;
-    if step == SchemaStep::Use {
-        postgres.require_rights().await?;
-    }
-    // Before anything is installed, so that a configuration that is all wrong leaves no trace.
-    let mut plans = survey(config, postgres, step == SchemaStep::Use).await?;
-    let is_refused = |plan: &Plan| plan.faults.iter().any(|fault| *fault != Fault::Locked);
-    if !plans.is_empty() && plans.iter().all(is_refused) {
-        return Err(Error::Unsuitable(faults(config, &plans, |_| true).join("\n")));
-    }
-    if step == SchemaStep::Install {
-        postgres.migrate(automatic(config)).await.map_err(with_advice)?;
-        postgres.require_rights().await?;
-        tracing::info!("installed the schema levee");
-    }
-    let mut has_changed = step == SchemaStep::Install;
-    if config.database.auto_migrate && schema.state(false) != SchemaState::Restoring {
-        for (resource, plan) in config.resources.iter().zip(&plans) {
-            for source in own_repairs(resource, plan) {
-                // One that fails is tried again, and reported, once the gateway runs.
-                has_changed |= repair(postgres, source).await.is_ok();
-            }
-        }
-    }
-    if has_changed {
-        plans = survey(config, postgres, true).await?;
-    }
-    postgres.renew().await.or_else(|error| if error.is_timeout() { Ok(()) } else { Err(error) })?;
-    Ok(plans)
+pub fn repairs(inspected: &Inspected) -> impl Iterator<Item = &Source> {
+    let needs_triggers = inspected.resource.freshness.needs_triggers();
+    let is_due = |source: &Source| !matches!(source.capture, Capture::Present | Capture::Disabled);
+    inspected.plan.sources.iter().filter(move |source| needs_triggers && is_due(source))
 }
 
 /// The repairs that a gateway makes by itself: for a resource that it serves, on tables that it owns.
-pub(super) fn own_repairs<'a>(
-    resource: &Resource,
-    plan: &'a Plan,
-) -> impl Iterator<Item = &'a Source> + use<'a> {
-    repairs(resource, plan).filter(|source| plan.shape.is_some() && source.table.is_ours)
+pub(super) fn own_repairs(inspected: &Inspected) -> impl Iterator<Item = &Source> {
+    repairs(inspected).filter(|source| inspected.plan.shape.is_some() && source.table.is_ours)
+}
+
+/// Installs what `resources` lack, if `needs` allow. One that is faulty is refused, and one without its
+/// trigger is read from Postgres, until that is mended.
+pub async fn prepare(
+    postgres: &Postgres,
+    needs: Needs,
+    resources: &[Arc<ResourceConfig>],
+    occasion: Occasion,
+) -> Result<Vec<Inspected>, Error> {
+    let installer = &postgres.installer;
+    let schema = installer.schema().await?;
+    let step = needs.step(&schema)?;
+    if step == SchemaStep::Use {
+        installer.require_rights().await?;
+    }
+    // Before anything is installed, so that a configuration that is turned down leaves no trace.
+    let mut all = survey(postgres, resources, step == SchemaStep::Use).await?;
+    if is_turned_down(&all, occasion) {
+        return Err(Error::Unsuitable(faults(&all, |_| true).join("\n")));
+    }
+    if step == SchemaStep::Install {
+        installer.migrate(needs.install).await.map_err(with_advice)?;
+        installer.require_rights().await?;
+        tracing::info!("installed the schema levee");
+    }
+    let mut has_changed = step == SchemaStep::Install;
+    if needs.auto_migrate && schema.state(false) != SchemaState::Restoring {
+        let due: Vec<_> = all.iter().flat_map(own_repairs).collect();
+        for source in due {
+            // One that fails is tried again, and reported, once its resource is served.
+            has_changed |= repair(postgres, source).await.is_ok();
+        }
+    }
+    if has_changed {
+        all = survey(postgres, resources, true).await?;
+    }
+    match postgres.log.renew().await {
+        Err(error) if !error.is_timeout() => Err(error),
+        _ => Ok(all),
+    }
+}
+
+fn is_turned_down(all: &[Inspected], occasion: Occasion) -> bool {
+    let is_refused =
+        |inspected: &Inspected| inspected.plan.faults.iter().any(|fault| *fault != Fault::Locked);
+    match occasion {
+        Occasion::Start => !all.is_empty() && all.iter().all(is_refused),
+        Occasion::Reload => all.iter().any(|inspected| !inspected.plan.faults.is_empty()),
+    }
 }
 
 pub(super) async fn repair(postgres: &Postgres, source: &Source) -> Result<(), Error> {
-    postgres.repair(source).await?;
+    postgres.installer.repair(source).await?;
     tracing::info!(table = source.table.to_string(), "change capture is installed");
     Ok(())
 }

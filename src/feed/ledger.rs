@@ -5,8 +5,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::key::KeyHash;
-use crate::stamp::Position;
+use crate::model::{KeyHash, Position, ResourceId};
 
 /// 8 MiB. At 1,000 changes a second, a key meets another's change every 17 minutes.
 pub const SLOTS: usize = 1 << 20;
@@ -23,15 +22,15 @@ impl Ledger {
         Self::new(self.0.len())
     }
 
-    pub fn mark(&self, resource: usize, key: KeyHash, position: Position) {
+    pub fn mark(&self, resource: ResourceId, key: KeyHash, position: Position) {
         self.slot(resource, key).fetch_max(position.0, Ordering::Release);
     }
 
-    pub fn last_change(&self, resource: usize, key: KeyHash) -> Position {
+    pub fn last_change(&self, resource: ResourceId, key: KeyHash) -> Position {
         Position(self.slot(resource, key).load(Ordering::Acquire))
     }
 
-    fn slot(&self, resource: usize, key: KeyHash) -> &AtomicU64 {
-        &self.0[(key.0 as usize).wrapping_add(resource) & (self.0.len() - 1)]
+    fn slot(&self, resource: ResourceId, key: KeyHash) -> &AtomicU64 {
+        &self.0[(key.0 as usize).wrapping_add(resource.number() as usize) & (self.0.len() - 1)]
     }
 }

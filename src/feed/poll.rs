@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use metrics::{counter, gauge};
 use tokio::time::{sleep, sleep_until, timeout};
 
-use super::{Feed, View};
-use crate::postgres::Error;
+use super::{Feed, FeedState};
+use crate::postgres::{Changes, Error, Poll, Since};
 use crate::telemetry::metrics as names;
 
 /// However many reads and writes wait for a poll, Postgres gets at most 1,000 a second.
@@ -17,6 +17,12 @@ const CONNECTION_LIFE: Duration = Duration::from_mins(1);
 const DIAL_SPACING: Duration = Duration::from_millis(500);
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
+/// A poll that has ended.
+pub(super) struct Attempt {
+    pub sent: Instant,
+    pub error: Option<Error>,
+}
+
 impl Feed {
     pub(super) async fn keep_polling(&self) {
         let mut turn = Instant::now();
@@ -24,20 +30,20 @@ impl Feed {
             let sent = Instant::now();
             let error = self.poll(sent).await.err();
             let has_failed = error.is_some();
-            let (_, earlier_error) = self.attempts.send_replace((sent, error));
-            if earlier_error.is_some() != has_failed {
-                self.tend_now.notify_one();
+            let earlier = self.attempts.send_replace(Attempt { sent, error });
+            if earlier.error.is_some() != has_failed {
+                self.news.send_replace(());
             }
             if has_failed {
                 self.dial_now.notify_one();
-            } else if let Some(Error::ReadOnly) = earlier_error {
+            } else if let Some(Error::ReadOnly) = earlier.error {
                 // A session that began while the database was read-only stays so.
                 self.postgres.reconnect();
             }
             // From the last turn and not from now, as the timer overshoots by about as much as it waits.
             turn = if has_failed { sent + RETRY } else { (turn + SPACING).max(sent - SPACING) };
             tokio::select! {
-                () = sleep_until((sent + self.config.feed.interval).into()) => {}
+                () = sleep_until((sent + self.settings.interval).into()) => {}
                 () = self.poll_now.notified() => {}
             }
             if Instant::now() < turn {
@@ -52,92 +58,96 @@ impl Feed {
     pub(super) async fn keep_dialling(&self) {
         loop {
             let _ = timeout(CONNECTION_LIFE, self.dial_now.notified()).await;
-            self.postgres.redial_feed().await;
+            self.postgres.log.redial().await;
             sleep(DIAL_SPACING).await;
         }
     }
 
     pub(super) async fn poll(&self, sent: Instant) -> Result<(), Error> {
-        let (before, plans) = (self.kept_view(), self.plans.load_full());
-        let (cursor, known) = (before.cursor.as_ref(), before.fingerprints(&plans));
-        let poll = self.postgres.poll(cursor, &plans, known, &before.installation).await?;
+        let (before, watched) = (self.kept_state(), self.watched.load_full());
+        let since = Since {
+            cursor: before.cursor.as_ref(),
+            fingerprints: before.fingerprints(&watched),
+            knows_installation: !before.installation.id.is_empty(),
+        };
+        let plans: Vec<_> = watched.iter().map(|inspected| &*inspected.plan).collect();
+        let poll = self.postgres.log.poll(since, &plans).await?;
 
-        let incarnation = poll.cursor.as_ref().map(|cursor| &cursor.incarnation);
-        let is_new = incarnation != before.incarnation();
+        let is_new = poll.cursor.as_ref().map(|cursor| &cursor.incarnation) != before.incarnation();
+        report(&before, &poll, is_new);
         if is_new && before.incarnation().is_some() {
-            tracing::warn!(
-                "Postgres restarted or failed over, or its change log was reset; all entries are dropped"
-            );
             self.postgres.reconnect();
-        } else if poll.overflowed && !before.overflowed && incarnation.is_some() {
-            tracing::warn!(
-                "the change log reached feed.max_log_size; reads go to Postgres until it is reset"
-            );
         }
-        let is_gap = poll.changes.is_none() && incarnation.is_some() && !is_new;
-        if is_gap {
-            tracing::warn!(
-                "the changes since the last poll are too many or too old to list; all entries are dropped"
-            );
-        }
-        counter!(names::FEED_POLLS).increment(1);
-        counter!(names::FEED_GAPS).increment(is_gap.into());
-        counter!(names::FEED_CHANGES).increment(poll.changes.as_ref().map_or(0, Vec::len) as u64);
-
-        let known = before.resources.iter().map(|standing| &standing.fingerprint);
-        let needs_tending = is_new || poll.overflowed != before.overflowed || !known.eq(&poll.fingerprints);
-        self.publish(|view| view.advance(poll, &plans, sent));
-        if needs_tending {
-            self.tend_now.notify_one();
+        let known = watched.iter().map(|inspected| before.fingerprint(inspected.resource.id));
+        let is_catalog_same = known.eq(poll.fingerprints.iter().map(|now| Some(now.as_str())));
+        let has_news = is_new || poll.overflowed != before.overflowed || !is_catalog_same;
+        self.publish(|state| state.advance(poll, &watched, sent));
+        if has_news {
+            self.news.send_replace(());
         }
         Ok(())
     }
 
+    /// Waits for a poll that is sent from now on, however far behind the feed is.
+    pub async fn next_poll(&self) -> Result<(), Error> {
+        let (now, mut attempts) = (Instant::now(), self.attempts.subscribe());
+        self.poll_now.notify_one();
+        match attempts.wait_for(|attempt| attempt.sent > now).await {
+            Ok(attempt) => attempt.error.clone().map_or(Ok(()), Err),
+            Err(_) => Err(Error::Silent),
+        }
+    }
+
     /// Why the feed cannot vouch, if it cannot.
-    pub fn trouble(&self) -> Option<String> {
-        let error = self.poll_error().map(|error| error.to_string());
-        (!self.vouches(&self.view(), Instant::now()))
-            .then(|| error.unwrap_or("the last poll has not returned".into()))
+    pub fn problem(&self) -> Option<String> {
+        if self.vouches(&self.state(), Instant::now()) {
+            return None;
+        }
+        Some(self.poll_error().map_or("the last poll has not returned".into(), |error| error.to_string()))
     }
 
     /// Keeps the gauges current, and logs each change of state once.
-    pub(super) async fn report(&self) {
-        gauge!(names::FEED_MAX_LAG).set(self.config.feed.max_lag);
-        gauge!(names::FEED_MAX_LOG_BYTES).set(self.config.feed.max_log_size.as_u64() as f64);
+    pub(super) async fn keep_reporting(&self) {
+        gauge!(names::FEED_MAX_LAG).set(self.settings.max_lag);
+        gauge!(names::FEED_MAX_LOG_BYTES).set(self.settings.max_log_size.as_u64() as f64);
         let mut was_behind = false;
-        let mut problems = vec![None; self.config.resources.len()];
         loop {
-            let trouble = self.trouble();
-            match &trouble {
+            let problem = self.problem();
+            match &problem {
                 Some(cause) if !was_behind => {
                     tracing::warn!(cause, "the feed is behind; reads go to Postgres or are marked")
                 }
                 None if was_behind => tracing::info!("the feed has caught up"),
                 _ => {}
             }
-            was_behind = trouble.is_some();
+            was_behind = problem.is_some();
             gauge!(names::DEGRADED, "dependency" => "feed").set(u8::from(was_behind));
-            self.report_view(&self.view(), &mut problems);
+            gauge!(names::FEED_LAG).set(self.state().proven_at.elapsed());
+            gauge!(names::FEED_LOG_BYTES).set(self.state().log_bytes as f64);
             sleep(REPORT_INTERVAL).await;
         }
     }
+}
 
-    fn report_view(&self, view: &View, problems: &mut [Option<String>]) {
-        gauge!(names::FEED_LAG).set(view.proven_at.elapsed());
-        gauge!(names::FEED_LOG_BYTES).set(view.log_bytes as f64);
-        for (resource, reported) in self.config.resources.iter().zip(problems) {
-            let (name, gate) = (&resource.name, view.gate_bytes(resource.index));
-            gauge!(names::VOUCHED, "resource" => name.clone())
-                .set(u8::from(view.stamp(resource.index).is_some()));
-            gauge!(names::GATE_READY, "resource" => name.clone()).set(u8::from(gate.is_some()));
-            gauge!(names::GATE_BYTES, "resource" => name.clone()).set(gate.unwrap_or(0) as f64);
-            let problem = view.plan(resource.index).problem();
-            match &problem {
-                _ if problem == *reported => {}
-                Some(problem) => tracing::warn!(resource = name, problem, "a resource cannot be cached"),
-                None => tracing::info!(resource = name, "a resource is cached again"),
-            }
-            *reported = problem;
-        }
+/// Counts a poll, and logs it if it drops entries. `is_new` says that its incarnation is.
+fn report(before: &FeedState, poll: &Poll, is_new: bool) {
+    if is_new && before.incarnation().is_some() {
+        tracing::warn!(
+            "Postgres restarted or failed over, or its change log was reset; all entries are dropped"
+        );
+    } else if poll.overflowed && !before.overflowed && poll.cursor.is_some() {
+        tracing::warn!("the change log reached feed.max_log_size; reads go to Postgres until it is reset");
     }
+    let (listed, is_gap) = match &poll.changes {
+        Changes::Listed(changes) => (changes.len(), false),
+        Changes::Unknown => (0, poll.cursor.is_some() && !is_new),
+    };
+    if is_gap {
+        tracing::warn!(
+            "the changes since the last poll are too many or too old to list; all entries are dropped"
+        );
+    }
+    counter!(names::FEED_POLLS).increment(1);
+    counter!(names::FEED_GAPS).increment(is_gap.into());
+    counter!(names::FEED_CHANGES).increment(listed as u64);
 }

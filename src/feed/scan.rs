@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
-use super::Feed;
-use crate::key::KeyHash;
-use crate::postgres::{Error, Shape, Trust};
-use crate::resource::Resource;
+use super::Watch;
+use crate::model::KeyHash;
+use crate::postgres::{Error, Scan, Shape, Trust};
 
 const LEAST_KEYS: usize = 50_000;
 /// A view's estimate can be wild. A scan that finds more than this is repeated at the true size.
@@ -18,83 +17,121 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const REST: u32 = 4;
 const LEAST_REST: Duration = Duration::from_secs(1);
 
-impl Feed {
-    pub(super) async fn keep_gate(&self, resource: &Resource) {
-        let mut counted = 0;
-        while resource.is_gated() {
-            let Some(shape) = self.gate_wanted(resource.index) else {
-                sleep(CHECK_INTERVAL).await;
+/// What `/status` says of a gate.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GateStatus {
+    Ready,
+    Building,
+    Failing,
+    Off,
+}
+
+enum Scanned {
+    Complete {
+        keys: usize,
+    },
+    /// The gate was dropped, or the primary moved, before the end.
+    Abandoned,
+}
+
+impl Watch {
+    pub fn gate_status(&self) -> GateStatus {
+        let (id, state) = (self.resource.id, self.feed.state());
+        if state.gate(id).is_some() {
+            GateStatus::Ready
+        } else if !self.resource.is_gated() || state.shape(id).is_some_and(|shape| !shape.can_be_scanned()) {
+            GateStatus::Off
+        } else if self.scan_problem().is_some() {
+            GateStatus::Failing
+        } else {
+            GateStatus::Building
+        }
+    }
+
+    pub fn scan_problem(&self) -> Option<String> {
+        self.scan_problem.get()
+    }
+
+    /// Returns at once if the resource has no gate, and otherwise never.
+    pub(super) async fn keep_gate(&self) {
+        let (id, name) = (self.resource.id, &self.resource.name);
+        let (mut counted, mut news) = (0, self.feed.news.subscribe());
+        while self.resource.is_gated() {
+            let Some(shape) = self.shape_to_scan() else {
+                let _ = tokio::time::timeout(CHECK_INTERVAL, news.changed()).await;
                 continue;
             };
             let started = Instant::now();
-            let scanned = self.scan(resource.index, &shape, counted).await;
-            self.publish(|view| view.with_scan_ended(resource.index, matches!(scanned, Ok(Some(_)))));
-            self.scan_problems[resource.index]
-                .note(&format!("the scan of {} for its gate", resource.name), &scanned);
-            if let Ok(Some(keys)) = scanned {
+            let scanned = self.scan(&shape, counted).await;
+            self.scan_problem.note(&format!("the scan of {name} for its gate"), &scanned);
+            if let Ok(Scanned::Complete { keys }) = scanned {
+                self.feed.publish(|state| state.with_scan_complete(id));
                 tracing::info!(
-                    resource = resource.name,
+                    resource = name,
                     keys,
                     seconds = started.elapsed().as_secs_f32(),
                     "gate built"
                 );
                 counted = keys;
+            } else {
+                self.feed.publish(|state| state.with_scan_abandoned(id));
             }
             sleep(LEAST_REST.max(started.elapsed() * REST)).await;
         }
     }
 
-    /// Why the resource's scan is failing, if it is.
-    pub fn scan_problem(&self, resource: usize) -> Option<String> {
-        self.scan_problems[resource].get()
+    /// `None` unless a new gate is needed and can be built now.
+    fn shape_to_scan(&self) -> Option<Arc<Shape>> {
+        let (id, state) = (self.resource.id, self.feed.state());
+        let lacks_gate = state.gate(id).is_none_or(|gate| gate.is_saturated());
+        let can_prove = state.stamp(id).is_some() && self.feed.poll_error().is_none();
+        state.shape(id).filter(|shape| lacks_gate && can_prove && shape.can_be_scanned()).cloned()
     }
 
-    fn gate_wanted(&self, resource: usize) -> Option<Arc<Shape>> {
-        let view = self.view();
-        let lacks = view.resources[resource].gate.as_ref().is_none_or(|gate| gate.is_saturated());
-        let can_prove = view.stamp(resource).is_some() && self.poll_error().is_none();
-        view.shape(resource).filter(|shape| lacks && can_prove && shape.can_be_scanned()).cloned()
-    }
-
-    /// Fills a new gate, and counts the keys. `None` if the gate was dropped before the end.
-    async fn scan(
-        &self,
-        resource: usize,
-        shape: &Arc<Shape>,
-        counted: usize,
-    ) -> Result<Option<usize>, Error> {
-        let scans = self.postgres.gate_scans(shape);
+    /// Fills a new gate, which has room for at least the keys that were `counted` last time.
+    async fn scan(&self, shape: &Arc<Shape>, counted: usize) -> Result<Scanned, Error> {
+        let scans = self.feed.postgres.catalog.gate_scans(shape);
         let mut estimate = 0_usize;
         for scan in &scans {
+            let _turn = self.feed.scanning.lock().await;
             estimate = estimate.saturating_add(scan.estimate().await?);
         }
         let expected = estimate.min(MOST_ESTIMATED).max(counted);
-        self.publish(|view| view.with_next_gate(resource, LEAST_KEYS.max(expected + expected / 2)));
-        let mut keys = 0;
+        self.feed
+            .publish(|state| state.with_next_gate(self.resource.id, LEAST_KEYS.max(expected + expected / 2)));
+        let mut all_keys = 0;
         for scan in &scans {
-            let mut after = None;
-            loop {
-                let _turn = self.scanning.acquire().await;
-                let view = self.kept_view();
-                let is_same = view.shape(resource).is_some_and(|current| Arc::ptr_eq(current, shape));
-                let Some(gate) = view.resources[resource].next_gate.clone().filter(|_| is_same) else {
-                    return Ok(None);
-                };
-                let page = match scan.page(after.as_deref(), view.incarnation()).await {
-                    Ok((page, Trust::Current)) => page,
-                    Ok(_) | Err(Error::Moved) => return Ok(None),
-                    Err(error) => return Err(error),
-                };
-                let Some(last) = page.last() else { break };
-                after = Some(last.clone());
-                keys += page.len();
-                // Each insert misses the processor's cache, and a page of them would hold up reads.
-                let fill = move || page.iter().for_each(|key| gate.insert(KeyHash::of(key)));
-                if tokio::task::spawn_blocking(fill).await.is_err() {
-                    return Ok(None);
-                }
+            match self.scan_table(shape, scan).await? {
+                Scanned::Complete { keys } => all_keys += keys,
+                Scanned::Abandoned => return Ok(Scanned::Abandoned),
             }
         }
-        Ok(Some(keys))
+        Ok(Scanned::Complete { keys: all_keys })
+    }
+
+    async fn scan_table(&self, shape: &Arc<Shape>, scan: &Scan<'_>) -> Result<Scanned, Error> {
+        let (mut after, mut keys) = (None, 0);
+        loop {
+            let _turn = self.feed.scanning.lock().await;
+            let (id, state) = (self.resource.id, self.feed.kept_state());
+            let is_same = state.shape(id).is_some_and(|current| Arc::ptr_eq(current, shape));
+            let Some(gate) = state.next_gate(id).filter(|_| is_same).cloned() else {
+                return Ok(Scanned::Abandoned);
+            };
+            let page = match scan.page(after.as_deref(), state.incarnation()).await {
+                Ok((page, Trust::Current)) => page,
+                Ok(_) | Err(Error::Moved) => return Ok(Scanned::Abandoned),
+                Err(error) => return Err(error),
+            };
+            let Some(last) = page.last() else { return Ok(Scanned::Complete { keys }) };
+            after = Some(last.clone());
+            keys += page.len();
+            // Each insert misses the processor's cache, and a page of them would hold up reads.
+            let fill = move || page.iter().for_each(|key| gate.insert(KeyHash::of(key)));
+            if tokio::task::spawn_blocking(fill).await.is_err() {
+                return Ok(Scanned::Abandoned);
+            }
+        }
     }
 }

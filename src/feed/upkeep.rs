@@ -1,17 +1,16 @@
-//! What keeps the feed sound while it runs: new inspections, repairs, and pruning.
+//! Keeps the schema `levee` and its log sound while the feed runs: repairs, and pruning.
 //!
 //! A restore drops Levee's objects and creates them again. It would fail on any that a gateway had
 //! put back in between, so nothing is repaired while one is under way.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::Feed;
-use super::install::{self, ASK_A_DBA};
+use super::install::{self, ASK_A_DBA, Needs, SchemaStep};
 use crate::postgres::{Error, SchemaState};
-use crate::resource::Resource;
 
 const RETRY: Duration = Duration::from_secs(1);
 /// What has been wrong for minutes is looked at less often.
@@ -22,107 +21,91 @@ const RESTORE_GAP: Duration = Duration::from_secs(2);
 pub(super) const RESTORE_UNDER_WAY: &str = "a restore of this database is under way, and Levee changes nothing \
                                             until it ends. If it stopped half way, run `levee migrate`";
 
+/// Paces a task that acts at once when a poll finds something new, and tries again at intervals what failed.
+pub(super) struct Retries {
+    news: watch::Receiver<()>,
+    last_news: Instant,
+}
+
+impl Retries {
+    pub fn new(feed: &Feed) -> Self {
+        Self { news: feed.news.subscribe(), last_news: Instant::now() }
+    }
+
+    pub async fn wait(&mut self) {
+        let pause = (self.last_news.elapsed() / 20).clamp(RETRY, SLOWEST_RETRY);
+        if timeout(pause, self.news.changed()).await.is_ok() {
+            self.last_news = Instant::now();
+        }
+    }
+}
+
 impl Feed {
-    /// Acts at once when a poll finds something new, and tries again at intervals what failed.
-    pub(super) async fn tend(&self) {
-        let (mut is_retry, mut last_news) = (false, Instant::now());
+    pub(super) async fn keep_repairing(&self) {
+        let (mut retries, mut has_timed_out) = (Retries::new(self), false);
         loop {
-            let mut result = self.tend_log(is_retry).await;
-            for resource in &self.config.resources {
-                result = result.and(self.tend_resource(resource).await);
-            }
+            let result = self.repair_log(has_timed_out).await;
             self.repair_problem.note("a repair", &result);
-            is_retry = result.is_err_and(|error| error.is_timeout());
-            let pause = (last_news.elapsed() / 20).clamp(RETRY, SLOWEST_RETRY);
-            if timeout(pause, self.tend_now.notified()).await.is_ok() {
-                last_news = Instant::now();
-            }
+            has_timed_out = result.is_err_and(|error| error.is_timeout());
+            retries.wait().await;
         }
     }
 
-    async fn tend_log(&self, is_retry: bool) -> Result<(), Error> {
-        let view = self.kept_view();
-        let lacks_write_tables =
-            install::automatic(&self.config).has_writes && view.installation.id.is_empty();
+    async fn repair_log(&self, has_timed_out: bool) -> Result<(), Error> {
+        let state = self.kept_state();
+        let needs = self.needs.for_resources(state.resources().map(|inspected| &inspected.resource));
         match self.poll_error() {
-            Some(error) if error.is_missing_object() => self.tend_schema().await,
+            Some(error) if error.is_missing_object() => self.repair_schema(needs).await,
             Some(_) => {
                 // So that an outage shows in the breaker even while nobody reads.
-                self.postgres.probe().await;
+                self.postgres.reads.probe().await;
                 Ok(())
             }
-            None if view.overflowed => {
-                self.tend_schema().await?;
+            None if state.overflowed => {
+                self.repair_schema(needs).await?;
                 // After a restart the first try need not wait for anyone, and usually succeeds.
-                if view.incarnation().is_some() || is_retry {
-                    self.postgres.look_before_locking("levee.log", true).await?;
+                if state.incarnation().is_some() || has_timed_out {
+                    self.postgres.installer.look_before_locking("levee.log", true).await?;
                 }
-                self.postgres.renew().await?;
+                self.postgres.log.renew().await?;
                 self.poll_now.notify_one();
                 Ok(())
             }
-            None if lacks_write_tables => self.tend_schema().await,
+            None if needs.install.has_writes && state.installation.id.is_empty() => {
+                self.repair_schema(needs).await
+            }
             None => Ok(()),
         }
     }
 
     /// Succeeds if the schema `levee` is whole. It installs one that is gone, as after the restore of a
     /// dump that was made without it.
-    async fn tend_schema(&self) -> Result<(), Error> {
-        let install = install::automatic(&self.config);
-        let mut schema = self.postgres.schema().await?;
-        if schema.state(install.has_writes) == SchemaState::Absent {
+    async fn repair_schema(&self, needs: Needs) -> Result<(), Error> {
+        let installer = &self.postgres.installer;
+        let mut schema = installer.schema().await?;
+        if schema.state(false) == SchemaState::Absent {
             sleep(RESTORE_GAP).await;
-            schema = self.postgres.schema().await?;
+            schema = installer.schema().await?;
         }
-        if install::schema_step(&self.config, &schema)? == install::SchemaStep::Use {
+        if needs.step(&schema)? == SchemaStep::Use {
             return Ok(());
         }
         // A schema without a version may be a restore's, in its first or last moments.
         if schema.state(false) == SchemaState::Incomplete {
             return Err(Error::Unsuitable(format!("the schema levee is incomplete or old. {ASK_A_DBA}")));
         }
-        self.postgres.migrate(install).await.map_err(install::with_advice)?;
-        Ok(())
+        installer.migrate(needs.install).await.map_err(install::with_advice)
     }
 
-    async fn tend_resource(&self, resource: &Resource) -> Result<(), Error> {
-        let known = self.plans.load()[resource.index].clone();
-        let is_confirmed = known.fingerprint == self.view().resources[resource.index].fingerprint;
-        let may_repair = self.config.database.auto_migrate;
-        let is_unfinished = may_repair && install::own_repairs(resource, &known).next().is_some();
-        if is_confirmed && known.is_provable && !is_unfinished || self.poll_error().is_some() {
-            return Ok(());
-        }
-        let plan = Arc::new(self.postgres.inspect(resource, true).await?);
-        if plan.fingerprint != known.fingerprint || plan.faults != known.faults {
-            self.plans.rcu(|plans| {
-                let mut plans = Vec::clone(plans);
-                plans[resource.index] = plan.clone();
-                plans
-            });
-            self.poll_now.notify_one();
-        }
-        // A repair changes the fingerprint, so the next poll leads back here.
-        for source in install::own_repairs(resource, &plan).filter(|_| may_repair) {
-            if self.postgres.schema().await?.state(false) != SchemaState::Current {
-                return Err(Error::Unsuitable(RESTORE_UNDER_WAY.into()));
-            }
-            install::repair(&self.postgres, source).await?;
-            self.poll_now.notify_one();
-        }
-        Ok(())
-    }
-
-    pub(super) async fn prune(&self) {
-        let retention = self.config.feed.retention;
-        let interval = (retention / 20).clamp(Duration::from_millis(100), Duration::from_secs(30));
+    pub(super) async fn keep_pruning(&self) {
+        let retention = self.settings.retention;
+        let interval = self.settings.upkeep_interval();
         loop {
             // While polls fail, the feed's own problem says why.
             if self.poll_error().is_none() {
-                let mut pruned = self.postgres.prune(retention).await;
-                if !self.view().installation.id.is_empty() {
-                    pruned = pruned.and(self.postgres.expire_receipts().await);
+                let mut pruned = self.postgres.log.prune(retention).await;
+                if !self.state().installation.id.is_empty() {
+                    pruned = pruned.and(self.postgres.writes.expire_receipts().await);
                 }
                 self.prune_problem.note("pruning", &pruned);
             }

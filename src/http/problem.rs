@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::Response;
 use crate::cache::Failure;
-use crate::key::BadKey;
+use crate::model::BadKey;
 use crate::postgres::Refusal;
 use crate::write::WriteError;
 
@@ -74,6 +74,13 @@ impl Problem {
         }
     }
 
+    pub fn out_of_memory() -> Self {
+        Self::unavailable(
+            "overloaded",
+            "requests and replies in flight use all of server.buffer_size; try again shortly",
+        )
+    }
+
     pub fn refusal(reason: Refusal, detail: impl Into<Cow<'static, str>>) -> Self {
         let (status, code) = match reason {
             Refusal::NotFound => (StatusCode::NOT_FOUND, "not_found"),
@@ -113,9 +120,9 @@ impl From<BadKey> for Problem {
 impl From<Failure> for Problem {
     fn from(failure: Failure) -> Self {
         let code = match failure {
-            Failure::Overloaded => "overloaded",
+            Failure::Overloaded | Failure::Memory => "overloaded",
             Failure::Timeout => "database_timeout",
-            Failure::Postgres => "database_unavailable",
+            Failure::Postgres | Failure::ReadOnly => "database_unavailable",
             Failure::Schema => "schema_mismatch",
             Failure::Ambiguous => "ambiguous_key",
         };

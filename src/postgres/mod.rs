@@ -1,78 +1,51 @@
 //! Everything that talks to Postgres. No other module imports sqlx.
 //!
-//! Reads, writes, the feed and upkeep each have their own connections, so none can starve another.
+//! Reads, writes, polls and upkeep each have their own connections, so none can starve another.
 
-mod address;
 mod capture;
 mod catalog;
-mod connections;
-mod endpoint;
+mod connection;
 mod error;
-mod feed;
-mod inspect;
-mod keyed;
-mod partitions;
-mod plan;
-mod pool;
-mod primary;
-mod proof;
-mod purpose;
 mod quote;
-mod repair;
-mod rows;
-mod scan;
-mod schema;
+mod read;
 mod sqlstate;
 mod target;
 mod value;
 mod write;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::FutureExt;
-use metrics::gauge;
-use sqlx::Executor;
-
-pub use self::capture::{Capture, Source, SourceId};
-pub use self::catalog::{Column, Index, Relation, RelationKind};
-use self::endpoint::Endpoint;
+pub use self::capture::{
+    Capture, ChangeLog, Changes, Cursor, Install, Installation, Installer, Keys, Logged, Poll, Schema,
+    SchemaState, Since, Source, SourceId,
+};
+pub use self::catalog::{Catalog, Column, Fault, Index, Locking, Plan, Relation, RelationKind, Scan, Shape};
+use self::connection::{Endpoint, Pool, purpose};
+pub use self::connection::{Incarnation, Trust};
 pub use self::error::Error;
-pub use self::feed::{Changes, Cursor, Installation, Poll};
-pub use self::partitions::Locking;
-pub use self::plan::{Fault, Plan, Shape};
-use self::pool::Pool;
-use self::primary::Primary;
-pub use self::primary::{Incarnation, Trust};
-pub use self::rows::{BATCH_BYTES, Loaded};
-pub use self::schema::{Install, Schema, SchemaState};
+pub use self::read::{BATCH_BYTES, Loaded, Reads};
 pub use self::sqlstate::Cause;
 pub use self::target::Target;
 pub use self::value::{Form, Members, Spelling, whole};
-use self::write::Tables;
 pub use self::write::{
     Announcement, Applied, Change, Claim, Committed, Counter, Drained, Edit, Order, Queued, Receipt, Refusal,
-    Replay, Retried, Settlement, Values,
+    Replay, Retried, Settlement, Values, Writes,
 };
-use crate::breaker::Breaker;
 use crate::config::Config;
-use crate::telemetry::metrics::DEGRADED;
 
 /// One for a gate's scan, and one so that repairs need not wait for it.
 const UPKEEP_CONNECTIONS: usize = 2;
 
+/// One database, by the jobs that Levee has there.
+#[derive(Clone)]
 pub struct Postgres {
-    reads: Pool,
-    writes: Pool,
-    feed: Pool,
-    upkeep: Pool,
-    primary: Arc<Primary>,
-    tables: Tables,
-    timeout: Duration,
-    /// The role that Levee runs as.
-    role: String,
-    pooled: bool,
-    pub breaker: Breaker,
+    pub reads: Arc<Reads>,
+    pub writes: Arc<Writes>,
+    pub log: Arc<ChangeLog>,
+    pub catalog: Arc<Catalog>,
+    pub installer: Arc<Installer>,
+    /// A pooler may share this instance's server connections with others between transactions.
+    pub is_pooled: bool,
 }
 
 impl Postgres {
@@ -91,43 +64,22 @@ impl Postgres {
             }
             direct = Arc::new(endpoint);
         }
+        let reads = Pool::new(&main, &primary, purpose::READS, database.pool_size);
+        let writes = Pool::new(&main, &primary, purpose::WRITES, database.write_pool_size);
+        let polls = Pool::new(&direct, &primary, purpose::FEED, 1);
+        let upkeep = Arc::new(Pool::new(&main, &primary, purpose::UPKEEP, UPKEEP_CONNECTIONS));
         Ok(Self {
-            reads: Pool::new(&main, &primary, purpose::READS, database.pool_size),
-            writes: Pool::new(&main, &primary, purpose::WRITES, database.write_pool_size),
-            feed: Pool::new(&direct, &primary, purpose::FEED, 1),
-            upkeep: Pool::new(&main, &primary, purpose::UPKEEP, UPKEEP_CONNECTIONS),
-            primary,
-            tables: Tables::default(),
-            timeout: database.timeout,
-            pooled: main.is_pooled(),
-            role: greeting.role,
-            breaker: Breaker::new("postgres", gauge!(DEGRADED, "dependency" => "postgres")),
+            reads: Arc::new(Reads::new(reads, database.timeout)),
+            writes: Arc::new(Writes { pool: writes, upkeep: upkeep.clone(), tables: Default::default() }),
+            log: Arc::new(ChangeLog { polls, upkeep: upkeep.clone(), primary }),
+            catalog: Arc::new(Catalog { upkeep: upkeep.clone() }),
+            installer: Arc::new(Installer { upkeep, role: greeting.role }),
+            is_pooled: main.is_pooled(),
         })
     }
 
-    /// Whether a pooler may share this instance's server connections with others between transactions.
-    pub fn is_pooled(&self) -> bool {
-        self.pooled
-    }
-
-    /// Tries a connection for reads, and tells the breaker.
-    pub async fn probe(&self) -> bool {
-        let ping = self.reads.statement(|db| async { Ok(db.conn.execute("SELECT").await?) }.boxed());
-        self.watched(ping.await).is_ok()
-    }
-
-    /// Closes all connections but the feed's, as they may lead to a server that is no longer the primary.
+    /// Closes all connections but the polls', as they may lead to a server that is no longer the primary.
     pub fn reconnect(&self) {
-        [&self.reads, &self.writes, &self.upkeep].into_iter().for_each(Pool::close_all);
-    }
-
-    /// Only reads tell the breaker, as it stops reads: a write may fail where they work.
-    fn watched<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
-        match &result {
-            Ok(_) | Err(Error::Sql(_)) => self.breaker.succeeded(),
-            Err(error @ (Error::Connection(_) | Error::Silent)) => self.breaker.failed(error),
-            Err(_) => {}
-        }
-        result
+        [&self.reads.pool, &self.writes.pool, &*self.catalog.upkeep].into_iter().for_each(Pool::close_all);
     }
 }

@@ -6,8 +6,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Column, Relation, Spelling, quote};
-use crate::key::KeyKind;
-use crate::resource::Resource;
+use crate::config::ResourceConfig;
+use crate::model::KeyKind;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Target {
@@ -24,7 +24,13 @@ pub struct Target {
 }
 
 impl Target {
-    pub(super) fn new(resource: &Resource, relation: &Relation, key: &Column, columns: &[Column]) -> Self {
+    pub(super) fn new(
+        resource: &ResourceConfig,
+        relation: &Relation,
+        key: &Column,
+        columns: &[Column],
+        filter: Option<String>,
+    ) -> Self {
         let named = |names: &[String], detail: &dyn Fn(&Column) -> String| {
             let found = names.iter().filter_map(|name| columns.iter().find(|column| column.name == *name));
             found.map(|column| (column.name.clone(), detail(column))).collect()
@@ -42,7 +48,7 @@ impl Target {
                 Some(KeyKind::Integer { .. }) => "bigint".into(),
                 _ => key.base_sql.clone(),
             },
-            filter: resource.filter.clone(),
+            filter,
             served: named(&resource.columns, &cast),
             writable: named(&resource.writable, &|column| column.type_sql.clone()),
         }

@@ -5,7 +5,8 @@ use rustls::pki_types::ServerName;
 use url::Url;
 
 use super::Error;
-use crate::tls::{self, Names, Trust};
+use crate::tls;
+use crate::tls::{Names, Trust};
 
 const SENTINEL_PARAMETERS: &[&str] = &["node", "sentinelServiceName", "sentinelUsername", "sentinelPassword"];
 

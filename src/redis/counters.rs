@@ -11,7 +11,7 @@ use fred::prelude::{ClientLike, KeysInterface, Value};
 use fred::types::scripts::Script;
 
 use super::{Error, Namespace, Redis, milliseconds, within};
-use crate::key::Key;
+use crate::model::Key;
 
 static ADMIT: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/admit.lua")));
 static COPY: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/copy.lua")));

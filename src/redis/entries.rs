@@ -12,8 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::record::FORMAT;
 use super::{Error, Record, Redis, milliseconds, within};
-use crate::key::Key;
-use crate::stamp::Need;
+use crate::model::{Key, Need};
 
 static FETCH: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/fetch.lua")));
 static STORE: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/store.lua")));

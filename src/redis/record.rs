@@ -12,8 +12,7 @@ use std::borrow::Cow;
 use bytes::{Buf, BufMut, Bytes};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::row::Row;
-use crate::stamp::{Epoch, Position, Stamp};
+use crate::model::{Epoch, Position, Row, Stamp};
 
 /// Part of every entry's key, so that releases with different formats never meet.
 pub(super) const FORMAT: u8 = 1;

@@ -24,6 +24,7 @@ catalog! {
     describe_counter READS = "levee_reads_total", "Keys read, by what answered.";
     describe_counter RATE_LIMITED = "levee_rate_limited_total", "Requests refused by the rate limit.";
     describe_gauge CONNECTIONS = "levee_connections", "Open client connections.";
+    describe_gauge BUFFER_BYTES = "levee_buffer_bytes", "Memory that requests and replies in flight take of server.buffer_size.";
     describe_gauge LOCAL_BYTES = "levee_local_bytes", "Memory that the local tier's entries take.";
     describe_gauge LOCAL_ENTRIES = "levee_local_entries", "Entries in the local tier.";
     describe_counter ORIGIN_QUERIES = "levee_origin_queries_total", "Queries sent to Postgres to load rows.";
@@ -48,12 +49,15 @@ catalog! {
     describe_counter WRITES = "levee_writes_total", "Writes, by outcome.";
     describe_gauge WRITE_QUEUE = "levee_write_queue_length", "Accepted writes that wait in Redis.";
     describe_counter QUEUE_REFUSALS = "levee_write_queue_refusals_total", "Queued writes that Postgres refused.";
+    describe_counter RELOADS = "levee_reloads_total", "Reloads of the configuration, by outcome.";
     describe_counter LOG_LINES_DROPPED = "levee_log_lines_dropped_total", "Log lines dropped because standard error was not read in time.";
     describe_gauge PROCESS_MEMORY = "process_resident_memory_bytes", "Resident memory.";
     describe_gauge PROCESS_FDS = "process_open_fds", "Open file descriptors.";
     describe_gauge PROCESS_MAX_FDS = "process_max_fds", "The limit on file descriptors.";
     describe_gauge PROCESS_START = "process_start_time_seconds", "When the process started, in Unix time.";
 }
+
+const RESOURCE_GAUGES: [&str; 4] = [BREAKER_OPEN, VOUCHED, GATE_READY, GATE_BYTES];
 
 const DURATION_BUCKETS: [f64; 12] =
     [0.00005, 0.00025, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
@@ -66,10 +70,15 @@ impl Exporter {
     pub fn install() -> Result<Self, BuildError> {
         let handle = PrometheusBuilder::new().set_buckets(&DURATION_BUCKETS)?.install_recorder()?;
         describe();
+        for outcome in ["applied", "failed"] {
+            counter!(RELOADS, "outcome" => outcome).increment(0);
+        }
         Ok(Self(handle))
     }
 
-    pub fn render(&self) -> String {
+    /// The gauges of a resource that a reload has removed would stay at their last values, so only
+    /// those of a resource that `is_served` are given.
+    pub fn render(&self, is_served: impl Fn(&str) -> bool) -> String {
         counter!(LOG_LINES_DROPPED).absolute(logs::dropped_lines());
         let process = metrics_process::collector::collect();
         for (name, value) in [
@@ -80,11 +89,15 @@ impl Exporter {
         ] {
             value.inspect(|value| gauge!(name).set(*value as f64));
         }
+        let is_current = |line: &&str| {
+            let resource = line.split('"').nth(1).unwrap_or_default();
+            !RESOURCE_GAUGES.iter().any(|gauge| line.starts_with(gauge)) || is_served(resource)
+        };
+        let series: String = self.0.render().split_inclusive('\n').filter(is_current).collect();
         // Written out, as the library's counters hold whole numbers only.
         format!(
-            "{}# HELP process_cpu_seconds_total User and system CPU time.\n\
+            "{series}# HELP process_cpu_seconds_total User and system CPU time.\n\
              # TYPE process_cpu_seconds_total counter\nprocess_cpu_seconds_total {}\n",
-            self.0.render(),
             process.cpu_seconds_total.unwrap_or_default()
         )
     }

@@ -8,8 +8,9 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use super::stream::{Pause, Stream};
-use crate::postgres::{Installation, Postgres};
-use crate::redis::{self, Redis};
+use crate::postgres::{Installation, Writes};
+use crate::redis;
+use crate::redis::Redis;
 
 const BATCH_TIME: Duration = Duration::from_millis(250);
 const WAIT_FOR_TURN: Duration = Duration::from_millis(100);
@@ -65,7 +66,7 @@ pub async fn backlogs(
 
 impl Backlog {
     /// Applies all its writes, in order and once each.
-    pub async fn adopt(&self, postgres: &Postgres, redis: &Redis) -> Result<Adopted, Pause> {
+    pub async fn adopt(&self, postgres: &Writes, redis: &Redis) -> Result<Adopted, Pause> {
         let mut stream = Stream::new(redis, &self.installation, &self.resource);
         let mut adopted = Adopted::default();
         while stream.read().await? > 0 {

@@ -8,10 +8,11 @@ use uuid::Uuid;
 
 use super::stream::{Pause, Stream, signing_key};
 use super::{WriteError, Writer, Written};
-use crate::feed::View;
+use crate::config::ResourceConfig;
+use crate::feed::FeedState;
 use crate::postgres::{Applied, Change, Claim, Committed, Queued, Receipt, Replay, Retried};
-use crate::redis::{self, Enqueued, Queue, Redis};
-use crate::resource::{Resource, WritePolicy};
+use crate::redis;
+use crate::redis::{Enqueued, Queue, Redis};
 
 pub enum WriteState {
     Queued,
@@ -19,31 +20,36 @@ pub enum WriteState {
     Unknown,
 }
 
-/// Whether an operator's order about one write could be carried out.
-pub enum Obeyed {
-    Yes,
-    No(&'static str),
+/// What came of an operator's order to retry or skip a write.
+pub enum Intervention {
+    Done,
+    Impossible(&'static str),
 }
 
 impl Writer {
-    pub(super) fn queue<'a>(&'a self, view: &'a View) -> Result<Queue<'a>, redis::Error> {
-        match view.installation.id.as_str() {
+    pub(super) fn queue<'a>(&'a self, state: &'a FeedState) -> Result<Queue<'a>, redis::Error> {
+        match state.installation.id.as_str() {
             "" => Err(redis::Error::Failed("the queue has no name until `levee migrate` has run".into())),
             id => Ok(self.redis()?.queue(id)),
         }
     }
 
     fn redis(&self) -> Result<&Redis, redis::Error> {
-        self.stores.redis.as_deref().ok_or(redis::Error::Down)
+        self.redis.as_deref().ok_or(redis::Error::Down)
     }
 
-    pub fn queues_writes(&self) -> bool {
-        self.stores.config.resources.iter().any(|resource| resource.write == WritePolicy::Behind)
+    /// Up to `most` of the queued writes that Postgres refused, oldest first, from the one that follows `after`.
+    pub async fn refusals(&self, after: Option<&str>, most: i64) -> Result<Vec<Receipt>, WriteError> {
+        // A database that takes no writes through Levee has no table of receipts.
+        if self.feed.state().installation.id.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(self.postgres.writes.refusals(after, most).await?)
     }
 
     pub(super) async fn enqueue(
         &self,
-        resource: &Resource,
+        resource: &ResourceConfig,
         change: Change,
         claim: Option<Claim>,
     ) -> Result<Written, WriteError> {
@@ -57,11 +63,14 @@ impl Writer {
         }
         let claim = claim.unwrap_or_else(|| Claim { id: Uuid::new_v4().to_string(), digest: String::new() });
         let queued = Queued { claim, change };
-        let view = self.stores.feed.kept_view();
+        let state = self.feed.kept_state();
         let write = serde_json::to_vec(&queued).unwrap_or_default();
-        let signature = hmac::sign(&signing_key(&view.installation), &write);
-        let (Claim { id, digest }, most) = (queued.claim, self.stores.config.redis.max_queued_writes);
-        match self.queue(&view)?.push(&resource.name, most, (&id, &digest), signature.as_ref(), write).await?
+        let signature = hmac::sign(&signing_key(&state.installation), &write);
+        let (Claim { id, digest }, most) = (queued.claim, self.config.redis.max_queued_writes);
+        match self
+            .queue(&state)?
+            .push(&resource.name, most, (&id, &digest), signature.as_ref(), write)
+            .await?
         {
             Enqueued::Accepted => {
                 self.drainer.wake.notify_one();
@@ -74,10 +83,10 @@ impl Writer {
 
     /// With Postgres down a repeat is queued again, and its receipt stops it when it is drained.
     async fn reply_to_repeat(&self, claim: &Claim) -> Option<Written> {
-        if self.stores.postgres.breaker.is_open() {
+        if self.postgres.reads.breaker.is_open() {
             return None;
         }
-        match self.stores.postgres.replay(claim).await.ok()? {
+        match self.postgres.writes.replay(claim).await.ok()? {
             Replay::Repeat(Applied::Refused { reason, detail }) => {
                 let advice =
                     format!("to try again, send a new Idempotency-Key, or POST /_writes/{}/retry", claim.id);
@@ -93,18 +102,18 @@ impl Writer {
 
     /// The queue is asked first: a write that has left it has its receipt by then.
     pub async fn state(&self, id: &str) -> Result<WriteState, WriteError> {
-        let view = self.stores.feed.kept_view();
-        if view.installation.id.is_empty() {
+        let state = self.feed.kept_state();
+        if state.installation.id.is_empty() {
             return Ok(WriteState::Unknown);
         }
-        let waits = match self.queue(&view) {
+        let waits = match self.queue(&state) {
             Ok(queue) => queue.holds(id).await,
             Err(_) => Ok(false),
         };
-        match (self.stores.postgres.receipt(id).await, waits) {
+        match (self.postgres.writes.receipt(id).await, waits) {
             (Ok(Some(receipt)), _) => {
                 // So that whoever hears "applied" from this instance also reads it here.
-                self.stores.feed.catch_up(Instant::now()).await;
+                self.feed.catch_up(Instant::now()).await;
                 Ok(WriteState::Done(receipt))
             }
             (_, Ok(true)) => Ok(WriteState::Queued),
@@ -117,38 +126,40 @@ impl Writer {
     }
 
     /// Applies a refused write at once. It was accepted before all that is queued now.
-    pub async fn retry(self: &Arc<Self>, id: String) -> Result<Obeyed, WriteError> {
+    pub async fn retry(self: &Arc<Self>, id: String) -> Result<Intervention, WriteError> {
         let writer = self.clone();
         self.detached(async move {
-            match writer.stores.postgres.retry(&id).await? {
+            match writer.postgres.writes.retry(&id).await? {
                 Retried::Tried(Committed { result: change, changes }) => {
                     writer.absorb(writer.complete(&change.target, changes), None).await;
-                    Ok(Obeyed::Yes)
+                    Ok(Intervention::Done)
                 }
-                Retried::Needless => Ok(Obeyed::Yes),
-                Retried::Unknown => Ok(Obeyed::No("only a write that was refused can be tried again")),
-                Retried::NotKept => {
-                    Ok(Obeyed::No("an earlier release refused this write: send its request again"))
+                Retried::Needless => Ok(Intervention::Done),
+                Retried::Unknown => {
+                    Ok(Intervention::Impossible("only a write that was refused can be tried again"))
                 }
+                Retried::NotKept => Ok(Intervention::Impossible(
+                    "an earlier release refused this write: send its request again",
+                )),
             }
         })
         .await
     }
 
     /// Refuses the write that a queue waits at, so that those behind it are applied.
-    pub async fn skip(&self, id: &str) -> Result<Obeyed, WriteError> {
-        let view = self.stores.feed.kept_view();
-        for resource in self.queue(&view)?.resources().await? {
-            let mut stream = Stream::new(self.redis()?, &view.installation, &resource);
+    pub async fn skip(&self, id: &str) -> Result<Intervention, WriteError> {
+        let state = self.feed.kept_state();
+        for resource in self.queue(&state)?.resources().await? {
+            let mut stream = Stream::new(self.redis()?, &state.installation, &resource);
             if let Err(Pause::Redis(error)) = stream.read().await {
                 return Err(error.into());
             }
             if let Some(first) = stream.writes.first().filter(|first| first.claim.id == id) {
-                self.stores.postgres.skip(&resource, first).await?;
+                self.postgres.writes.skip(&resource, first).await?;
                 self.drainer.wake.notify_one();
-                return Ok(Obeyed::Yes);
+                return Ok(Intervention::Done);
             }
         }
-        Ok(Obeyed::No("only the first write of a queue can be skipped"))
+        Ok(Intervention::Impossible("only the first write of a queue can be skipped"))
     }
 }

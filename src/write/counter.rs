@@ -12,10 +12,10 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::{WriteError, Writer, claim};
-use crate::key::Key;
+use super::{ResourceWriter, WriteError, claim};
+use crate::cache::SharedTier;
+use crate::model::Key;
 use crate::postgres::{Applied, Changes, Committed, Counter, Order, Settlement, Target};
-use crate::resource::Resource;
 
 const MOST_ORDERS_IN_BATCH: usize = 1000;
 
@@ -23,7 +23,6 @@ type Outcome = Result<Applied, WriteError>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct CounterId {
-    resource: usize,
     key: Key,
     column: String,
 }
@@ -58,61 +57,56 @@ impl WaitingOrders {
     }
 }
 
-impl Writer {
+impl ResourceWriter {
     /// Adds `delta` to a counter, unless that would take it below zero.
     pub async fn count(
         self: &Arc<Self>,
-        resource: &Arc<Resource>,
         key: Key,
         column: &str,
         delta: i64,
         idempotency_key: Option<&[u8]>,
     ) -> Outcome {
         let (reply, outcome) = oneshot::channel();
-        let claim = idempotency_key.map(|sent| claim(sent, &(&resource.name, &key, column, delta)));
-        let order = (Order { delta, claim, is_admitted: true }, Buyer { reply, _place: self.place()? });
-        match self.orders.0.lock().entry(CounterId { resource: resource.index, key, column: column.into() }) {
+        let claim = idempotency_key.map(|sent| claim(sent, &(&self.resource.name, &key, column, delta)));
+        let order =
+            (Order { delta, claim, is_admitted: true }, Buyer { reply, _place: self.writer.place()? });
+        match self.orders.0.lock().entry(CounterId { key, column: column.into() }) {
             Entry::Occupied(mut served) => served.get_mut().push(order),
             Entry::Vacant(idle) => {
-                self.tasks.spawn(self.clone().serve(resource.clone(), idle.key().clone()));
+                self.writer.tasks.spawn(self.clone().serve(idle.key().clone()));
                 idle.insert(vec![order]);
             }
         }
         outcome.await.unwrap_or(Err(WriteError::Overloaded))
     }
 
-    async fn serve(self: Arc<Self>, resource: Arc<Resource>, id: CounterId) {
+    async fn serve(self: Arc<Self>, id: CounterId) {
         while let Some((orders, buyers)) = self.orders.take(&id) {
-            let shape = self.stores.feed.view().shape(resource.index).cloned();
+            let shape = self.writer.feed.state().shape(self.resource.id).cloned();
             let Some(shape) = shape else {
                 answer(buyers, std::iter::repeat(Err(WriteError::ResourceRefused)));
                 continue;
             };
-            let sold = self.sell(&resource, &shape.target, &id, orders).await;
+            let sold = self.sell(&shape.target, &id, orders).await;
             // The next batch need not wait for the poll that these replies wait for.
-            let (writer, resource) = (self.clone(), resource.clone());
-            self.tasks.spawn(async move {
-                writer.absorb(writer.complete(&shape.target, sold.changes), Some(&resource)).await;
+            let (writer, resource) = (self.writer.clone(), self.resource.id);
+            self.writer.tasks.spawn(async move {
+                writer.absorb(writer.complete(&shape.target, sold.changes), Some(resource)).await;
                 answer(buyers, sold.outcomes);
             });
         }
     }
 
-    async fn sell(
-        &self,
-        resource: &Resource,
-        target: &Target,
-        id: &CounterId,
-        mut orders: Vec<Order>,
-    ) -> Sold {
-        let (key, column, announce) = (&id.key, id.column.as_str(), &self.announcements(target));
+    async fn sell(&self, target: &Target, id: &CounterId, mut orders: Vec<Order>) -> Sold {
+        let (writer, resource) = (&self.writer, &self.resource);
+        let (key, column, announce) = (&id.key, id.column.as_str(), &writer.announcements(target));
         let counter = Counter { resource: &resource.name, target, announce, key, column };
-        let shared = self.stores.shared_tier(&self.stores.feed.view(), resource);
-        let Some(copy) = shared.map(|(redis, namespace)| redis.counter_copy(&namespace, key, column)) else {
-            return self.settle(resource, &counter, &orders).await;
+        let shared = SharedTier::of(writer.redis.as_deref(), &writer.feed.state(), resource);
+        let Some(copy) = shared.map(|tier| tier.redis.counter_copy(&tier.namespace, key, column)) else {
+            return self.settle(&counter, &orders).await;
         };
 
-        let (max_lag, mut generation) = (self.stores.config.feed.max_lag, None);
+        let (max_lag, mut generation) = (writer.config.feed.max_lag, None);
         let amounts: Vec<_> = orders.iter().map(|order| -order.delta).collect();
         if amounts.iter().all(|amount| *amount > 0)
             && let Ok((current, admitted)) = copy.admit(&amounts, max_lag).await
@@ -125,14 +119,14 @@ impl Writer {
         if orders.iter().all(|order| !order.is_admitted) {
             // A repeat still gets its first reply.
             if orders.iter().any(|order| order.claim.is_some()) {
-                return self.settle(resource, &counter, &orders).await;
+                return self.settle(&counter, &orders).await;
             }
             let outcomes = vec![Ok(counter.insufficient()); orders.len()];
-            return Sold { outcomes, changes: Some(Vec::new()), value: None };
+            return Sold { outcomes, changes: Changes::NONE, value: None };
         }
 
         let sent = Instant::now();
-        let sold = self.settle(resource, &counter, &orders).await;
+        let sold = self.settle(&counter, &orders).await;
         let _ = match generation.zip(sold.value) {
             // The copy ends within the bound, so a restock by SQL sells by then.
             Some((generation, value)) => {
@@ -144,15 +138,15 @@ impl Writer {
     }
 
     /// Settles the orders together, or one by one if Postgres asks for that.
-    async fn settle(&self, resource: &Resource, counter: &Counter<'_>, orders: &[Order]) -> Sold {
-        let mut sold = Sold { outcomes: Vec::new(), changes: Some(Vec::new()), value: None };
+    async fn settle(&self, counter: &Counter<'_>, orders: &[Order]) -> Sold {
+        let mut sold = Sold { outcomes: Vec::new(), changes: Changes::NONE, value: None };
         let (mut size, mut is_value_known) = (orders.len(), true);
         while let Some(part) = orders[sold.outcomes.len()..].chunks(size).next() {
-            match self.in_turn(resource, self.stores.postgres.count(counter, part)).await {
+            match self.in_turn(self.writer.postgres.writes.count(counter, part)).await {
                 Ok(Committed { result: Settlement::Separately, .. }) => size = 1,
                 Ok(Committed { result: Settlement::Done { outcomes, value }, changes }) => {
                     sold.outcomes.extend(outcomes.into_iter().map(Ok));
-                    sold.changes = sold.changes.zip(changes).map(|(known, more)| [known, more].concat());
+                    sold.changes.add(changes);
                     is_value_known &= value.is_some();
                     sold.value = value.filter(|_| is_value_known);
                 }

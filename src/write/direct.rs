@@ -2,27 +2,23 @@
 
 use std::time::Instant;
 
-use super::{WriteError, Writer};
+use super::{ResourceWriter, WriteError};
+use crate::config::WritePolicy;
+use crate::model::Consistency;
 use crate::postgres::{Applied, Change, Claim, Committed, Error};
-use crate::resource::{Consistency, Resource, WritePolicy};
 
-impl Writer {
-    pub(super) async fn commit(
-        &self,
-        resource: &Resource,
-        change: &Change,
-        claim: Option<&Claim>,
-    ) -> Result<Applied, WriteError> {
-        let write = self.stores.postgres.write(&resource.name, change, claim);
-        let Committed { result, changes } = self.in_turn(resource, write).await?;
-        self.absorb(self.complete(&change.target, changes), None).await;
+impl ResourceWriter {
+    pub(super) async fn commit(&self, change: &Change, claim: Option<&Claim>) -> Result<Applied, WriteError> {
+        let write = self.writer.postgres.writes.write(&self.resource.name, change, claim);
+        let Committed { result, changes } = self.in_turn(write).await?;
+        self.writer.absorb(self.writer.complete(&change.target, changes), None).await;
 
         // An ordinary read fills the tiers. What RETURNING gave has no stamp, and another trigger
         // or writer may have changed the row since.
-        if resource.write == WritePolicy::Through
+        if self.resource.write == WritePolicy::Through
             && let Applied::Created { key: Some(key), .. } | Applied::Updated { key: Some(key), .. } = &result
         {
-            self.cache.read(resource, std::slice::from_ref(key), Consistency::Bounded, Instant::now()).await;
+            self.cache.read(key, Consistency::Bounded, Instant::now()).await;
         }
         Ok(result)
     }
@@ -30,15 +26,13 @@ impl Writer {
     /// Runs a transaction once the resource's share of the connections has room for it.
     pub(super) async fn in_turn<T>(
         &self,
-        resource: &Resource,
         transaction: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, WriteError> {
-        if self.stores.postgres.breaker.is_open() {
+        if self.writer.postgres.reads.breaker.is_open() {
             return Err(WriteError::PostgresDown);
         }
-        let share =
-            tokio::time::timeout(self.stores.config.database.timeout, self.shares[resource.index].acquire());
-        let _share = share.await.map_err(|_| WriteError::Overloaded)?;
+        let turn = tokio::time::timeout(self.writer.config.database.timeout, self.connections.acquire());
+        let _turn = turn.await.map_err(|_| WriteError::Overloaded)?;
         Ok(transaction.await?)
     }
 }

@@ -4,6 +4,7 @@
 //! applied again, so a drainer may die at any point.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::join_all;
@@ -15,9 +16,9 @@ use tokio::time::{sleep, timeout};
 use super::Writer;
 use super::backlog::{Backlog, Owner, backlogs};
 use super::stream::{Pause, Stream};
-use crate::feed::View;
+use crate::config::WritePolicy;
+use crate::feed::FeedState;
 use crate::redis::Redis;
-use crate::resource::WritePolicy;
 use crate::telemetry::metrics::{QUEUE_REFUSALS, WRITE_QUEUE};
 
 /// One resource drains this long before the others get a turn.
@@ -63,27 +64,27 @@ impl Writer {
         (length, pause.or_else(|| self.drainer.stranded.lock().get(resource).cloned()))
     }
 
+    /// Gives a queue its metrics before it has a write.
+    pub(super) fn expect_queue(&self, resource: &str) {
+        let length = self.drainer.queues.lock().entry(resource.into()).or_default().length;
+        gauge!(WRITE_QUEUE, "resource" => resource.to_owned()).set(length as f64);
+        counter!(QUEUE_REFUSALS, "resource" => resource.to_owned()).increment(0);
+    }
+
     /// Drains every queue of this database, also those of resources that are gone. Never returns.
-    pub async fn keep_draining(&self) {
-        let Some(redis) = &self.stores.redis else { return std::future::pending().await };
-        for resource in &self.stores.config.resources {
-            if resource.write == WritePolicy::Behind {
-                self.note(&resource.name, None);
-                counter!(QUEUE_REFUSALS, "resource" => resource.name.clone()).increment(0);
-            }
-        }
-        tokio::join!(self.drain_in_turns(redis), self.keep_surveying(redis));
+    pub async fn keep_draining(self: Arc<Self>, redis: Arc<Redis>) {
+        tokio::join!(self.drain_in_turns(&redis), self.keep_surveying(&redis));
     }
 
     async fn drain_in_turns(&self, redis: &Redis) {
         loop {
-            let view = self.stores.feed.kept_view();
-            let resources = match self.queue(&view) {
+            let state = self.feed.kept_state();
+            let resources = match self.queue(&state) {
                 Ok(queue) => queue.resources().await.unwrap_or_default(),
                 Err(_) => Vec::new(),
             };
             let turns = resources.iter().map(|resource| async {
-                let progress = self.drain(redis, &view, resource).await;
+                let progress = self.drain(redis, &state, resource).await;
                 self.note(resource, progress.as_ref().err().map(Pause::to_string));
                 if progress.is_err() {
                     sleep(PAUSE).await;
@@ -91,16 +92,17 @@ impl Writer {
                 progress.ok()
             });
             if !join_all(turns).await.contains(&Some(Progress::MoreIsLeft)) {
-                let interval = if self.queues_writes() { LOOK_INTERVAL } else { RARE_LOOK_INTERVAL };
+                let queues_writes = state.resources().any(|one| one.resource.write == WritePolicy::Behind);
+                let interval = if queues_writes { LOOK_INTERVAL } else { RARE_LOOK_INTERVAL };
                 let _ = timeout(interval, self.drainer.wake.notified()).await;
             }
         }
     }
 
     /// Drains one queue for a turn.
-    async fn drain(&self, redis: &Redis, view: &View, resource: &str) -> Result<Progress, Pause> {
-        let (started, config) = (Instant::now(), &self.stores.config);
-        let mut stream = Stream::new(redis, &view.installation, resource);
+    async fn drain(&self, redis: &Redis, state: &FeedState, resource: &str) -> Result<Progress, Pause> {
+        let (started, config) = (Instant::now(), &self.config);
+        let mut stream = Stream::new(redis, &state.installation, resource);
         loop {
             let length = stream.read().await?;
             self.drainer.queues.lock().entry(resource.into()).or_default().length = length;
@@ -110,7 +112,7 @@ impl Writer {
             if started.elapsed() > TURN {
                 return Ok(Progress::MoreIsLeft);
             }
-            let Some(drained) = stream.apply(&self.stores.postgres, config.database.timeout / 4).await?
+            let Some(drained) = stream.apply(&self.postgres.writes, config.database.timeout / 4).await?
             else {
                 sleep(PAUSE).await;
                 return Ok(Progress::MoreIsLeft);
@@ -123,10 +125,10 @@ impl Writer {
                     "a queued write was refused; see /_writes?state=refused"
                 );
             }
-            if let Some(resource) = config.resource(resource).filter(|resource| !resource.counters.is_empty())
-            {
+            let served = state.resources().map(|one| &one.resource).find(|served| served.name == resource);
+            if let Some(served) = served.filter(|served| !served.counters.is_empty()) {
                 let keys = stream.writes.iter().filter_map(|write| write.change.key.as_ref());
-                join_all(keys.map(|key| self.forget(view, resource, key))).await;
+                join_all(keys.map(|key| self.forget(state, served, key))).await;
             }
         }
     }
@@ -146,12 +148,12 @@ impl Writer {
     }
 
     async fn keep_surveying(&self, redis: &Redis) {
-        let interval = (self.stores.config.feed.retention / 20).clamp(PAUSE, Duration::from_secs(30));
+        let interval = self.config.feed.upkeep_interval();
         let (mut scan, mut last_survey, mut problem) = (Scan::default(), SystemTime::now(), None);
         loop {
-            let (id, started) = (self.stores.feed.view().installation.id.clone(), SystemTime::now());
+            let (id, started) = (self.feed.state().installation.id.clone(), SystemTime::now());
             // While either is away, its own warning says so.
-            if id.is_empty() || redis.breaker.is_open() || self.stores.postgres.breaker.is_open() {
+            if id.is_empty() || redis.breaker.is_open() || self.postgres.reads.breaker.is_open() {
                 sleep(LOOK_INTERVAL).await;
                 continue;
             }
@@ -182,7 +184,7 @@ impl Writer {
         in_redis: &[String],
         last_survey: SystemTime,
     ) -> Result<(), Pause> {
-        let postgres = &self.stores.postgres;
+        let postgres = &self.postgres.writes;
         let backlogs = backlogs(redis, &postgres.installations().await?, in_redis).await?;
         self.report(backlogs.iter().filter(|backlog| backlog.owner == Owner::AnotherDatabase));
         for backlog in &backlogs {

@@ -1,12 +1,16 @@
 //! Whether Redis would keep the write-behind queue.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use anyhow::{bail, ensure};
 use parking_lot::Mutex;
 
 use super::Writer;
-use crate::redis::{self, Usage};
+use crate::config::{ResourceConfig, WritePolicy};
+use crate::redis;
+use crate::redis::Usage;
 
 const RISK_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -19,15 +23,30 @@ pub(super) struct Durability {
 }
 
 impl Writer {
+    /// Fails if any of `resources` queues its writes, and Redis is known to be unfit for that.
+    pub async fn require_durable_queue(&self, resources: &[Arc<ResourceConfig>]) -> anyhow::Result<()> {
+        if resources.iter().all(|resource| resource.write != WritePolicy::Behind) {
+            return Ok(());
+        }
+        ensure!(
+            self.redis.is_some(),
+            "write = \"behind\" needs redis.url, which changes only with a restart"
+        );
+        match self.queue_risk().await {
+            Ok(Some(risk)) => bail!("write = \"behind\" needs a Redis that keeps its queue, and {risk}"),
+            Ok(None) | Err(_) => Ok(()),
+        }
+    }
+
     /// Why Redis might lose the queue. Asked again every few seconds.
-    pub async fn queue_risk(&self) -> Result<Option<String>, redis::Error> {
+    pub(super) async fn queue_risk(&self) -> Result<Option<String>, redis::Error> {
         if let Some((read, risk)) = &*self.durability.last.lock()
             && read.elapsed() < RISK_INTERVAL
         {
             return Ok(risk.clone());
         }
-        let view = self.stores.feed.kept_view();
-        let risks = self.queue(&view)?.settings().await?.risks(&self.stores.config.redis);
+        let state = self.feed.kept_state();
+        let risks = self.queue(&state)?.settings().await?.risks(&self.config.redis);
         let risk = if risks.is_empty() { self.queue_denial().await? } else { Some(risks.join("; ")) };
         *self.durability.last.lock() = Some((Instant::now(), risk.clone()));
         Ok(risk)
@@ -38,7 +57,7 @@ impl Writer {
         if self.durability.has_passed_trial.load(Relaxed) {
             return Ok(None);
         }
-        let denial = self.stores.redis.as_ref().ok_or(redis::Error::Down)?.denial(Usage::Queue).await?;
+        let denial = self.redis.as_ref().ok_or(redis::Error::Down)?.denial(Usage::Queue).await?;
         self.durability.has_passed_trial.store(denial.is_none(), Relaxed);
         Ok(denial)
     }

@@ -3,6 +3,7 @@
 //! A write runs on a task of its own. A client that leaves cannot stop it between its commit and
 //! the step that keeps this instance from serving the earlier value.
 
+mod aftermath;
 mod backlog;
 mod behind;
 mod counter;
@@ -14,38 +15,46 @@ mod stream;
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use futures_util::future::join_all;
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 pub use self::backlog::{Backlog, Owner, backlogs};
-pub use self::behind::{Obeyed, WriteState};
-use crate::cache::{Cache, Stores};
-use crate::etag::Condition;
-use crate::feed::View;
-use crate::key::Key;
+pub use self::behind::{Intervention, WriteState};
+use crate::cache::ResourceCache;
+use crate::config::{Config, Method, ResourceConfig, WritePolicy};
+use crate::feed::Feed;
+use crate::memory::Share;
+use crate::model::{Condition, Key};
 use crate::postgres::{
-    self, Announcement, Applied, Cause, Change, Changes, Claim, Edit, Shape, Source, Target, Values,
+    self, Applied, Cause, Change, Changes, Claim, Edit, Keys, Logged, Postgres, Shape, SourceId, Values,
 };
-use crate::redis;
-use crate::resource::{Method, Resource, WritePolicy};
+use crate::redis::{self, Redis};
 
 const MOST_WRITES_IN_FLIGHT: usize = 4096;
-/// Deleting from Redis only frees memory, so a write that changed many keys deletes just these.
-const MOST_DELETES: usize = 32;
 
+/// What the writes of all resources share, and the write-behind queues.
 pub struct Writer {
-    stores: Stores,
-    cache: Arc<Cache>,
+    /// As at the start. Only its settings for the stores are used, which a reload does not change.
+    config: Arc<Config>,
+    feed: Arc<Feed>,
+    postgres: Postgres,
+    redis: Option<Arc<Redis>>,
     tasks: TaskTracker,
     in_flight: Arc<Semaphore>,
-    /// For each resource, all write connections but one, so that a locked table leaves the others that.
-    shares: Vec<Semaphore>,
-    orders: counter::WaitingOrders,
     drainer: drainer::Drainer,
     durability: durability::Durability,
+}
+
+/// Writes the rows of one resource.
+pub struct ResourceWriter {
+    writer: Arc<Writer>,
+    resource: Arc<ResourceConfig>,
+    cache: Arc<ResourceCache>,
+    /// All write connections but one, so that a locked table leaves the other resources that.
+    connections: Semaphore,
+    orders: counter::WaitingOrders,
 }
 
 /// A POST, PUT, PATCH or DELETE. A receipt holds the digest of its JSON, so a repeat must give the
@@ -60,6 +69,9 @@ pub struct Request {
     pub if_match: Option<Condition>,
     #[serde(skip)]
     pub if_none_match: Option<Condition>,
+    /// The memory of its values and their copies, which is returned when the write has ended.
+    #[serde(skip)]
+    pub memory: Option<Share>,
 }
 
 pub enum Written {
@@ -103,41 +115,63 @@ impl From<postgres::Error> for WriteError {
     }
 }
 
-impl Writer {
-    pub fn new(stores: Stores, cache: Arc<Cache>) -> Self {
-        let share = (stores.config.database.write_pool_size - 1).max(1);
+impl ResourceWriter {
+    pub fn new(writer: &Arc<Writer>, resource: &Arc<ResourceConfig>, cache: &Arc<ResourceCache>) -> Self {
+        if resource.write == WritePolicy::Behind {
+            writer.expect_queue(&resource.name);
+        }
         Self {
-            shares: stores.config.resources.iter().map(|_| Semaphore::new(share)).collect(),
-            stores,
-            cache,
-            tasks: TaskTracker::new(),
-            in_flight: Arc::new(Semaphore::new(MOST_WRITES_IN_FLIGHT)),
+            writer: writer.clone(),
+            resource: resource.clone(),
+            cache: cache.clone(),
+            connections: Semaphore::new((writer.config.database.write_pool_size - 1).max(1)),
             orders: counter::WaitingOrders::default(),
-            drainer: drainer::Drainer::default(),
-            durability: durability::Durability::default(),
         }
     }
 
     pub async fn write(
         self: &Arc<Self>,
-        resource: &Arc<Resource>,
         shape: &Shape,
         request: Request,
         idempotency_key: Option<&[u8]>,
     ) -> Result<Written, WriteError> {
-        let claim = idempotency_key.map(|key| claim(key, &(&resource.name, &request)));
-        let Request { method, key, values, edit, if_match, if_none_match } = request;
-        let (target, announce) = (shape.target.clone(), self.announcements(&shape.target));
+        let claim = idempotency_key.map(|key| claim(key, &(&self.resource.name, &request)));
+        let Request { method, key, values, edit, if_match, if_none_match, memory } = request;
+        let (target, announce) = (shape.target.clone(), self.writer.announcements(&shape.target));
         let change = Change { target, method, key, values, edit, if_match, if_none_match, announce };
-        if resource.write == WritePolicy::Behind {
-            let _place = self.place()?;
-            return self.enqueue(resource, change, claim).await;
+        if self.resource.write == WritePolicy::Behind {
+            let _place = self.writer.place()?;
+            return self.writer.enqueue(&self.resource, change, claim).await;
         }
-        let (writer, resource) = (self.clone(), resource.clone());
-        self.detached(
-            async move { writer.commit(&resource, &change, claim.as_ref()).await.map(Written::Applied) },
-        )
-        .await
+        let this = self.clone();
+        let commit = async move {
+            let _memory = memory;
+            this.commit(&change, claim.as_ref()).await.map(Written::Applied)
+        };
+        self.writer.detached(commit).await
+    }
+
+    /// Invalidates `keys` on every instance.
+    pub async fn purge(&self, keys: Keys) -> Result<(), WriteError> {
+        self.writer.postgres.log.purge(&self.resource.name, &keys).await?;
+        let logged = Logged { source: SourceId::purges(&self.resource.name), keys };
+        self.writer.absorb(Changes::Listed(vec![logged]), None).await;
+        Ok(())
+    }
+}
+
+impl Writer {
+    pub fn new(config: Arc<Config>, feed: Arc<Feed>, postgres: Postgres, redis: Option<Arc<Redis>>) -> Self {
+        Self {
+            config,
+            feed,
+            postgres,
+            redis,
+            tasks: TaskTracker::new(),
+            in_flight: Arc::new(Semaphore::new(MOST_WRITES_IN_FLIGHT)),
+            drainer: drainer::Drainer::default(),
+            durability: durability::Durability::default(),
+        }
     }
 
     /// Runs `work` on a task of its own, which goes on if the client leaves.
@@ -153,13 +187,6 @@ impl Writer {
         task.await.unwrap_or(Err(WriteError::Overloaded))
     }
 
-    /// Invalidates a key of a resource, or all of them, on every instance.
-    pub async fn purge(&self, resource: &Resource, key: Option<Key>) -> Result<(), WriteError> {
-        self.stores.postgres.purge(&resource.name, key.as_ref()).await?;
-        self.absorb(Some(vec![(postgres::SourceId::purges(&resource.name), key)]), None).await;
-        Ok(())
-    }
-
     /// Waits for the writes that are under way.
     pub async fn finish(&self) {
         self.tasks.close();
@@ -168,60 +195,6 @@ impl Writer {
 
     fn place(&self) -> Result<OwnedSemaphorePermit, WriteError> {
         self.in_flight.clone().try_acquire_owned().map_err(|_| WriteError::Overloaded)
-    }
-
-    /// Every resource's sources on the table that `target` writes to.
-    fn sources<'a>(
-        &'a self,
-        view: &'a View,
-        target: &'a Target,
-    ) -> impl Iterator<Item = (&'a Resource, &'a Source)> {
-        let resources = self.stores.config.resources.iter();
-        let all = resources.flat_map(|resource| {
-            view.plan(resource.index).sources.iter().map(move |source| (&**resource, source))
-        });
-        all.filter(|(_, source)| source.table.schema == target.schema && source.table.name == target.table)
-    }
-
-    fn announcements(&self, target: &Target) -> Vec<Announcement> {
-        let view = self.stores.feed.view();
-        let uncaptured = self.sources(&view, target).filter(|(resource, _)| !resource.capture);
-        let announce = |(_, source): (_, &Source)| Announcement {
-            source: source.id,
-            column: source.column.as_ref().map(|column| column.name.clone()),
-        };
-        uncaptured.map(announce).collect()
-    }
-
-    /// Adds "every key" for each source on the table that logged nothing: its trigger may just have gone.
-    fn complete(&self, target: &Target, mut changes: Changes) -> Changes {
-        if let Some(logged) = changes.as_mut().filter(|logged| !logged.is_empty()) {
-            for (_, source) in self.sources(&self.stores.feed.view(), target) {
-                if logged.iter().all(|(id, _)| *id != source.id) {
-                    logged.push((source.id, None));
-                }
-            }
-        }
-        changes
-    }
-
-    /// What follows a commit: Redis forgets the keys, except those of `spared`, and this instance learns of them.
-    async fn absorb(&self, changes: Changes, spared: Option<&Resource>) {
-        let view = self.stores.feed.kept_view();
-        let mut deletes = Vec::new();
-        for resource in &self.stores.config.resources {
-            if spared.is_none_or(|spared| spared.index != resource.index) {
-                let keys = view.affected(resource.index, &changes).flatten().take(MOST_DELETES);
-                deletes.extend(keys.map(|key| self.forget(&view, resource, key)));
-            }
-        }
-        tokio::join!(join_all(deletes), self.stores.feed.absorb(&changes));
-    }
-
-    async fn forget(&self, view: &View, resource: &Resource, key: &Key) {
-        if let Some((redis, namespace)) = self.stores.shared_tier(view, resource) {
-            let _ = redis.forget(&namespace, key, &resource.counters).await;
-        }
     }
 }
 

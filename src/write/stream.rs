@@ -8,8 +8,9 @@ use std::time::Duration;
 use aws_lc_rs::hmac;
 use secrecy::ExposeSecret;
 
-use crate::postgres::{self, Cause, Drained, Installation, Postgres, Queued};
-use crate::redis::{self, Queue, QueueEntry, Redis};
+use crate::postgres::{Cause, Drained, Installation, Queued, Writes};
+use crate::redis::{Queue, QueueEntry, Redis};
+use crate::{postgres, redis};
 
 /// Each takes a savepoint, and Postgres slows down for everyone past 64 in a transaction.
 const BATCH: u32 = 50;
@@ -72,7 +73,7 @@ impl<'a> Stream<'a> {
     }
 
     /// Applies the batch for about `budget`. `None` if another instance is draining this queue.
-    pub async fn apply(&mut self, postgres: &Postgres, budget: Duration) -> Result<Option<Drained>, Pause> {
+    pub async fn apply(&mut self, postgres: &Writes, budget: Duration) -> Result<Option<Drained>, Pause> {
         let Some(mut drained) = postgres.drain(self.resource, &self.writes, budget).await? else {
             return Ok(None);
         };

@@ -41,6 +41,7 @@ mod redis_faults;
 mod redis_limits;
 mod redis_sharing;
 mod relay;
+mod reload;
 mod replication;
 mod round_trip;
 mod schemas;

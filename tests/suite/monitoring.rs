@@ -52,7 +52,7 @@ fn promtool_accepts_the_metrics() {
 fn every_metric_that_is_named_is_exported_and_every_one_exported_is_documented() {
     let exposition = exposition();
     let exported = metric_names(&exposition);
-    let folders = ["docs", "deploy/grafana", "deploy/prometheus", "src/http/page"];
+    let folders = ["docs", "deploy/grafana", "deploy/prometheus", "src/http/admin/page"];
     let files = folders.iter().flat_map(|folder| fs::read_dir(Path::new(ROOT).join(folder)).unwrap());
     for path in files.map(|file| file.unwrap().path()).chain(["README.md".into()]) {
         if path.extension().is_some_and(|kind| ["md", "json", "yml", "js"].iter().any(|text| kind == *text)) {

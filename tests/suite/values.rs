@@ -218,3 +218,19 @@ fn a_role_that_cannot_read_the_sequence_goes_by_the_highest_id() {
     levee.write("PUT", "/products/1001", json!({ "name": "ahead" })).problem(409);
     levee.write("PUT", "/products/7", json!({ "name": "behind" })).is(201);
 }
+
+#[test]
+fn a_time_in_where_means_the_same_to_reads_and_writes() {
+    let world = World::new();
+    world.sql(
+        "ALTER DATABASE postgres SET TimeZone = 'Asia/Tokyo';
+         CREATE TABLE things (id int PRIMARY KEY, at timestamptz);
+         INSERT INTO things VALUES (1, '2023-12-31 20:00Z'), (2, '2024-01-01 01:00Z')",
+    );
+    let settings = "columns = ['id']\nmethods = ['GET', 'DELETE']\nwhere = \"at >= '2024-01-01'\"";
+    let levee = Levee::start(things(&world, settings));
+    for (path, read, deleted) in [("/things/1", 404, 404), ("/things/2", 200, 204)] {
+        levee.get(path).is(read);
+        levee.send(Request::new("DELETE", path).authorised()).is(deleted);
+    }
+}

@@ -3,15 +3,15 @@
 use std::collections::HashSet;
 
 use super::Findings;
-use crate::config::Config;
-use crate::feed::install::{self, ASK_A_DBA, SchemaStep};
-use crate::postgres::{Capture, Error, Plan, Postgres};
-use crate::resource::Method;
+use crate::config::{Config, Method};
+use crate::feed::Inspected;
+use crate::feed::install::{self, ASK_A_DBA, Needs, SchemaStep};
+use crate::postgres::{Capture, Error, Postgres, Since};
 
 pub async fn check(config: &Config, findings: &mut Findings) -> Result<(), Error> {
     let postgres = Postgres::connect(config).await?;
     findings.ok("Postgres answers");
-    if postgres.is_pooled() {
+    if postgres.is_pooled {
         findings.note(
             "database.url is not proved to be a direct connection, so Levee assumes a pooler in transaction mode. \
              That works, with more round trips. For fewer, give feed.url a direct connection, or set \
@@ -23,15 +23,11 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<(), Error
         Ok(SchemaStep::Install) => findings.note("`levee serve` will install the schema levee"),
         Err(error) => findings.fault(error.to_string()),
     }
-    let plans = install::survey(config, &postgres, false).await?;
-    install::faults(config, &plans, |_| true).iter().for_each(|fault| findings.fault(fault));
-    check_capture(config, &plans, findings);
-    for (resource, shape) in config
-        .resources
-        .iter()
-        .zip(&plans)
-        .filter_map(|(resource, plan)| Some((resource, plan.shape.as_ref()?)))
-    {
+    let inspected = install::survey(&postgres, &config.resources, false).await?;
+    install::faults(&inspected, |_| true).iter().for_each(|fault| findings.fault(fault));
+    check_capture(config, &inspected, findings);
+    for Inspected { resource, plan } in &inspected {
+        let Some(shape) = &plan.shape else { continue };
         findings.ok(format!("resources.{} matches its table", resource.name));
         let unset = shape
             .columns
@@ -49,26 +45,27 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<(), Error
 
 /// Tries what a start would do: the install, which is undone, or else a poll.
 async fn check_schema(config: &Config, postgres: &Postgres) -> Result<SchemaStep, Error> {
-    let step = install::schema_step(config, &postgres.schema().await?)?;
+    let needs = Needs::of(config);
+    let step = needs.step(&postgres.installer.schema().await?)?;
     match step {
         SchemaStep::Install => {
-            postgres.rehearse_migration(install::automatic(config)).await.map_err(install::with_advice)?;
+            postgres.installer.rehearse_migration(needs.install).await.map_err(install::with_advice)?;
         }
         SchemaStep::Use => {
-            postgres.require_rights().await?;
-            postgres.poll(None, &[], None, &Default::default()).await?;
+            postgres.installer.require_rights().await?;
+            postgres.log.poll(Since::default(), &[]).await?;
         }
     }
     Ok(step)
 }
 
-fn check_capture(config: &Config, plans: &[Plan], findings: &mut Findings) {
-    let captured = config.resources.iter().zip(plans).filter(|(resource, _)| resource.capture);
+fn check_capture(config: &Config, inspected: &[Inspected], findings: &mut Findings) {
+    let captured = inspected.iter().filter(|one| one.resource.freshness.needs_triggers());
     let mut seen = HashSet::new();
-    for source in captured
-        .flat_map(|(_, plan)| &plan.sources)
-        .filter(|source| source.capture != Capture::Present && seen.insert(source.table.to_string()))
-    {
+    for source in captured.flat_map(|one| &one.plan.sources) {
+        if source.capture == Capture::Present || !seen.insert(source.table.to_string()) {
+            continue;
+        }
         let table = &source.table;
         match source.capture {
             Capture::Disabled => findings

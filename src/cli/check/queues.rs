@@ -14,7 +14,9 @@ pub async fn check(config: &Config, findings: &mut Findings) {
     else {
         return;
     };
-    if redis.breaker.is_open() || !postgres.schema().await.is_ok_and(|schema| schema.has_write_tables) {
+    if redis.breaker.is_open()
+        || !postgres.installer.schema().await.is_ok_and(|schema| schema.has_write_tables)
+    {
         return;
     }
     match adopt::stranded(&postgres, &redis).await {

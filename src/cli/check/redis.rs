@@ -3,9 +3,8 @@
 use anyhow::bail;
 
 use super::Findings;
-use crate::config::Config;
+use crate::config::{Config, WritePolicy};
 use crate::redis::{Redis, Usage};
-use crate::resource::WritePolicy;
 
 pub async fn check(config: &Config, findings: &mut Findings) -> anyhow::Result<()> {
     let Some(url) = &config.redis.url else { return Ok(()) };

@@ -12,9 +12,9 @@ use tokio::task::JoinSet;
 use tokio::time::{interval, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::connection::{self, Shared};
+use super::connection::Shared;
 use super::idle::IdleConnections;
-use super::{Handler, Settings};
+use super::{Handler, Settings, connection};
 
 const BACKLOG: u32 = 4096;
 /// The kernel would otherwise take megabytes for a client that reads nothing.

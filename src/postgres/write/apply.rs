@@ -7,14 +7,14 @@ use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, Row};
 
 use super::assignment::{Assignment, Current, NewValue};
-use super::statements::{self, Statements};
+use super::statements::Statements;
 use super::table::Table;
 use super::transaction::{Transaction, Turn};
-use super::{Applied, Change, Refusal};
-use crate::key::{Key, KeyKind};
+use super::{Applied, Change, Refusal, statements};
+use crate::config::Method;
+use crate::model::{Key, KeyKind};
 use crate::postgres::value::Form;
 use crate::postgres::{Cause, Error};
-use crate::resource::Method;
 
 /// An amount is exact if it is as Postgres prints it, or is a plain number that keeps its value.
 const INEXACT_MONEY: &str = r"SELECT EXISTS (SELECT FROM unnest($1::text[]) amount WHERE amount::money::text <> amount

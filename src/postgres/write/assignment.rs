@@ -4,8 +4,8 @@ use serde_json::value::RawValue;
 
 use super::table::Table;
 use super::{Applied, Change, Refusal, Values};
-use crate::postgres::Column;
-use crate::postgres::value::{self, Literal};
+use crate::postgres::value::Literal;
+use crate::postgres::{Column, value};
 
 pub struct Assignment<'a> {
     pub name: &'a str,

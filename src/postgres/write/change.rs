@@ -6,10 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::etag::Condition;
-use crate::key::Key;
+use crate::config::Method;
+use crate::model::{Condition, Key};
 use crate::postgres::{SourceId, Target};
-use crate::resource::Method;
 
 /// A body's members by column, as the client spelled them.
 pub type Values = BTreeMap<String, Box<RawValue>>;

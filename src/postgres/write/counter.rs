@@ -10,8 +10,8 @@ use super::receipts::Receipts;
 use super::table::Table;
 use super::transaction::{Transaction, Turn};
 use super::{Announcement, Applied, Claim, Committed, Receipt, Refusal};
-use crate::key::{Key, KeyKind};
-use crate::postgres::{Cause, Error, Postgres, Target, quote};
+use crate::model::{Key, KeyKind};
+use crate::postgres::{Cause, Error, Target, Writes, quote};
 
 /// One column of one row.
 pub struct Counter<'a> {
@@ -47,14 +47,14 @@ pub enum Settlement {
 /// A counter's value, or the refusal that every order gets.
 type Stock = Result<i64, Applied>;
 
-impl Postgres {
+impl Writes {
     pub async fn count(
         &self,
         counter: &Counter<'_>,
         orders: &[Order],
     ) -> Result<Committed<Settlement>, Error> {
         let work = self
-            .writes
+            .pool
             .transaction(|db| counter.settle(Transaction::new(&mut db.conn, &self.tables), orders).boxed());
         match work.await {
             Err(error) if orders.len() == 1 => {

@@ -7,9 +7,9 @@ use futures_util::FutureExt;
 use super::receipts::Receipts;
 use super::transaction::{Transaction, Turn};
 use super::{Applied, Change, Claim, Committed, Receipt};
-use crate::postgres::{Error, Postgres};
+use crate::postgres::{Error, Writes};
 
-impl Postgres {
+impl Writes {
     /// Commits one change. With a `claim`, a repeat gets the first reply and changes nothing.
     pub async fn write(
         &self,
@@ -17,7 +17,7 @@ impl Postgres {
         change: &Change,
         claim: Option<&Claim>,
     ) -> Result<Committed<Applied>, Error> {
-        let work = self.writes.transaction(|db| {
+        let work = self.pool.transaction(|db| {
             async move {
                 let mut transaction = Transaction::new(&mut db.conn, &self.tables);
                 if let Some(claim) = claim {

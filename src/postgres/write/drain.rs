@@ -12,7 +12,7 @@ use sqlx::Executor;
 use super::receipts::Receipts;
 use super::transaction::{Transaction, Turn};
 use super::{Applied, Change, Claim, Receipt, Refusal, Replay};
-use crate::postgres::{Cause, Error, Installation, Postgres};
+use crate::postgres::{Cause, Error, Installation, Writes};
 
 /// An entry of the write-behind queue, and so a stored format.
 #[derive(Debug, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ pub struct Drained {
     pub obstacle: Option<Error>,
 }
 
-impl Postgres {
+impl Writes {
     /// What names and signs this database's queues: the one in use, and then any that a restore has added.
     pub async fn installations(&self) -> Result<Vec<Installation>, Error> {
         let query = sqlx::query_scalar::<_, [String; 2]>(
@@ -52,7 +52,7 @@ impl Postgres {
         entries: &[Queued],
         budget: Duration,
     ) -> Result<Option<Drained>, Error> {
-        let work = self.writes.transaction(|db| {
+        let work = self.pool.transaction(|db| {
             async move {
                 let mut transaction = Transaction::new(&mut db.conn, &self.tables);
                 if !transaction.try_for(Turn::of(resource)).await? {
@@ -67,7 +67,7 @@ impl Postgres {
 
     /// Refuses a queued write without trying it, unless it has a receipt by now.
     pub async fn skip(&self, resource: &str, Queued { claim, change }: &Queued) -> Result<(), Error> {
-        let work = self.writes.transaction(|db| {
+        let work = self.pool.transaction(|db| {
             async move {
                 let mut transaction = Transaction::new(&mut db.conn, &self.tables);
                 transaction.wait_for(Turn::of(resource)).await?;

@@ -15,11 +15,21 @@ mod statements;
 mod table;
 mod transaction;
 
+use std::sync::Arc;
+
 pub use self::change::{Announcement, Change, Edit, Values};
 pub use self::counter::{Counter, Order, Settlement};
 pub use self::drain::{Drained, Queued};
 pub use self::outcome::{Applied, Refusal};
 pub use self::receipts::{Claim, Receipt, Replay};
 pub use self::refused::Retried;
-pub(super) use self::table::Tables;
+use self::table::Tables;
 pub use self::transaction::Committed;
+use super::connection::Pool;
+
+/// Commits writes, and keeps their receipts.
+pub struct Writes {
+    pub(super) pool: Pool,
+    pub(super) upkeep: Arc<Pool>,
+    pub(super) tables: Tables,
+}

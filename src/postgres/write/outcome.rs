@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::key::Key;
+use crate::model::Key;
 use crate::postgres::{Cause, Error};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

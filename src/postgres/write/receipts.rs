@@ -11,7 +11,7 @@ use sqlx::PgConnection;
 use sqlx::types::Json;
 
 use super::Applied;
-use crate::postgres::{Error, Postgres};
+use crate::postgres::{Error, Writes};
 
 const EXPIRY_BATCH: u64 = 10_000;
 
@@ -110,16 +110,14 @@ impl Receipts {
     }
 }
 
-impl Postgres {
+impl Writes {
     pub async fn receipt(&self, id: &str) -> Result<Option<Receipt>, Error> {
-        self.writes
-            .transaction(|db| async move { Ok(select(&mut db.conn, &[id]).await?.pop()) }.boxed())
-            .await
+        self.pool.transaction(|db| async move { Ok(select(&mut db.conn, &[id]).await?.pop()) }.boxed()).await
     }
 
     /// What a request is, by the receipts that have been committed.
     pub async fn replay(&self, claim: &Claim) -> Result<Replay, Error> {
-        let work = self.writes.transaction(|db| Receipts::find(&mut db.conn, Some(claim)).boxed());
+        let work = self.pool.transaction(|db| Receipts::find(&mut db.conn, Some(claim)).boxed());
         Ok(work.await?.replay(Some(claim)))
     }
 

@@ -7,7 +7,7 @@ use sqlx::types::Json;
 
 use super::transaction::{Transaction, Turn};
 use super::{Applied, Change, Claim, Committed, Receipt, receipts};
-use crate::postgres::{Error, Postgres};
+use crate::postgres::{Error, Writes};
 
 /// A stored format. The first release kept no `change`.
 #[derive(Serialize, Deserialize)]
@@ -45,20 +45,20 @@ impl Receipt {
     }
 }
 
-impl Postgres {
+impl Writes {
     /// Oldest first, starting after the one whose id is `after`.
     pub async fn refusals(&self, after: Option<&str>, limit: i64) -> Result<Vec<Receipt>, Error> {
         let sql = "SELECT levee.json_of(r)::json FROM levee.receipts r WHERE refused IS NOT NULL AND ($1::uuid IS NULL \
                    OR (created_at, id) > (SELECT created_at, id FROM levee.receipts WHERE id = $1::uuid)) \
                    ORDER BY created_at, id LIMIT $2";
         let query = sqlx::query_scalar::<_, Json<Receipt>>(sql).bind(after).bind(limit);
-        let found = self.writes.transaction(|db| async { Ok(query.fetch_all(&mut db.conn).await?) }.boxed());
+        let found = self.pool.transaction(|db| async { Ok(query.fetch_all(&mut db.conn).await?) }.boxed());
         Ok(found.await?.into_iter().map(|Json(receipt)| receipt).collect())
     }
 
     /// Applies a refused write now, and gives it a new receipt in place of its refusal.
     pub async fn retry(&self, id: &str) -> Result<Retried, Error> {
-        self.writes.transaction(|db| retry(Transaction::new(&mut db.conn, &self.tables), id).boxed()).await
+        self.pool.transaction(|db| retry(Transaction::new(&mut db.conn, &self.tables), id).boxed()).await
     }
 }
 

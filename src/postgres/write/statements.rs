@@ -3,9 +3,9 @@
 use super::Change;
 use super::assignment::{Assignment, NewValue};
 use super::table::Table;
+use crate::config::Method;
 use crate::postgres::value::{Form, Literal};
 use crate::postgres::{Column, quote};
-use crate::resource::Method;
 
 pub struct Statements<'a> {
     pub change: &'a Change,

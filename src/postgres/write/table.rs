@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use sqlx::PgConnection;
 
-use crate::postgres::{Column, Error, Target, catalog};
+use crate::postgres::catalog::facts;
+use crate::postgres::{Column, Error, Target};
 
 /// What `levee.table_state` returns.
 #[derive(Deserialize)]
@@ -80,7 +81,7 @@ impl Tables {
         {
             return Ok(Table { state, definition });
         }
-        let (columns, composites) = catalog::columns_and_composites(conn, state.oid).await?;
+        let (columns, composites) = facts::columns_and_composites(conn, state.oid).await?;
         let definition =
             Arc::new(Definition { oid: state.oid, version: state.version.clone(), columns, composites });
         self.0.lock().insert(name, definition.clone());

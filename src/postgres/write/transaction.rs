@@ -8,8 +8,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::table::{Table, Tables};
 use super::{Announcement, Applied};
-use crate::key::Key;
-use crate::postgres::{Changes, Error, Target, feed};
+use crate::model::Key;
+use crate::postgres::{Changes, Error, Target};
 
 /// A transaction that logged more than this is taken to have changed everything.
 const MOST_LOGGED: i32 = 10_000;
@@ -42,13 +42,14 @@ impl Turn {
 
 impl<T> Committed<T> {
     pub(super) fn unchanged(result: T) -> Self {
-        Self { result, changes: Some(Vec::new()) }
+        Self { result, changes: Changes::NONE }
     }
 
     /// For replies that this transaction applied nothing for. Any that is no refusal repeats an
     /// earlier write, whose keys are not known here and may not have been polled.
     pub(super) fn repeating(result: T, replies: &[Applied]) -> Self {
-        Self { result, changes: replies.iter().all(Applied::is_refusal).then(Vec::new) }
+        let changes = if replies.iter().all(Applied::is_refusal) { Changes::NONE } else { Changes::Unknown };
+        Self { result, changes }
     }
 }
 
@@ -132,6 +133,6 @@ impl<'a> Transaction<'a> {
     /// Reads back what the transaction has logged.
     pub async fn finish<T>(self, result: T) -> Result<Committed<T>, Error> {
         let query = sqlx::query("SELECT sources, keys FROM levee.logged($1)").bind(MOST_LOGGED);
-        Ok(Committed { result, changes: feed::changes(&query.fetch_one(self.conn).await?)? })
+        Ok(Committed { result, changes: Changes::from_row(&query.fetch_one(self.conn).await?)? })
     }
 }

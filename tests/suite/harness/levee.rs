@@ -221,6 +221,25 @@ impl Levee {
         self.await_ready();
     }
 
+    /// Rewrites its file and sends SIGHUP. Returns why that changed nothing, if so.
+    #[track_caller]
+    pub fn try_reload(&self, config: &Config) -> Option<String> {
+        let config = config
+            .clone()
+            .set("server.listen", self.address())
+            .set("server.admin_listen", self.admin_address());
+        self.home.write("levee.toml", config.to_string()).unwrap();
+        let before = self.metric("levee_reloads_total");
+        self.signal(Signal::HUP);
+        self.await_metric("levee_reloads_total", |now| now > before);
+        self.admin("/status").json()["reload"]["problem"].as_str().map(Into::into)
+    }
+
+    #[track_caller]
+    pub fn reload(&self, config: &Config) {
+        assert_eq!(self.try_reload(config), None);
+    }
+
     pub fn kill(&mut self) {
         self.process.stop(Signal::KILL).unwrap();
     }

@@ -1,0 +1,235 @@
+//! The loader: single-flight, batching, and the bound on Postgres's load.
+//!
+//! Loads run on the loader's own tasks, so a client that leaves cancels nobody. Whatever queued
+//! while the last batch was out forms the next, so an idle loader delays nobody. The queue is bounded
+//! by how long a load would wait: when Postgres falls behind, the excess is refused at once.
+//!
+//! [`queue`] decides all of that. This file adds the lock, the clock and the tasks, and [`batch`] the I/O.
+
+mod batch;
+pub(super) mod pace;
+mod populate;
+pub(super) mod queue;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use metrics::{Counter, counter, gauge};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+use tokio::time::timeout_at;
+
+use self::batch::Batch;
+use self::pace::Pace;
+use self::queue::{Admission, Group, LoadQueue, Next};
+pub use self::queue::{Demand, LoadRequest};
+use super::{Cache, Entry, Failure};
+use crate::breaker::Breaker;
+use crate::config::ResourceConfig;
+use crate::feed::FeedState;
+use crate::model::Position;
+use crate::tasks::Tasks;
+use crate::telemetry::metrics as names;
+
+type Load = queue::Load<LoadResult>;
+
+/// Where a load found its entry.
+#[derive(Clone)]
+pub enum LoadResult {
+    Local(Arc<Entry>),
+    Redis(Arc<Entry>),
+    Postgres(Arc<Entry>),
+    Failed {
+        failure: Failure,
+        /// What Redis or a read-only server had for the key. It may be served marked, if the rule accepts it.
+        unchecked: Option<Arc<Entry>>,
+    },
+}
+
+/// Loads the rows of one resource.
+pub struct Loader {
+    cache: Arc<Cache>,
+    resource: Arc<ResourceConfig>,
+    /// Stops the loads of this resource alone, as when its table is locked.
+    pub breaker: Breaker,
+    queue: Mutex<LoadQueue<LoadResult>>,
+    /// Held from deciding that a row is the newest until the local tier has it.
+    storing: Mutex<()>,
+    has_work: Notify,
+    meters: Meters,
+}
+
+struct Meters {
+    queries: Counter,
+    rows: Counter,
+    errors: Counter,
+    refreshes: Counter,
+    refusals: Counter,
+}
+
+/// Asks for the loads of one request. The queue is locked until it is dropped.
+pub struct Asking<'a> {
+    loader: &'a Loader,
+    queue: MutexGuard<'a, LoadQueue<LoadResult>>,
+    group: Group,
+}
+
+/// A read's claim to the result of a load.
+pub struct Waiter(Admission<LoadResult>);
+
+impl LoadResult {
+    fn failed(failure: Failure) -> Self {
+        Self::Failed { failure, unchecked: None }
+    }
+}
+
+impl Waiter {
+    pub async fn result(&self, deadline: Instant) -> LoadResult {
+        let (Admission::Started(slot) | Admission::Joined(slot)) = &self.0 else {
+            return LoadResult::failed(Failure::Overloaded);
+        };
+        match timeout_at(deadline.into(), slot.wait()).await {
+            Ok(result) => result.clone(),
+            Err(_) => LoadResult::failed(Failure::Timeout),
+        }
+    }
+
+    /// Whether another read had asked for the load first.
+    pub fn has_joined(&self) -> bool {
+        matches!(self.0, Admission::Joined(_))
+    }
+}
+
+impl Asking<'_> {
+    pub fn ask(&mut self, request: LoadRequest) -> Waiter {
+        let was_idle = !self.queue.has_waiting();
+        let admission = self.queue.ask(&mut self.group, request);
+        match admission {
+            // Otherwise a task is already due to come for the queue.
+            Admission::Started(_) if was_idle => self.loader.has_work.notify_one(),
+            Admission::Started(_) | Admission::Joined(_) => {}
+            Admission::Refused => self.loader.meters.refusals.increment(1),
+        }
+        Waiter(admission)
+    }
+}
+
+impl Loader {
+    pub fn start(cache: &Arc<Cache>, resource: &Arc<ResourceConfig>, tasks: &mut Tasks) -> Arc<Self> {
+        let name = &resource.name;
+        let counter = |metric: &'static str| counter!(metric, "resource" => name.clone());
+        let loader = Arc::new(Self {
+            cache: cache.clone(),
+            resource: resource.clone(),
+            breaker: Breaker::new(
+                format!("resource {name}"),
+                gauge!(names::BREAKER_OPEN, "resource" => name.clone()),
+            ),
+            queue: Mutex::new(LoadQueue::new(Pace::new(cache.timeout, cache.most_batches))),
+            storing: Mutex::new(()),
+            has_work: Notify::new(),
+            meters: Meters {
+                queries: counter(names::ORIGIN_QUERIES),
+                rows: counter(names::ORIGIN_ROWS),
+                errors: counter(names::ORIGIN_ERRORS),
+                refreshes: counter(names::REFRESHES),
+                refusals: counter(names::SHED),
+            },
+        });
+        cache.loaders.lock().push(Arc::downgrade(&loader));
+        for _ in 0..cache.most_batches {
+            tasks.spawn(loader.clone().keep_loading());
+        }
+        tasks.spawn(loader.clone().keep_healing());
+        loader
+    }
+
+    pub fn begin_group(&self) -> Asking<'_> {
+        let now = Instant::now();
+        let gives_way = self.resource.secondary && self.is_any_strained(now);
+        let queue = self.queue.lock();
+        Asking { loader: self, group: queue.begin_group(now, gives_way), queue }
+    }
+
+    pub fn ask_all(&self, requests: Vec<LoadRequest>) -> Vec<Waiter> {
+        let mut group = self.begin_group();
+        requests.into_iter().map(|request| group.ask(request)).collect()
+    }
+
+    /// Whether a breaker would fail a query at once.
+    pub fn is_blocked(&self) -> bool {
+        self.cache.postgres.breaker.is_open() || self.breaker.is_open()
+    }
+
+    fn is_any_strained(&self, now: Instant) -> bool {
+        let loaders = self.cache.loaders.lock();
+        loaders
+            .iter()
+            .filter_map(|loader| loader.upgrade())
+            .any(|loader| loader.queue.lock().is_strained(now))
+    }
+
+    /// Takes batches from the queue and loads them. Never returns.
+    async fn keep_loading(self: Arc<Self>) {
+        loop {
+            // Requests that have already arrived go first, so that their keys join this batch.
+            tokio::task::yield_now().await;
+            match self.next_batch() {
+                (Next::Send(loads), state) => {
+                    Batch::new(&self, state).run(loads).await;
+                    self.queue.lock().end_batch();
+                }
+                (Next::WaitUntil(due), _) => drop(timeout_at(due.into(), self.has_work.notified()).await),
+                (Next::Idle, state) => {
+                    drop(state);
+                    self.has_work.notified().await;
+                }
+            }
+        }
+    }
+
+    fn next_batch(&self) -> (Next<LoadResult>, Arc<FeedState>) {
+        let mut queue = self.queue.lock();
+        // Under the lock, so that the state is no older than that of any read which has joined.
+        let state = self.cache.feed.kept_state();
+        let next = queue.next_batch(Instant::now(), state.stamp(self.resource.id).unwrap_or_default());
+        if matches!(next, Next::Send(_)) && (queue.has_waiting() || queue.has_deferred()) {
+            self.has_work.notify_one();
+        }
+        (next, state)
+    }
+
+    /// Ends a load, and answers its readers.
+    fn finish(&self, load: Load, result: LoadResult) {
+        self.queue.lock().finish(&load);
+        load.answer(result);
+    }
+
+    fn defer(&self, load: Load, delay: Duration) {
+        self.queue.lock().defer(load, Instant::now() + delay);
+        self.has_work.notify_one();
+    }
+
+    /// Replaces the local entry, or removes it, unless another load has seen the row after `position`.
+    fn store_locally(&self, load: &Load, entry: Option<&Arc<Entry>>, position: Position) {
+        let _storing = self.storing.lock();
+        if !self.queue.lock().is_newest(load, position) {
+            return;
+        }
+        match entry {
+            Some(entry) => self.cache.local.insert(self.resource.id, &load.key, entry.clone()),
+            None => self.cache.local.remove(self.resource.id, &load.key),
+        }
+    }
+
+    async fn keep_healing(self: Arc<Self>) {
+        self.breaker.heal(|| self.probe()).await;
+    }
+
+    /// A load of any one key, which needs the table's lock, its columns and the right to read.
+    async fn probe(&self) -> bool {
+        let state = self.cache.feed.kept_state();
+        let Some(shape) = state.shape(self.resource.id) else { return false };
+        self.cache.postgres.load(shape, &[shape.key_kind.sample()], state.incarnation()).await.is_ok()
+    }
+}

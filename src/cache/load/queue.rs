@@ -1,0 +1,344 @@
+//! The loads of one resource, from being asked for until they end. No I/O, no lock and no clock.
+//!
+//! ```text
+//! ask ─→ waiting ── next_batch ─→ sent ── finish ─→ its readers have their answer
+//!           ↑                      │
+//!           └────── defer ─────────┘   another instance is loading the key, or its row did not fit
+//! ```
+//!
+//! A read joins the latest load of its key if that will be new enough. One that still waits always
+//! is. One that has been sent is judged by the rule:
+//!
+//! ```text
+//! load sent, stamp 100 ── reads v1 ─────────────────────────────── ends
+//!                    commit v2 ── poll 101 ── a read needs 101: it gets a load of its own
+//! ```
+//!
+//! So loads of one key can overlap, and end in any order. Each says at which position it saw the
+//! row, and only the highest may be stored.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::SetOnce;
+
+use super::pace::Pace;
+use crate::cache::Entry;
+use crate::model::{Key, Need, Position, Stamp};
+
+/// Small batches cost more for each key. So with this many out, another is sent only when it is full,
+/// or has waited for [`FILL_DELAY`].
+const EAGER_BATCHES: usize = 2;
+const FILL_DELAY: Duration = Duration::from_millis(2);
+const MOST_KEYS: usize = 32_768;
+
+/// How new a load must be to answer a read.
+#[derive(Debug, Clone, Copy)]
+pub enum Demand {
+    Meets(Need),
+    /// The feed cannot say, so only a query that is sent from now on will do.
+    NewQuery,
+}
+
+pub struct LoadRequest {
+    key: Key,
+    demand: Demand,
+    refreshes: Option<Arc<Entry>>,
+}
+
+/// Where a load leaves its result, of type `T`, for all who wait.
+pub type Slot<T> = Arc<SetOnce<T>>;
+
+pub enum Admission<T> {
+    Started(Slot<T>),
+    Joined(Slot<T>),
+    /// It would wait too long.
+    Refused,
+}
+
+pub struct Load<T> {
+    pub key: Key,
+    pub asked_at: Instant,
+    /// One of its readers can take nothing from the tiers.
+    pub skips_tiers: bool,
+    /// The expired entry that it replaces.
+    pub refreshes: Option<Arc<Entry>>,
+    /// An earlier load of the key is out but too old, so its lock in Redis is not worth waiting for.
+    pub overtakes: bool,
+    slot: Slot<T>,
+}
+
+pub enum Next<T> {
+    Send(Vec<Load<T>>),
+    WaitUntil(Instant),
+    Idle,
+}
+
+pub struct LoadQueue<T> {
+    pub pace: Pace,
+    keys: HashMap<Key, KeyLoads<T>>,
+    waiting: VecDeque<Waiting<T>>,
+    /// Each with the time at which it waits again.
+    deferred: Vec<(Instant, Load<T>)>,
+    batches_out: usize,
+}
+
+struct Waiting<T> {
+    load: Load<T>,
+    since: Instant,
+    /// The loads of one request stay together, so that they cost one query.
+    is_first_of_request: bool,
+}
+
+/// What is known of a key for as long as any of its loads is unfinished.
+struct KeyLoads<T> {
+    /// The load that a read may join.
+    latest: Option<(Slot<T>, Phase)>,
+    unfinished: usize,
+    /// The highest position at which one of them has seen the row.
+    newest: Position,
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Waiting { skips_tiers: bool },
+    Sent(Stamp),
+}
+
+/// The loads that one request asks for. All are taken, or all are refused.
+pub struct Group {
+    now: Instant,
+    is_refused: bool,
+    has_started_any: bool,
+}
+
+impl LoadRequest {
+    pub fn new(key: &Key, demand: Demand) -> Self {
+        Self { key: key.clone(), demand, refreshes: None }
+    }
+
+    pub fn refresh(key: &Key, need: Need, expired: Arc<Entry>) -> Self {
+        Self { key: key.clone(), demand: Demand::Meets(need), refreshes: Some(expired) }
+    }
+}
+
+impl<T> Load<T> {
+    /// Answers all who wait. Only the first answer counts.
+    pub fn answer(&self, result: T) {
+        let _ = self.slot.set(result);
+    }
+}
+
+impl<T> LoadQueue<T> {
+    pub fn new(pace: Pace) -> Self {
+        Self { pace, keys: HashMap::new(), waiting: VecDeque::new(), deferred: Vec::new(), batches_out: 0 }
+    }
+
+    /// With `gives_way`, its reads can only join loads that are there.
+    pub fn begin_group(&self, now: Instant, gives_way: bool) -> Group {
+        let is_refused = gives_way || self.pace.is_full(self.delay(now), self.waiting.len());
+        Group { now, is_refused, has_started_any: false }
+    }
+
+    pub fn ask(&mut self, group: &mut Group, request: LoadRequest) -> Admission<T> {
+        let LoadRequest { key, demand, refreshes } = request;
+        let needs_query = matches!(demand, Demand::NewQuery);
+        let mut overtakes = false;
+        if let Some((slot, phase)) = self.keys.get_mut(&key).and_then(|loads| loads.latest.as_mut()) {
+            match (phase, demand) {
+                (Phase::Waiting { skips_tiers }, _) => {
+                    *skips_tiers |= needs_query;
+                    return Admission::Joined(slot.clone());
+                }
+                (Phase::Sent(stamp), Demand::Meets(need)) if need.accepts(*stamp) => {
+                    return Admission::Joined(slot.clone());
+                }
+                (Phase::Sent(_), _) => overtakes = true,
+            }
+        }
+        if group.is_refused || self.keys.len() >= MOST_KEYS {
+            return Admission::Refused;
+        }
+        let slot = Slot::new(SetOnce::new());
+        let unknown = KeyLoads { latest: None, unfinished: 0, newest: Position::default() };
+        let loads = self.keys.entry(key.clone()).or_insert(unknown);
+        loads.latest = Some((slot.clone(), Phase::Waiting { skips_tiers: needs_query }));
+        loads.unfinished += 1;
+        let load = Load {
+            key,
+            asked_at: group.now,
+            skips_tiers: needs_query,
+            refreshes,
+            overtakes,
+            slot: slot.clone(),
+        };
+        self.waiting.push_back(Waiting {
+            load,
+            since: group.now,
+            is_first_of_request: !group.has_started_any,
+        });
+        group.has_started_any = true;
+        Admission::Started(slot)
+    }
+
+    /// Takes a batch, whose query will have `stamp`. Call [`Self::end_batch`] when it is over.
+    pub fn next_batch(&mut self, now: Instant, stamp: Stamp) -> Next<T> {
+        let most = self.pace.batch_size();
+        let could_fill = (1..most).contains(&self.waiting.len()) && self.delay(now) < FILL_DELAY;
+        if self.batches_out >= EAGER_BATCHES && could_fill {
+            return Next::WaitUntil(now + FILL_DELAY);
+        }
+        self.recall_deferred(now);
+        if self.waiting.is_empty() {
+            return self.deferred.iter().map(|(due, _)| *due).min().map_or(Next::Idle, Next::WaitUntil);
+        }
+        let count = self.whole_requests_within(most);
+        let mut loads: Vec<_> = self.waiting.drain(..count).map(|waiting| waiting.load).collect();
+        for load in &mut loads {
+            if let Some(phase) = self.phase_of(load) {
+                load.skips_tiers |= matches!(phase, Phase::Waiting { skips_tiers: true });
+                *phase = Phase::Sent(stamp);
+            }
+        }
+        self.batches_out += 1;
+        Next::Send(loads)
+    }
+
+    pub fn end_batch(&mut self) {
+        self.batches_out -= 1;
+    }
+
+    /// Lets a load that was sent wait again from `due`.
+    pub fn defer(&mut self, load: Load<T>, due: Instant) {
+        // Nobody waits for one that has answered early, and a new read must not take that answer.
+        if load.slot.initialized() {
+            return self.finish(&load);
+        }
+        if let Some(phase) = self.phase_of(&load) {
+            *phase = Phase::Waiting { skips_tiers: load.skips_tiers };
+        }
+        self.deferred.push((due, load));
+    }
+
+    /// Notes that `load` saw its row at `position`, and says whether no other has seen it at a higher one.
+    pub fn is_newest(&mut self, load: &Load<T>, position: Position) -> bool {
+        let Some(loads) = self.keys.get_mut(&load.key) else { return false };
+        loads.newest = loads.newest.max(position);
+        loads.newest == position
+    }
+
+    /// Forgets a load, so that no further read joins it.
+    pub fn finish(&mut self, load: &Load<T>) {
+        let Some(loads) = self.keys.get_mut(&load.key) else { return };
+        loads.latest.take_if(|(slot, _)| Arc::ptr_eq(slot, &load.slot));
+        loads.unfinished -= 1;
+        if loads.unfinished == 0 {
+            self.keys.remove(&load.key);
+        }
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    pub fn has_deferred(&self) -> bool {
+        !self.deferred.is_empty()
+    }
+
+    /// Whether loads have begun to queue.
+    pub fn is_strained(&self, now: Instant) -> bool {
+        self.pace.is_strained(self.delay(now))
+    }
+
+    /// How long the first in the queue has waited.
+    fn delay(&self, now: Instant) -> Duration {
+        self.waiting.front().map_or(Duration::ZERO, |first| now.saturating_duration_since(first.since))
+    }
+
+    /// `None` if a later load of the key has taken its place.
+    fn phase_of(&mut self, load: &Load<T>) -> Option<&mut Phase> {
+        let (slot, phase) = self.keys.get_mut(&load.key)?.latest.as_mut()?;
+        Arc::ptr_eq(slot, &load.slot).then_some(phase)
+    }
+
+    /// Puts the deferred loads that are due at the front.
+    fn recall_deferred(&mut self, now: Instant) {
+        let since = self.waiting.front().map_or(now, |first| first.since);
+        for (_, load) in self.deferred.extract_if(.., |(due, _)| *due <= now) {
+            self.waiting.push_front(Waiting { load, since, is_first_of_request: true });
+        }
+    }
+
+    /// How many loads to take. A request is split only if it alone has more than `most`.
+    fn whole_requests_within(&self, most: usize) -> usize {
+        if self.waiting.len() <= most {
+            return self.waiting.len();
+        }
+        (1..=most).rev().find(|&count| self.waiting[count].is_first_of_request).unwrap_or(most)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Epoch;
+
+    struct Bench {
+        queue: LoadQueue<()>,
+        now: Instant,
+    }
+
+    impl Bench {
+        fn new() -> Self {
+            Self { queue: LoadQueue::new(Pace::new(Duration::from_secs(2), 5)), now: Instant::now() }
+        }
+
+        /// Asks for `keys` as one request, and says how many loads that started.
+        fn ask(&mut self, keys: std::ops::Range<u32>, demand: Demand) -> usize {
+            let mut group = self.queue.begin_group(self.now, false);
+            let ask =
+                |key: u32| self.queue.ask(&mut group, LoadRequest::new(&key.to_string().into(), demand));
+            keys.map(ask).filter(|admission| matches!(admission, Admission::Started(_))).count()
+        }
+
+        fn send(&mut self, position: u64) -> Vec<Load<()>> {
+            match self.queue.next_batch(self.now, Stamp { epoch: Epoch(1), position: Position(position) }) {
+                Next::Send(loads) => loads,
+                Next::WaitUntil(_) | Next::Idle => Vec::new(),
+            }
+        }
+    }
+
+    fn meets(position: u64) -> Demand {
+        Demand::Meets(Need { epoch: Epoch(1), position: Position(position) })
+    }
+
+    #[test]
+    fn a_read_joins_a_load_that_is_out_only_if_the_rule_accepts_its_stamp() {
+        let mut bench = Bench::new();
+        assert_eq!([meets(100), Demand::NewQuery].map(|demand| bench.ask(0..1, demand)), [1, 0]);
+        assert!(bench.send(100)[0].skips_tiers);
+        assert_eq!([meets(100), meets(101)].map(|demand| bench.ask(0..1, demand)), [0, 1]);
+        assert!(bench.send(101)[0].overtakes);
+        assert_eq!(bench.ask(0..1, Demand::NewQuery), 1);
+    }
+
+    #[test]
+    fn the_loads_of_one_request_go_in_one_batch() {
+        let mut bench = Bench::new();
+        bench.ask(0..200, meets(0));
+        bench.ask(200..300, meets(0));
+        assert_eq!([bench.send(0).len(), bench.send(0).len()], [200, 100]);
+    }
+
+    #[test]
+    fn once_the_queue_is_slow_new_loads_are_refused_and_reads_still_join() {
+        let mut bench = Bench::new();
+        bench.ask(0..1, meets(0));
+        bench.now += Duration::from_secs(1);
+        let mut group = bench.queue.begin_group(bench.now, false);
+        let mut ask = |key: &str| bench.queue.ask(&mut group, LoadRequest::new(&Key::printed(key), meets(0)));
+        assert!(matches!([ask("0"), ask("1")], [Admission::Joined(_), Admission::Refused]));
+    }
+}

@@ -1,0 +1,177 @@
+//! The settings of a resource: one `[resources.NAME]` section, which is served at `/NAME/{id}`.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Consistency, Freshness, ResourceId};
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ResourceConfig {
+    #[serde(skip)]
+    pub name: String,
+    #[serde(skip, default = "ResourceId::unused")]
+    pub id: ResourceId,
+    /// `[cache]` with this resource's overrides applied.
+    #[serde(skip)]
+    pub cache: CachePolicy,
+
+    table: Option<String>,
+    #[serde(default = "default_key")]
+    pub key: String,
+    pub columns: Vec<String>,
+    pub read: Access,
+    pub owner: Option<String>,
+    #[serde(rename = "where")]
+    pub filter: Option<String>,
+    pub min_id: Option<i64>,
+    #[serde(default)]
+    pub as_string: Vec<String>,
+    #[serde(default = "default_methods")]
+    pub methods: Vec<Method>,
+    #[serde(default)]
+    pub writable: Vec<String>,
+    #[serde(default)]
+    pub write: WritePolicy,
+    #[serde(default)]
+    pub counters: Vec<String>,
+    #[serde(default)]
+    pub consistency: Consistency,
+    #[serde(default)]
+    pub depends_on: Vec<Dependency>,
+    #[serde(default, rename = "capture")]
+    pub freshness: Freshness,
+    #[serde(default)]
+    pub warm: Vec<String>,
+    #[serde(default)]
+    pub secondary: bool,
+    pub fallback: Option<String>,
+    pub cache_control: Option<String>,
+
+    #[serde(default, with = "humantime_serde")]
+    ttl: Option<Duration>,
+    jitter: Option<f64>,
+    #[serde(default, with = "humantime_serde")]
+    negative_ttl: Option<Duration>,
+    #[serde(default, with = "humantime_serde")]
+    stale_if_error: Option<Duration>,
+    max_entry_size: Option<ByteSize>,
+    bloom: Option<bool>,
+    redis: Option<bool>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct CachePolicy {
+    pub ttl: Duration,
+    pub jitter: f64,
+    pub negative_ttl: Duration,
+    pub stale_if_error: Duration,
+    pub max_entry_size: ByteSize,
+    pub bloom: bool,
+    pub redis: bool,
+}
+
+/// Who may read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    Public,
+    Service,
+    User,
+    Owner,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Method {
+    Get,
+    Post,
+    Put,
+    Patch,
+    Delete,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WritePolicy {
+    #[default]
+    Invalidate,
+    Through,
+    Behind,
+}
+
+/// A table that a view reads, and its column that holds the view's key.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Dependency {
+    pub table: String,
+    pub column: Option<String>,
+}
+
+impl ResourceConfig {
+    /// Fills in what the section takes from its surroundings.
+    pub(super) fn inherit(&mut self, name: &str, defaults: CachePolicy) {
+        self.name = name.to_owned();
+        self.cache = CachePolicy {
+            ttl: self.ttl.unwrap_or(defaults.ttl),
+            jitter: self.jitter.unwrap_or(defaults.jitter),
+            negative_ttl: self.negative_ttl.unwrap_or(defaults.negative_ttl),
+            stale_if_error: self.stale_if_error.unwrap_or(defaults.stale_if_error),
+            max_entry_size: self.max_entry_size.unwrap_or(defaults.max_entry_size),
+            bloom: self.bloom.unwrap_or(defaults.bloom),
+            redis: self.redis.unwrap_or(defaults.redis),
+        };
+    }
+
+    /// Whether the two differ in nothing but their ids.
+    pub fn has_settings_of(&self, other: &Self) -> bool {
+        Self { id: other.id, ..self.clone() } == *other
+    }
+
+    pub fn table(&self) -> &str {
+        self.table.as_deref().unwrap_or(&self.name)
+    }
+
+    pub fn allows(&self, method: Method) -> bool {
+        self.methods.contains(&method)
+    }
+
+    pub fn is_written(&self) -> bool {
+        self.methods.iter().any(|method| *method != Method::Get) || !self.counters.is_empty()
+    }
+
+    /// Whether there is a Bloom gate, which needs the feed to name every new key.
+    pub fn is_gated(&self) -> bool {
+        let are_keys_named = self.depends_on.iter().all(|table| table.column.is_some());
+        self.cache.bloom && self.freshness.polls_show_all() && are_keys_named
+    }
+}
+
+impl CachePolicy {
+    /// Whether a body of `size` bytes is small enough to be cached.
+    pub fn fits(&self, size: usize) -> bool {
+        size as u64 <= self.max_entry_size.as_u64()
+    }
+}
+
+impl Method {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Get => "GET",
+            Self::Post => "POST",
+            Self::Put => "PUT",
+            Self::Patch => "PATCH",
+            Self::Delete => "DELETE",
+        }
+    }
+}
+
+fn default_key() -> String {
+    "id".into()
+}
+
+fn default_methods() -> Vec<Method> {
+    vec![Method::Get]
+}

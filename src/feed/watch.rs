@@ -1,0 +1,128 @@
+//! One resource's part of the feed: its inspections, its triggers, its gate and its gauges.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use metrics::gauge;
+use tokio::time::sleep;
+
+use super::problem::Problem;
+use super::upkeep::{RESTORE_UNDER_WAY, Retries};
+use super::{Feed, Inspected, install};
+use crate::config::ResourceConfig;
+use crate::postgres::{Error, SchemaState};
+use crate::tasks::Tasks;
+use crate::telemetry::metrics as names;
+
+const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Polls cover the resource until this is dropped.
+pub struct Watch {
+    pub(super) feed: Arc<Feed>,
+    pub(super) resource: Arc<ResourceConfig>,
+    pub(super) scan_problem: Problem,
+    repair_problem: Problem,
+}
+
+impl Feed {
+    /// Adds a resource to the polls that are sent from now on. Its upkeep runs for as long as `tasks` do.
+    pub fn watch(self: &Arc<Self>, inspected: Inspected, tasks: &mut Tasks) -> Arc<Watch> {
+        self.watched.rcu(|watched| [watched.as_slice(), std::slice::from_ref(&inspected)].concat());
+        let watch = Arc::new(Watch {
+            feed: self.clone(),
+            resource: inspected.resource,
+            scan_problem: Problem::default(),
+            repair_problem: Problem::default(),
+        });
+        let running = watch.clone();
+        tasks.spawn(async move {
+            tokio::join!(running.keep_inspecting(), running.keep_gate(), running.keep_reporting());
+        });
+        watch
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let is_other = |inspected: &&Inspected| inspected.resource.id != self.resource.id;
+        self.feed.watched.rcu(|watched| watched.iter().filter(is_other).cloned().collect::<Vec<_>>());
+    }
+}
+
+impl Watch {
+    /// Why the resource is refused or uncached, or why its upkeep fails.
+    pub fn problem(&self) -> Option<String> {
+        let found = self.feed.state().plan(self.resource.id).and_then(|plan| plan.problem());
+        match (found, self.repair_problem.get()) {
+            (Some(found), Some(repair)) => Some(format!("{found}; {repair}")),
+            (found, repair) => found.or(repair),
+        }
+    }
+
+    async fn keep_inspecting(&self) {
+        let mut retries = Retries::new(&self.feed);
+        loop {
+            let result = self.inspect_if_due().await;
+            self.repair_problem.note(&format!("a repair for {}", self.resource.name), &result);
+            retries.wait().await;
+        }
+    }
+
+    /// Inspects the resource if the catalog has changed or something is amiss, and repairs its triggers.
+    async fn inspect_if_due(&self) -> Result<(), Error> {
+        let (feed, id) = (&self.feed, self.resource.id);
+        let Some(known) = feed.watched.load().iter().find(|known| known.resource.id == id).cloned() else {
+            return Ok(());
+        };
+        let is_outdated = feed.state().fingerprint(id).is_some_and(|now| now != known.plan.fingerprint);
+        let may_repair = feed.needs.auto_migrate;
+        let is_unfinished = may_repair && install::own_repairs(&known).next().is_some();
+        let is_due = is_outdated || is_unfinished || !known.plan.is_provable;
+        if !is_due || feed.poll_error().is_some() {
+            return Ok(());
+        }
+        let _turn = feed.inspecting.lock().await;
+        let plan = Arc::new(feed.postgres.catalog.inspect(&self.resource, true).await?);
+        let inspected = Inspected { resource: self.resource.clone(), plan };
+        if inspected.plan.fingerprint != known.plan.fingerprint || inspected.plan.faults != known.plan.faults
+        {
+            let replace =
+                |other: &Inspected| if other.resource.id == id { inspected.clone() } else { other.clone() };
+            feed.watched.rcu(|watched| watched.iter().map(replace).collect::<Vec<_>>());
+            feed.poll_now.notify_one();
+        }
+        // A repair changes the fingerprint, so the next poll leads back here.
+        for source in install::own_repairs(&inspected).filter(|_| may_repair) {
+            if feed.postgres.installer.schema().await?.state(false) != SchemaState::Current {
+                return Err(Error::Unsuitable(RESTORE_UNDER_WAY.into()));
+            }
+            install::repair(&feed.postgres, source).await?;
+            feed.poll_now.notify_one();
+        }
+        Ok(())
+    }
+
+    /// Keeps the gauges current, and logs each change of state once.
+    async fn keep_reporting(&self) {
+        let (id, name) = (self.resource.id, &self.resource.name);
+        let [vouched, gate_ready, gate_bytes] = [names::VOUCHED, names::GATE_READY, names::GATE_BYTES]
+            .map(|metric| gauge!(metric, "resource" => name.clone()));
+        let mut reported = None;
+        loop {
+            let state = self.feed.kept_state();
+            if let Some(plan) = state.plan(id) {
+                vouched.set(u8::from(state.stamp(id).is_some()));
+                gate_ready.set(u8::from(state.gate(id).is_some()));
+                gate_bytes.set(state.gate(id).map_or(0, |gate| gate.bytes()) as f64);
+                let problem = plan.problem();
+                match &problem {
+                    _ if problem == reported => {}
+                    Some(problem) => tracing::warn!(resource = name, problem, "a resource cannot be cached"),
+                    None => tracing::info!(resource = name, "a resource is cached again"),
+                }
+                reported = problem;
+            }
+            sleep(REPORT_INTERVAL).await;
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The admin listener: health, metrics, status, its page, and purges.
+
+mod page;
+mod status;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::Api;
+use super::api::parse_id;
+use super::problem::Problem;
+use crate::cache::{Cache, Failure};
+use crate::config::Config;
+use crate::feed::Feed;
+use crate::postgres::{Keys, Postgres, Reads};
+use crate::redis::Redis;
+use crate::registry::Shared;
+use crate::telemetry::metrics::Exporter;
+
+const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// All that the admin listener reports on.
+pub struct Admin {
+    pub api: Arc<Api>,
+    /// The configuration at the start, which still holds for the settings that need a restart.
+    pub started: Arc<Config>,
+    pub is_ready: AtomicBool,
+    pub last_reload: Mutex<LastReload>,
+    pub redis: Option<Arc<Redis>>,
+    postgres: Arc<Reads>,
+    feed: Arc<Feed>,
+    cache: Arc<Cache>,
+    exporter: Exporter,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct LastReload {
+    /// Why it changed nothing.
+    pub problem: Option<String>,
+    pub awaiting_restart: Vec<String>,
+}
+
+impl Admin {
+    pub fn new(
+        started: &Arc<Config>,
+        api: &Arc<Api>,
+        shared: &Shared,
+        postgres: &Postgres,
+        redis: &Option<Arc<Redis>>,
+        exporter: &Exporter,
+    ) -> Self {
+        Self {
+            api: api.clone(),
+            started: started.clone(),
+            is_ready: AtomicBool::new(false),
+            last_reload: Mutex::default(),
+            redis: redis.clone(),
+            postgres: postgres.reads.clone(),
+            feed: shared.feed.clone(),
+            cache: shared.cache.clone(),
+            exporter: exporter.clone(),
+        }
+    }
+
+    pub fn router(self: &Arc<Self>) -> Router {
+        page::router()
+            .route("/livez", get(async || "live\n"))
+            .route("/readyz", get(ready))
+            .route("/metrics", get(metrics))
+            .route("/status", get(async |State(admin): State<Arc<Self>>| Json(status::report(&admin))))
+            .method_not_allowed_fallback(async || Problem::method_not_allowed(&["GET", "HEAD"]))
+            .route("/purge/{*target}", post(purge).fallback(async || Problem::method_not_allowed(&["POST"])))
+            .fallback(async || Problem::no_route())
+            .with_state(self.clone())
+    }
+}
+
+/// Ready also when degraded: an outage of a shared store must not take every instance out of service.
+async fn ready(State(admin): State<Arc<Admin>>) -> Result<&'static str, Problem> {
+    if admin.is_ready.load(Relaxed) {
+        return Ok("ready\n");
+    }
+    Err(Problem::unavailable("not_ready", "this instance is starting or stopping"))
+}
+
+async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+    let state = admin.api.state.load();
+    ([(CONTENT_TYPE, PROMETHEUS_TEXT)], admin.exporter.render(|name| state.registry.get(name).is_some()))
+}
+
+async fn purge(State(admin): State<Arc<Admin>>, uri: Uri, headers: HeaderMap) -> Result<StatusCode, Problem> {
+    let state = admin.api.state.load_full();
+    state.auth.writer(&headers).await?;
+    // Not axum's `Path`, which would decode an id twice.
+    let mut target = uri.path().splitn(4, '/').skip(2);
+    let resource = target.next().and_then(|name| state.registry.get(name)).ok_or_else(Problem::no_route)?;
+    let kind = admin.feed.state().shape(resource.config.id).ok_or(Failure::Schema)?.key_kind;
+    let keys = match target.next() {
+        Some(id) => Keys::One(parse_id(kind, id)?),
+        None => Keys::All,
+    };
+    resource.writer.purge(keys).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,175 @@
+//! `GET /products?ids=3,1,9`: several rows through the same loader, rule and authorisation as one.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::body::Body;
+use axum::http::header::{CONTENT_LENGTH, ETAG};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use bytes::Bytes;
+
+use super::reply::{Provenance, Reply, Visible, later, response};
+use super::request::{consistency, parse_id, status_for};
+use crate::cache::{Failure, Outcome};
+use crate::http::Response;
+use crate::http::auth::Viewer;
+use crate::http::problem::Problem;
+use crate::memory::BUDGET;
+use crate::model::{Consistency, ETag, Key, KeyKind};
+use crate::registry::Resource;
+
+pub const MOST_IDS: usize = 250;
+
+/// A larger reply is sent from its entries, without a copy.
+const COPY_UP_TO: usize = 128 << 10;
+
+fn lists(query: &str) -> impl Iterator<Item = &str> {
+    query.split('&').filter_map(|pair| pair.strip_prefix("ids="))
+}
+
+/// For the rate limit, which does not know the key's type: a comma inside a text key counts too.
+pub fn count_ids(query: &str) -> usize {
+    let mut count = 0;
+    for list in lists(query) {
+        count += 1 + list.matches(',').count() + list.matches("%2C").count() + list.matches("%2c").count();
+    }
+    count.min(MOST_IDS)
+}
+
+fn parse(kind: KeyKind, query: &str) -> Result<Vec<Key>, Problem> {
+    let mut keys = Vec::new();
+    for list in lists(query) {
+        // Clients' URL libraries escape the commas, which is ambiguous only where a key may hold one.
+        let list = match kind {
+            KeyKind::Text => list.replace('+', " "),
+            _ => list.replace("%2C", ",").replace("%2c", ","),
+        };
+        for id in list.split(',') {
+            if keys.len() == MOST_IDS {
+                return Err(Problem::bad_request(
+                    "too_many_ids",
+                    format!("a batch holds at most {MOST_IDS} ids"),
+                ));
+            }
+            keys.push(parse_id(kind, id)?);
+        }
+    }
+    if keys.is_empty() {
+        let detail = "name the rows, as ?ids=1,2,3: lists and filters are not offered";
+        return Err(Problem::bad_request("ids_required", detail));
+    }
+    Ok(keys)
+}
+
+pub fn read(
+    resource: &Arc<Resource>,
+    viewer: Viewer,
+    query: &str,
+    headers: HeaderMap,
+) -> Result<Reply, Problem> {
+    let (arrival, consistency) = (Instant::now(), consistency(&resource.config, &headers)?);
+    let Some(key_kind) = resource.feed.state().shape(resource.config.id).map(|shape| shape.key_kind) else {
+        resource.cache.refuse(consistency);
+        return Err(Failure::Schema.into());
+    };
+    let (keys, resource) = (parse(key_kind, query)?, resource.clone());
+    Ok(later(async move {
+        let outcomes = read_all(&resource, &keys, consistency, arrival).await?;
+        let worst = outcomes.iter().max_by_key(|outcome| outcome.source()).unwrap_or(&Outcome::Bloom);
+        let provenance = Provenance::of(worst).hidden_from(&viewer);
+        let items = outcomes.into_iter().map(|outcome| Visible::of(&resource, outcome, &viewer));
+        Ok(respond(&resource, items.collect::<Result<_, _>>()?, provenance, headers))
+    }))
+}
+
+/// It stops at the first key that has no answer, which lets go of the rows that it has.
+async fn read_all(
+    resource: &Resource,
+    keys: &[Key],
+    consistency: Consistency,
+    arrival: Instant,
+) -> Result<Vec<Outcome>, Problem> {
+    let terms = resource.cache.terms(consistency, arrival).await;
+    let (mut outcomes, mut uncached_bytes) = (Vec::with_capacity(keys.len()), 0);
+    for lookup in resource.cache.lookup_all(keys, terms) {
+        let outcome = resource.cache.finish(lookup).await;
+        let size = outcome.entry().map_or(0, |entry| entry.size());
+        let has_failed = matches!(outcome, Outcome::Unavailable(_));
+        outcomes.push(outcome);
+        if has_failed {
+            break;
+        }
+        if !resource.config.cache.fits(size) {
+            uncached_bytes += size;
+        }
+        if uncached_bytes > BUDGET.size() {
+            let detail = "these rows together are larger than server.buffer_size: ask for fewer at a time";
+            return Err(Problem::bad_request("too_many_ids", detail));
+        }
+    }
+    Ok(outcomes)
+}
+
+fn respond(resource: &Resource, items: Vec<Visible>, provenance: Provenance, request: HeaderMap) -> Response {
+    let fallback = &resource.fallback;
+    // A hash of the items' tags depends on the body alone too, and spares hashing all of it.
+    let etag = ETag::of_all(items.iter().map(|item| match item {
+        Visible::Row(entry) => entry.etag,
+        _ => ETag::of(json_of(item, fallback)),
+    }));
+    let status = status_for(etag, &request);
+    let mut headers = provenance.headers(resource, status, request);
+    if let Ok(etag) = HeaderValue::from_bytes(&etag.quoted()) {
+        headers.insert(ETAG, etag);
+    }
+    if status == StatusCode::NOT_MODIFIED {
+        return response(status, headers, Body::empty());
+    }
+    let size = items.iter().map(|item| json_of(item, fallback).len() + 1).sum::<usize>() + 1;
+    if size <= COPY_UP_TO
+        && let Some(share) = BUDGET.spare(size)
+    {
+        return response(status, headers, Body::from(share.with(joined(&items, fallback, size))));
+    }
+    headers.insert(CONTENT_LENGTH, size.into());
+    response(status, headers, streamed(items, fallback.clone()))
+}
+
+fn json_of<'a>(item: &'a Visible, fallback: &'a [u8]) -> &'a [u8] {
+    match item {
+        Visible::Row(entry) => entry.body().unwrap_or_default(),
+        Visible::NoRow => b"null",
+        Visible::Fallback => fallback,
+    }
+}
+
+/// What goes before the item at `place`.
+fn separator(place: usize) -> &'static [u8] {
+    if place == 0 { b"[" } else { b"," }
+}
+
+/// The array as one piece, which is the fastest to send.
+fn joined(items: &[Visible], fallback: &[u8], size: usize) -> Vec<u8> {
+    let mut body = Vec::with_capacity(size);
+    for (place, item) in items.iter().enumerate() {
+        body.extend_from_slice(separator(place));
+        body.extend_from_slice(json_of(item, fallback));
+    }
+    body.push(b']');
+    body
+}
+
+/// The array straight from its entries, which takes no memory of its own.
+fn streamed(items: Vec<Visible>, fallback: Bytes) -> Body {
+    let parts = items.into_iter().enumerate().flat_map(move |(place, item)| {
+        let json = match item {
+            Visible::Row(entry) => entry.into_bytes(),
+            Visible::NoRow => Bytes::from_static(b"null"),
+            Visible::Fallback => fallback.clone(),
+        };
+        [Bytes::from_static(separator(place)), json]
+    });
+    let parts = parts.chain([Bytes::from_static(b"]")]);
+    Body::from_stream(futures_util::stream::iter(parts.map(Ok::<_, Infallible>)))
+}

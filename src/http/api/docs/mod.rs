@@ -1,0 +1,79 @@
+//! `/openapi.json`, and `/docs`, which shows it with a Swagger UI that is built into the binary.
+
+mod openapi;
+mod schema;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::http::HeaderMap;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, VARY};
+use axum::response::{Html, IntoResponse};
+use bytes::Bytes;
+
+use crate::http::problem::Problem;
+use crate::http::route::Docs;
+use crate::http::{ApiState, Response};
+use crate::memory::BUDGET;
+
+/// Relative links, so that it also works under a proxy's prefix. The document depends on who asks, so
+/// the page fetches it again whenever the Authorize dialog sets or clears the token.
+const PAGE: &str = r##"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Levee API</title>
+<link rel="icon" href="data:,">
+<link rel="stylesheet" href="docs/swagger-ui.css">
+<p id="refusal" role="alert"></p>
+<div id="api"></div>
+<script src="docs/swagger-ui-bundle.js"></script>
+<script>
+async function reload(system) {
+  const token = system.authSelectors.authorized().getIn(["bearer", "value"]);
+  const reply = await fetch("openapi.json", { headers: token ? { Authorization: `Bearer ${token}` } : {} });
+  const text = await reply.text();
+  document.getElementById("refusal").textContent = reply.ok ? "" : JSON.parse(text).detail;
+  if (reply.ok) system.specActions.updateSpec(text);
+}
+const thenReload = (action, system) => (payload) => {
+  setTimeout(reload, 0, system);
+  return action(payload);
+};
+const plugin = { statePlugins: { auth: { wrapActions: { authorize: thenReload, logout: thenReload } } } };
+SwaggerUIBundle({ url: "openapi.json", dom_id: "#api", validatorUrl: null, plugins: [() => plugin] });
+</script>
+</html>
+"##;
+
+pub async fn handle(state: Arc<ApiState>, page: Docs, headers: HeaderMap) -> Result<Response, Problem> {
+    match page {
+        Docs::OpenApi => document(&state, &headers).await,
+        Docs::Page => Ok(Html(PAGE).into_response()),
+        Docs::Asset(name) => asset(&name),
+    }
+}
+
+async fn document(state: &ApiState, headers: &HeaderMap) -> Result<Response, Problem> {
+    let json =
+        openapi::document(&state.registry, &state.auth.caller(headers).await?).to_string().into_bytes();
+    let share = BUDGET.try_reserve(json.capacity()).ok_or_else(Problem::out_of_memory)?;
+    let headers =
+        [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "private, no-store"), (VARY, "Authorization")];
+    Ok((headers, Body::from(share.with(json))).into_response())
+}
+
+fn asset(name: &str) -> Result<Response, Problem> {
+    let is_used = PAGE.contains(&format!("\"docs/{name}\""));
+    let Some(Ok(Some(file))) = is_used.then(|| utoipa_swagger_ui::serve(name, Arc::default())) else {
+        return Err(Problem::no_route());
+    };
+    let body = match file.bytes {
+        Cow::Borrowed(built_in) => Bytes::from_static(built_in),
+        Cow::Owned(copy) => {
+            BUDGET.try_reserve(copy.capacity()).ok_or_else(Problem::out_of_memory)?.with(copy)
+        }
+    };
+    Ok(([(CONTENT_TYPE, file.content_type.as_str()), (CACHE_CONTROL, "max-age=3600")], body).into_response())
+}

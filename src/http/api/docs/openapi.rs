@@ -1,0 +1,274 @@
+//! `/openapi.json`, from the configured resources and their columns as they are now.
+//!
+//! It names no resource and no column that its caller may neither read nor write.
+
+use serde_json::{Map, Value, json};
+
+use super::schema;
+use crate::config::{Access, Method, ResourceConfig, WritePolicy};
+use crate::http::api::batch::MOST_IDS;
+use crate::http::api::write::{LONGEST_IDEMPOTENCY_KEY, escape};
+use crate::http::auth::Caller;
+use crate::model::KeyKind;
+use crate::postgres::{Column, Shape};
+use crate::registry::Registry;
+
+const READ_ERRORS: &[u16] = &[400, 404, 429, 503];
+const WRITE_ERRORS: &[u16] = &[400, 401, 403, 404, 409, 412, 413, 415, 422, 429, 503];
+
+pub fn document(registry: &Registry, caller: &Caller) -> Value {
+    let (mut paths, mut schemas) = (json!({}), shared_schemas());
+    let shown: Vec<_> =
+        registry.iter().filter(|served| caller.may_write() || caller.may_read(&served.config)).collect();
+    for served in &shown {
+        let resource = &served.config;
+        if let Some(shape) = served.feed.state().shape(resource.id) {
+            let api = Api { resource, shape, caller };
+            schemas[&resource.name] = api.row();
+            api.reads(&mut paths);
+            api.writes(&mut paths);
+            api.counters(&mut paths);
+        }
+    }
+    if shown.iter().any(|served| served.config.write == WritePolicy::Behind) {
+        queue_paths(&mut paths);
+    }
+    json!({
+        "openapi": "3.1.0",
+        "info": {
+            "title": "Levee",
+            "version": env!("CARGO_PKG_VERSION"),
+            "description": "A reply without a `Levee-Stale` header reflects every commit older than the gateway's bound. \
+                            Only the resources that you may read are listed: authorize with a token to see the private ones.",
+        },
+        "paths": paths,
+        "components": { "schemas": schemas, "securitySchemes": { "bearer": { "type": "http", "scheme": "bearer" } } },
+    })
+}
+
+struct Api<'a> {
+    resource: &'a ResourceConfig,
+    shape: &'a Shape,
+    caller: &'a Caller,
+}
+
+impl Api<'_> {
+    fn row(&self) -> Value {
+        let columns = self.resource.columns.iter().filter_map(|name| self.shape.column(name));
+        let served = columns.map(|column| {
+            (column.name.clone(), schema::served(column, self.resource.as_string.contains(&column.name)))
+        });
+        json!({ "type": "object", "properties": served.collect::<Map<_, _>>(), "required": self.resource.columns })
+    }
+
+    fn id(&self) -> Value {
+        json!({ "name": "id", "in": "path", "required": true, "schema": schema::id(self.shape.key_kind) })
+    }
+
+    fn operation(&self, verb: &str, summary: &str, parameters: Vec<Value>, responses: Value) -> Value {
+        let name = &self.resource.name;
+        json!({
+            "operationId": format!("{verb}_{name}"), "summary": summary, "tags": [name],
+            "parameters": parameters, "responses": responses, "security": [{ "bearer": [] }],
+        })
+    }
+
+    fn reads(&self, paths: &mut Value) {
+        let ResourceConfig { name, read, fallback, .. } = self.resource;
+        if !self.resource.allows(Method::Get) {
+            return;
+        }
+        let row = match fallback.as_ref().and_then(|fallback| fallback.parse::<Value>().ok()) {
+            Some(fallback) => json!({ "anyOf": [reference(name), { "const": fallback }] }),
+            None => reference(name),
+        };
+        // Repeated `ids` are joined. That form lets a generated client send a comma in a text key.
+        let ids = json!({
+            "name": "ids", "in": "query", "required": true, "explode": self.shape.key_kind == KeyKind::Text,
+            "schema": { "type": "array", "items": schema::id(self.shape.key_kind), "minItems": 1, "maxItems": MOST_IDS },
+        });
+        let rows = json!({ "type": "array", "items": { "anyOf": [row, { "type": "null" }] } });
+        for (path, verb, summary, parameter, schema) in [
+            (format!("/{name}/{{id}}"), "get", "Read a row", self.id(), row),
+            (format!("/{name}"), "get_many", "Read rows, in order, with null for the absent", ids, rows),
+        ] {
+            let denials: &[u16] = if *read == Access::Public { &[] } else { &[401, 403] };
+            let mut responses = problems(&[READ_ERRORS, denials].concat());
+            responses["200"] = content("Found", schema);
+            responses["200"]["headers"] = json!({
+                "ETag": { "schema": { "type": "string" } },
+                "Cache-Status": { "description": "Which tier answered", "schema": { "type": "string" } },
+                "Levee-Stale": { "description": "The reply may be old", "schema": { "enum": ["unverified", "fallback"] } },
+            });
+            responses["304"] = json!({ "description": "If-None-Match names the current version" });
+            let consistency =
+                header("Levee-Consistency", json!({ "type": "string", "enum": ["strict", "bounded"] }));
+            let parameters =
+                vec![parameter, consistency, header("If-None-Match", json!({ "type": "string" }))];
+            paths[&path]["get"] = self.operation(verb, summary, parameters, responses);
+            if *read == Access::Public {
+                paths[&path]["get"]["security"] = json!([]);
+            }
+        }
+    }
+
+    fn writes(&self, paths: &mut Value) {
+        let name = &self.resource.name;
+        for &method in &self.resource.methods {
+            let (verb, summary, statuses): (_, _, &[&str]) = match method {
+                Method::Get => continue,
+                Method::Post => ("create", "Create a row", &["201"]),
+                Method::Put => ("replace", "Set every writable column, or create the row", &["200", "201"]),
+                Method::Patch => ("update", "Set some columns", &["200"]),
+                Method::Delete => ("delete", "Delete a row", &[]),
+            };
+            let mut responses = problems(WRITE_ERRORS);
+            match self.resource.write {
+                WritePolicy::Behind => responses["202"] = content("Queued", reference("_Write")),
+                _ if method == Method::Delete => responses["204"] = json!({ "description": "Deleted" }),
+                _ => {
+                    statuses.iter().for_each(|status| responses[status] = content("The row", reference(name)))
+                }
+            }
+            let (path, parameters) = match method {
+                Method::Post => (format!("/{name}"), vec![idempotency_key()]),
+                _ => (
+                    format!("/{name}/{{id}}"),
+                    vec![self.id(), idempotency_key(), header("If-Match", json!({ "type": "string" }))],
+                ),
+            };
+            let mut operation = self.operation(verb, summary, parameters, responses);
+            if method != Method::Delete {
+                operation["requestBody"] = content("The columns to set", self.values(method));
+                operation["requestBody"]["required"] = true.into();
+            }
+            paths[path][method.as_str().to_lowercase()] = operation;
+        }
+    }
+
+    fn values(&self, method: Method) -> Value {
+        let is_queued = self.resource.write == WritePolicy::Behind;
+        let describe = |column: &Column| match is_queued {
+            _ if column.name == self.resource.key && self.shape.key_kind == KeyKind::Text => {
+                schema::written_key(column)
+            }
+            true => schema::queued(column),
+            false => schema::written(column),
+        };
+        let is_settable = |name: &&String| method != Method::Put || **name != self.resource.key;
+        let is_shown = |name: &&String| self.caller.may_write() || self.resource.columns.contains(name);
+        let names = self.resource.writable.iter().filter(is_settable).filter(is_shown);
+        let columns = names.filter_map(|name| self.shape.column(name));
+        let required =
+            columns.clone().filter(|column| !is_queued && method != Method::Patch && column.is_required());
+        json!({
+            "type": "object",
+            "properties": columns.map(|column| (column.name.clone(), describe(column))).collect::<Map<_, _>>(),
+            "required": required.map(|column| &column.name).collect::<Vec<_>>(),
+            "additionalProperties": false,
+        })
+    }
+
+    fn counters(&self, paths: &mut Value) {
+        let by = schema::id(KeyKind::Integer { min: 1, max: i64::MAX });
+        let body = json!({ "type": "object", "properties": { "by": by }, "additionalProperties": false });
+        for column in &self.resource.counters {
+            let kind = if self.resource.as_string.contains(column) { "string" } else { "integer" };
+            let value =
+                json!({ "type": "object", "properties": { column: { "type": kind } }, "required": [column] });
+            for (verb, summary) in
+                [("increment", "Add to a counter"), ("decrement", "Take from a counter, never below zero")]
+            {
+                let mut responses = problems(WRITE_ERRORS);
+                responses["200"] = content("The counter afterwards", value.clone());
+                let mut operation = self.operation(
+                    &format!("{verb}_{column}"),
+                    summary,
+                    vec![self.id(), idempotency_key()],
+                    responses,
+                );
+                operation["requestBody"] = content("How much; 1 if absent", body.clone());
+                let column = escape(column);
+                paths[format!("/{}/{{id}}/{column}/{verb}", self.resource.name)]["post"] = operation;
+            }
+        }
+    }
+}
+
+fn queue_paths(paths: &mut Value) {
+    let parameter = |name: &str, place: &str, schema: Value| json!({ "name": name, "in": place, "required": name != "after", "schema": schema });
+    let uuid = || schema::id(KeyKind::Uuid);
+    let filters =
+        [parameter("state", "query", json!({ "enum": ["refused"] })), parameter("after", "query", uuid())];
+    for (path, id, summary, parameters, schema) in [
+        (
+            "/_writes/{id}",
+            "show_write",
+            "What became of a queued write",
+            json!([parameter("id", "path", uuid())]),
+            reference("_Write"),
+        ),
+        (
+            "/_writes",
+            "list_writes",
+            "Refused writes, oldest first",
+            json!(filters),
+            json!({ "type": "array", "items": reference("_Write") }),
+        ),
+    ] {
+        let mut responses = problems(&[READ_ERRORS, &[401, 403]].concat());
+        responses["200"] = content("Found", schema);
+        paths[path]["get"] = json!({
+            "operationId": id, "summary": summary, "tags": ["_writes"],
+            "parameters": parameters, "responses": responses, "security": [{ "bearer": [] }],
+        });
+    }
+}
+
+/// Their names start with `_`, as no resource's can.
+fn shared_schemas() -> Value {
+    let text = json!({ "type": "string" });
+    json!({
+        "_Problem": {
+            "type": "object", "required": ["title", "status", "code", "detail"],
+            "properties": { "title": text, "status": { "type": "integer" }, "code": text, "detail": text },
+        },
+        "_Write": {
+            "type": "object", "required": ["state"],
+            "properties": {
+                "write_id": text, "state": { "enum": ["queued", "applied", "refused"] }, "resource": text, "at": text,
+                "location": text, "problem": reference("_Problem"), "request": {},
+            },
+        },
+    })
+}
+
+fn reference(name: &str) -> Value {
+    json!({ "$ref": format!("#/components/schemas/{name}") })
+}
+
+fn content(description: &str, schema: Value) -> Value {
+    json!({ "description": description, "content": { "application/json": { "schema": schema } } })
+}
+
+fn header(name: &str, schema: Value) -> Value {
+    json!({ "name": name, "in": "header", "schema": schema })
+}
+
+fn idempotency_key() -> Value {
+    header(
+        "Idempotency-Key",
+        json!({ "type": "string", "minLength": 1, "maxLength": LONGEST_IDEMPOTENCY_KEY }),
+    )
+}
+
+fn problems(statuses: &[u16]) -> Value {
+    let problem = |status: &u16| {
+        let description =
+            axum::http::StatusCode::from_u16(*status).ok().and_then(|status| status.canonical_reason());
+        let content = json!({ "application/problem+json": { "schema": reference("_Problem") } });
+        (status.to_string(), json!({ "description": description, "content": content }))
+    };
+    let too_long = ("431".to_owned(), json!({ "description": "The request's head is over 32 KiB" }));
+    statuses.iter().map(problem).chain([too_long]).collect::<Map<_, _>>().into()
+}

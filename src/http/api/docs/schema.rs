@@ -1,0 +1,109 @@
+//! A column's type as JSON, in the schemas that `/openapi.json` gives.
+
+use serde_json::{Value, json};
+
+use crate::model::{KeyKind, MAX_TEXT_KEY};
+use crate::postgres::{Column, Form};
+
+/// Postgres takes any text but NUL.
+const NO_NUL: &str = "^[^\\u0000]*$";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Integer,
+    Number,
+    Boolean,
+    String,
+    Any,
+}
+
+fn kind(column: &Column) -> Kind {
+    match column.form.innermost() {
+        Form::Integer => Kind::Integer,
+        Form::Number => Kind::Number,
+        Form::Boolean => Kind::Boolean,
+        Form::Json { .. } | Form::Hstore | Form::Custom | Form::Composite(_) | Form::Vector => Kind::Any,
+        _ => Kind::String,
+    }
+}
+
+/// A column's value in a reply.
+pub fn served(column: &Column, as_string: bool) -> Value {
+    let scalar = match kind(column) {
+        _ if as_string => json!({ "type": "string" }),
+        Kind::Integer => json!({ "type": "integer" }),
+        Kind::Number => {
+            json!({ "anyOf": [{ "type": "number" }, { "enum": ["NaN", "Infinity", "-Infinity"] }] })
+        }
+        _ => common(column),
+    };
+    wrap(column, scalar)
+}
+
+/// A column's value in a write.
+pub fn written(column: &Column) -> Value {
+    let scalar = match (kind(column), column.key_kind()) {
+        (Kind::Integer, Some(range)) => json!({ "anyOf": [id(range), { "type": "string" }] }),
+        (Kind::Integer | Kind::Number, _) => json!({ "type": ["number", "string"] }),
+        (Kind::String, _) if column.labels.is_empty() && column.base != "uuid" => {
+            let mut text = json!({ "type": "string", "pattern": NO_NUL });
+            column.max_length().inspect(|most| text["maxLength"] = (*most).into());
+            text
+        }
+        _ => common(column),
+    };
+    wrap(column, scalar)
+}
+
+/// A text key in a write.
+pub fn written_key(column: &Column) -> Value {
+    let mut key = id(KeyKind::Text);
+    key["maxLength"] = column.max_length().unwrap_or(MAX_TEXT_KEY).min(MAX_TEXT_KEY).into();
+    wrap(column, key)
+}
+
+/// A column's value in a queued write, of which only the kind is judged at once.
+pub fn queued(column: &Column) -> Value {
+    let kinds = match kind(column) {
+        _ if column.is_array => json!(["array", "null"]),
+        Kind::Integer | Kind::Number => json!(["number", "string", "null"]),
+        Kind::Boolean => json!(["boolean", "null"]),
+        Kind::String => json!(["string", "null"]),
+        Kind::Any => return json!({ "description": column.type_sql }),
+    };
+    json!({ "type": kinds, "description": column.type_sql })
+}
+
+fn common(column: &Column) -> Value {
+    match kind(column) {
+        Kind::Boolean => json!({ "type": "boolean" }),
+        Kind::Any => json!({}),
+        _ if !column.labels.is_empty() => json!({ "type": "string", "enum": column.labels }),
+        _ if column.base == "uuid" => id(KeyKind::Uuid),
+        _ => json!({ "type": "string" }),
+    }
+}
+
+fn wrap(column: &Column, mut schema: Value) -> Value {
+    let absent = json!({ "type": "null" });
+    if column.is_array {
+        // Any array may hold NULLs, and have more dimensions.
+        schema = json!({ "type": "array", "items": { "anyOf": [schema, absent, { "type": "array", "items": {} }] } });
+    }
+    if column.is_nullable {
+        schema = json!({ "anyOf": [schema, absent] });
+    }
+    schema["description"] = column.type_sql.clone().into();
+    schema
+}
+
+pub fn id(kind: KeyKind) -> Value {
+    match kind {
+        KeyKind::Integer { min, max } => json!({ "type": "integer", "minimum": min, "maximum": max }),
+        KeyKind::Uuid => json!({ "type": "string", "format": "uuid" }),
+        KeyKind::Text => json!({
+            "type": "string", "minLength": 1, "maxLength": MAX_TEXT_KEY, "pattern": NO_NUL,
+            "description": format!("at most {MAX_TEXT_KEY} bytes of UTF-8"),
+        }),
+    }
+}

@@ -1,0 +1,127 @@
+//! What the replies to single reads and to batches share: who may see what, headers, and bodies.
+
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, VARY};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use axum::response::IntoResponse;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Either};
+
+use super::request::CONSISTENCY;
+use crate::cache::{Entry, Failure, Outcome};
+use crate::http::Response;
+use crate::http::auth::Viewer;
+use crate::http::problem::{PROBLEM_JSON, Problem};
+use crate::registry::Resource;
+
+pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+pub const STALE: HeaderName = HeaderName::from_static("levee-stale");
+pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
+
+/// A reply that is ready, as a hit's is, costs no allocation for its future.
+pub type Reply =
+    Either<Ready<Result<Response, Infallible>>, BoxFuture<'static, Result<Response, Infallible>>>;
+
+pub fn now(response: Response) -> Reply {
+    Either::Left(ready(Ok(response)))
+}
+
+pub fn later(response: impl Future<Output = Result<Response, Problem>> + Send + 'static) -> Reply {
+    Either::Right(response.map(|response| Ok(response.into_response())).boxed())
+}
+
+pub fn or_problem(reply: Result<Reply, Problem>) -> Reply {
+    reply.unwrap_or_else(|problem| now(problem.into_response()))
+}
+
+/// What a viewer may learn of an outcome.
+pub enum Visible {
+    Row(Arc<Entry>),
+    NoRow,
+    Fallback,
+}
+
+impl Visible {
+    /// To a user, another's row is exactly as absent as one that does not exist. So while loads
+    /// fail, both are a 503: a 404 would show that the row was cached, or that the gate lacks it.
+    pub fn of(resource: &Resource, outcome: Outcome, viewer: &Viewer) -> Result<Self, Failure> {
+        let (is_user, is_marked) =
+            (matches!(viewer, Viewer::Owner(_)), matches!(outcome, Outcome::Unverified(_)));
+        match outcome {
+            Outcome::Unavailable(failure) => Err(if is_user { Failure::Postgres } else { failure }),
+            Outcome::Fallback => Ok(Self::Fallback),
+            outcome => match outcome.into_entry().filter(|entry| viewer.sees(entry)) {
+                Some(entry) => Ok(Self::Row(entry)),
+                None if is_user && (is_marked || resource.cache.is_blocked()) => Err(Failure::Postgres),
+                None => Ok(Self::NoRow),
+            },
+        }
+    }
+}
+
+/// The headers that say where a reply came from, and whether the promise covers it.
+pub struct Provenance {
+    cache_status: Option<HeaderValue>,
+    stale: Option<HeaderValue>,
+}
+
+impl Provenance {
+    pub fn of(outcome: &Outcome) -> Self {
+        macro_rules! header {
+            ($text:literal) => {
+                Some(const { HeaderValue::from_static($text) })
+            };
+        }
+        let (cache_status, stale) = match outcome {
+            Outcome::Local(_) => (header!("levee; hit; detail=local"), None),
+            Outcome::Redis(_) => (header!("levee; hit; detail=redis"), None),
+            Outcome::Bloom => (header!("levee; hit; detail=bloom"), None),
+            Outcome::Postgres(_) => (header!("levee; fwd=miss"), None),
+            Outcome::Collapsed(_) => (header!("levee; fwd=miss; collapsed"), None),
+            Outcome::Unverified(_) => (header!("levee; hit; detail=unverified"), header!("unverified")),
+            Outcome::Fallback => (header!("levee; detail=fallback"), header!("fallback")),
+            Outcome::Unavailable(_) => (None, None),
+        };
+        Self { cache_status, stale }
+    }
+
+    /// Without the tier, which would tell a user whether another's row exists.
+    pub fn hidden_from(self, viewer: &Viewer) -> Self {
+        Self { cache_status: self.cache_status.filter(|_| matches!(viewer, Viewer::All)), ..self }
+    }
+
+    /// Turns the request's headers into the reply's, which saves allocating a map.
+    pub fn headers(self, resource: &Resource, status: StatusCode, mut headers: HeaderMap) -> HeaderMap {
+        headers.clear();
+        if status != StatusCode::NOT_MODIFIED {
+            headers.insert(CONTENT_TYPE, if status == StatusCode::OK { JSON } else { PROBLEM_JSON });
+        }
+        let cache_control = match self.stale {
+            None => resource.cache_control.clone(),
+            Some(stale) => {
+                headers.insert(STALE, stale);
+                const { HeaderValue::from_static("no-store") }
+            }
+        };
+        headers.insert(CACHE_CONTROL, cache_control);
+        if resource.config.cache_control.is_some() {
+            // Or a CDN would answer strict reads from its own copy.
+            headers.insert(VARY, CONSISTENCY.into());
+        }
+        if let Some(cache_status) = self.cache_status {
+            headers.insert(CACHE_STATUS, cache_status);
+        }
+        headers
+    }
+}
+
+pub fn response(status: StatusCode, headers: HeaderMap, body: Body) -> Response {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
+    response
+}

@@ -1,0 +1,100 @@
+//! Reads a write's headers and body, and refuses what can be told to be wrong without Postgres.
+
+use axum::body::{Body, HttpBody};
+use axum::http::header::{IF_MATCH, IF_NONE_MATCH};
+use axum::http::{HeaderMap, HeaderName};
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::body;
+use crate::config::{Method, ResourceConfig};
+use crate::http::api::request::parse_id;
+use crate::http::problem::Problem;
+use crate::model::{BadKey, Condition, Key, KeyKind};
+use crate::postgres::{Edit, Form, Refusal, Shape, Values, whole};
+use crate::write::Request;
+
+pub async fn change(
+    resource: &ResourceConfig,
+    shape: &Shape,
+    method: Method,
+    id: Option<&str>,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<Request, Problem> {
+    let key = id.map(|id| parse_id(shape.key_kind, id)).transpose()?;
+    let (mut values, mut memory) = (Values::new(), None);
+    if method != Method::Delete {
+        memory = Some(body::reserve(body.size_hint()).await?);
+        let object = body::object(headers, body).await?;
+        values = object.ok_or_else(|| body::invalid("the body must be a JSON object".into()))?;
+    }
+    // A row that was read and sent back holds its own key.
+    if key.is_some()
+        && values.get(&resource.key).is_some_and(|value| key_in(shape.key_kind, value.get()).ok() == key)
+    {
+        values.remove(&resource.key);
+    }
+    for (name, value) in &mut values {
+        let is_key = *name == resource.key;
+        if resource.writable.contains(name) && !(is_key && method == Method::Put) {
+            let invalid = |flaw| Problem::refusal(Refusal::InvalidValue, format!("column {name:?} {flaw}"));
+            admit(shape, name, value).map_err(invalid)?;
+            continue;
+        }
+        // It holds its other columns too. Whether they are unchanged is seen once the row is locked.
+        let may_be_unchanged = key.is_some() && !is_key && resource.columns.contains(name);
+        if !may_be_unchanged {
+            let name: String = name.chars().take(64).collect();
+            let detail = format!(
+                "column {name:?} cannot be set here; the writable columns are {:?}",
+                resource.writable
+            );
+            return Err(Problem::refusal(Refusal::NotWritable, detail));
+        }
+    }
+    let edit =
+        if method == Method::Patch && body::is_merge_patch(headers) { Edit::Merge } else { Edit::Replace };
+    let (if_match, if_none_match) = (condition(headers, IF_MATCH), condition(headers, IF_NONE_MATCH));
+    Ok(Request { method, key, values, edit, if_match, if_none_match, memory })
+}
+
+/// The value is judged again when it is applied, but a queued write's client hears of it only now.
+fn admit(shape: &Shape, name: &str, value: &mut Box<RawValue>) -> Result<(), String> {
+    let Some(column) = shape.column(name) else { return Ok(()) };
+    column.form.literal(value, shape.target.spelling(name))?;
+    // So that 2.0 and 2 make one request, for its Idempotency-Key.
+    if let (Form::Integer, Some(Ok(respelled))) =
+        (&column.form, whole(value.get()).as_ref().map(to_raw_value))
+    {
+        *value = respelled;
+    }
+    if name == shape.target.key && value.get() != "null" {
+        key_in(shape.key_kind, value.get()).map_err(|flaw| format!("is the key, and {flaw}"))?;
+    }
+    Ok(())
+}
+
+fn condition(headers: &HeaderMap, name: HeaderName) -> Option<Condition> {
+    let lines: Vec<_> =
+        headers.get_all(name).iter().map(|value| value.to_str().unwrap_or_default()).collect();
+    (!lines.is_empty()).then(|| Condition::parse(&lines.join(",")))
+}
+
+fn key_in(kind: KeyKind, json: &str) -> Result<Key, BadKey> {
+    let number = matches!(kind, KeyKind::Integer { .. }).then_some(json);
+    kind.parse(serde_json::from_str::<String>(json).ok().as_deref().or(number).unwrap_or_default().as_bytes())
+}
+
+/// How much a counter is to move.
+pub async fn amount(headers: &HeaderMap, body: Body) -> Result<i64, Problem> {
+    if headers.contains_key(IF_MATCH) || headers.contains_key(IF_NONE_MATCH) {
+        let detail = "a counter takes no If-Match or If-None-Match: use PATCH to set it on a condition";
+        return Err(Problem::bad_request("invalid_header", detail));
+    }
+    let _memory = body::reserve(body.size_hint()).await?;
+    let mut fields = body::object(headers, body).await?.unwrap_or_default();
+    let by = fields.remove("by").map_or(Some(1), |by| whole(by.get()));
+    let detail = r#"the body must be {"by": N}, with a whole number of 1 or more"#;
+    by.filter(|by| *by >= 1 && fields.is_empty())
+        .ok_or_else(|| Problem::refusal(Refusal::InvalidValue, detail))
+}

@@ -1,0 +1,160 @@
+//! Who is asking, and whether they may. This runs on every request: nothing cached implies a right.
+
+mod claims;
+mod jwt;
+
+use std::sync::Arc;
+
+use axum::http::HeaderMap;
+use axum::http::header::AUTHORIZATION;
+use subtle::ConstantTimeEq;
+
+pub use self::jwt::Jwts;
+use self::jwt::User;
+use super::problem::Problem;
+use crate::cache::Entry;
+use crate::config::{self, Access, Method, ResourceConfig, Secrets};
+use crate::tasks::{Supervisor, Tasks};
+
+pub struct Auth {
+    tokens: Secrets,
+    read_tokens: Secrets,
+    jwts: Option<Arc<Jwts>>,
+    _tasks: Tasks,
+}
+
+#[derive(Clone)]
+enum Principal {
+    /// Holds `auth.token`.
+    Writer,
+    /// Holds `auth.read_token`.
+    Reader,
+    User(Arc<User>),
+}
+
+/// Who sent a request that needs no token. A stranger has no principal.
+pub struct Caller(Option<Principal>);
+
+impl Caller {
+    pub fn may_write(&self) -> bool {
+        matches!(self.0, Some(Principal::Writer))
+    }
+
+    pub fn may_read(&self, resource: &ResourceConfig) -> bool {
+        let is_admitted = match (resource.read, &self.0) {
+            (Access::Public, _) => true,
+            (access, Some(principal)) => admit(access, principal.clone()).is_ok(),
+            (_, None) => false,
+        };
+        is_admitted && resource.allows(Method::Get)
+    }
+}
+
+/// Which rows of a resource a request may see.
+pub enum Viewer {
+    All,
+    Owner(Arc<User>),
+}
+
+impl Viewer {
+    pub fn sees(&self, entry: &Entry) -> bool {
+        match self {
+            Self::All => entry.body().is_some(),
+            Self::Owner(user) => user.subject.is_some() && entry.owner() == user.subject.as_deref(),
+        }
+    }
+}
+
+impl Auth {
+    /// It keeps the keys of a JWKS current for as long as it lives.
+    pub fn start(config: &config::Auth, supervisor: &Supervisor) -> anyhow::Result<Self> {
+        let (jwts, mut tasks) = (Jwts::new(config)?.map(Arc::new), supervisor.tasks());
+        if let Some(jwts) = jwts.clone().filter(|_| config.jwks_url.is_some()) {
+            tasks.spawn(jwts.keep_keys());
+        }
+        Ok(Self { tokens: config.token.clone(), read_tokens: config.read_token.clone(), jwts, _tasks: tasks })
+    }
+
+    /// Makes sure that it has the keys of its JWKS before it takes the place of `earlier`.
+    pub async fn get_keys(&self, earlier: &Self) -> anyhow::Result<()> {
+        match &self.jwts {
+            Some(jwts) => jwts.get_keys(earlier.jwts.as_deref()).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The viewer, if that is known without checking a signature. Otherwise ask [`Self::viewer`].
+    pub fn known_viewer(&self, resource: &ResourceConfig, headers: &HeaderMap) -> Option<Viewer> {
+        match resource.read {
+            Access::Public => Some(Viewer::All),
+            access => admit(access, self.known(bearer(headers).ok()?)?).ok(),
+        }
+    }
+
+    pub async fn viewer(&self, resource: &ResourceConfig, headers: &HeaderMap) -> Result<Viewer, Problem> {
+        match resource.read {
+            Access::Public => Ok(Viewer::All),
+            access => admit(access, self.identify(headers).await?),
+        }
+    }
+
+    /// A token need not be sent, but one that is sent must be valid.
+    pub async fn caller(&self, headers: &HeaderMap) -> Result<Caller, Problem> {
+        if bearer(headers).is_err() {
+            return Ok(Caller(None));
+        }
+        Ok(Caller(Some(self.identify(headers).await?)))
+    }
+
+    pub async fn writer(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        if self.tokens.is_empty() {
+            return Err(Problem::forbidden("writes and purges are off: the gateway has no auth.token"));
+        }
+        match self.identify(headers).await? {
+            Principal::Writer => Ok(()),
+            _ => Err(Problem::forbidden("this token may only read: writes and purges need auth.token")),
+        }
+    }
+
+    fn known(&self, token: &[u8]) -> Option<Principal> {
+        let is_among =
+            |secrets: &Secrets| secrets.expose().any(|secret| secret.as_bytes().ct_eq(token).into());
+        if is_among(&self.tokens) {
+            Some(Principal::Writer)
+        } else if is_among(&self.read_tokens) {
+            Some(Principal::Reader)
+        } else {
+            self.jwts.as_ref()?.recall(token).map(Principal::User)
+        }
+    }
+
+    async fn identify(&self, headers: &HeaderMap) -> Result<Principal, Problem> {
+        let token = bearer(headers)?;
+        match (self.known(token), &self.jwts) {
+            (Some(principal), _) => Ok(principal),
+            (None, Some(jwts)) => jwts.verify(token).await.map(Principal::User),
+            (None, None) => Err(Problem::unauthorized("the token is not valid")),
+        }
+    }
+}
+
+fn bearer(headers: &HeaderMap) -> Result<&[u8], Problem> {
+    let parts =
+        headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked("Bearer ".len()));
+    let token = parts
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
+        .map(|(_, token)| token.trim_ascii());
+    token.ok_or_else(|| Problem::unauthorized("send a token, as `Authorization: Bearer TOKEN`"))
+}
+
+fn admit(access: Access, principal: Principal) -> Result<Viewer, Problem> {
+    let Principal::User(user) = principal else { return Ok(Viewer::All) };
+    match access {
+        Access::Service => Err(Problem::forbidden("this resource needs a service token, not a user's JWT")),
+        _ if !user.has_required_claims => {
+            Err(Problem::forbidden("the JWT lacks a claim that the gateway requires"))
+        }
+        Access::Owner => Ok(Viewer::Owner(user)),
+        Access::Public | Access::User => Ok(Viewer::All),
+    }
+}

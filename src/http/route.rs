@@ -1,0 +1,184 @@
+//! What a request's method and path ask for. This is the only place that reads the API's paths.
+
+use std::sync::Arc;
+
+use axum::http::Method as HttpMethod;
+use compact_str::CompactString;
+use percent_encoding::percent_decode_str;
+
+use crate::config::{Method, ResourceConfig};
+use crate::registry::{Registry, Resource};
+
+/// A segment of the path, still percent-encoded.
+pub type Segment = CompactString;
+
+pub enum Route<'a> {
+    Read(&'a Arc<Resource>, Read),
+    Write(&'a Arc<Resource>, Write),
+    Queue(Queue),
+    Docs(Docs),
+    /// With the resource that the path starts with, if any.
+    Unserved(Option<&'a Arc<Resource>>, Unserved),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Read {
+    Row(Segment),
+    Batch,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Write {
+    Create,
+    /// A PUT, PATCH or DELETE.
+    Change(Method, Segment),
+    Count {
+        id: Segment,
+        column: String,
+        direction: Direction,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Direction {
+    Increment,
+    Decrement,
+}
+
+/// `/_writes`. Each segment is a write's id.
+#[derive(Debug, PartialEq)]
+pub enum Queue {
+    List,
+    Show(Segment),
+    Retry(Segment),
+    Skip(Segment),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Docs {
+    OpenApi,
+    Page,
+    Asset(Segment),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Unserved {
+    Path,
+    /// With those that the path takes.
+    Method(Vec<&'static str>),
+}
+
+/// What can be asked of a resource.
+#[derive(Debug, PartialEq)]
+enum Action {
+    Read(Read),
+    Write(Write),
+}
+
+/// One more than any route has, so that a longer path matches none.
+const MOST_SEGMENTS: usize = 5;
+
+impl<'a> Route<'a> {
+    pub fn parse(registry: &'a Registry, method: &HttpMethod, path: &str) -> Self {
+        let (mut segments, mut count) = ([""; MOST_SEGMENTS], 0);
+        for segment in path.split('/').skip(1).take(MOST_SEGMENTS) {
+            segments[count] = segment;
+            count += 1;
+        }
+        let segments = &segments[..count];
+        if let [name, rest @ ..] = segments
+            && let Some(resource) = registry.get(name)
+        {
+            return match action(&resource.config, method, rest) {
+                Ok(Action::Read(read)) => Self::Read(resource, read),
+                Ok(Action::Write(write)) => Self::Write(resource, write),
+                Err(unserved) => Self::Unserved(Some(resource), unserved),
+            };
+        }
+        let (route, allowed): (_, &[_]) = match *segments {
+            ["openapi.json"] => (Self::Docs(Docs::OpenApi), &["GET", "HEAD"]),
+            ["docs"] => (Self::Docs(Docs::Page), &["GET", "HEAD"]),
+            ["docs", file] => (Self::Docs(Docs::Asset(file.into())), &["GET", "HEAD"]),
+            ["_writes"] => (Self::Queue(Queue::List), &["GET", "HEAD"]),
+            ["_writes", id] => (Self::Queue(Queue::Show(id.into())), &["GET", "HEAD"]),
+            ["_writes", id, "retry"] => (Self::Queue(Queue::Retry(id.into())), &["POST"]),
+            ["_writes", id, "skip"] => (Self::Queue(Queue::Skip(id.into())), &["POST"]),
+            _ => return Self::Unserved(None, Unserved::Path),
+        };
+        if allowed.contains(&method.as_str()) {
+            route
+        } else {
+            Self::Unserved(None, Unserved::Method(allowed.to_vec()))
+        }
+    }
+
+    pub fn resource(&self) -> Option<&'a Arc<Resource>> {
+        match self {
+            Self::Read(resource, _) | Self::Write(resource, _) => Some(resource),
+            Self::Unserved(resource, _) => *resource,
+            Self::Queue(_) | Self::Docs(_) => None,
+        }
+    }
+}
+
+/// `segments` are those that follow the resource's name.
+fn action(resource: &ResourceConfig, method: &HttpMethod, segments: &[&str]) -> Result<Action, Unserved> {
+    let (id, candidates): (_, &[Method]) = match *segments {
+        [] => (None, &[Method::Get, Method::Post]),
+        [id] => (Some(id), &[Method::Get, Method::Put, Method::Patch, Method::Delete]),
+        [id, column, "increment"] => return count(resource, method, id, column, Direction::Increment),
+        [id, column, "decrement"] => return count(resource, method, id, column, Direction::Decrement),
+        _ => return Err(Unserved::Path),
+    };
+    let asked = if method == HttpMethod::HEAD { "GET" } else { method.as_str() };
+    let allowed = candidates.iter().copied().filter(|candidate| resource.allows(*candidate));
+    match (allowed.clone().find(|allowed| allowed.as_str() == asked), id) {
+        (Some(Method::Get), Some(id)) => Ok(Action::Read(Read::Row(id.into()))),
+        (Some(Method::Get), None) => Ok(Action::Read(Read::Batch)),
+        (Some(method), Some(id)) => Ok(Action::Write(Write::Change(method, id.into()))),
+        (Some(_), None) => Ok(Action::Write(Write::Create)),
+        (None, _) => {
+            let head = resource.allows(Method::Get).then_some("HEAD");
+            Err(Unserved::Method(allowed.map(Method::as_str).chain(head).collect()))
+        }
+    }
+}
+
+fn count(
+    resource: &ResourceConfig,
+    method: &HttpMethod,
+    id: &str,
+    column: &str,
+    direction: Direction,
+) -> Result<Action, Unserved> {
+    let column = percent_decode_str(column).decode_utf8_lossy().into_owned();
+    if !resource.counters.contains(&column) {
+        return Err(Unserved::Path);
+    }
+    if method != HttpMethod::POST {
+        return Err(Unserved::Method(vec!["POST"]));
+    }
+    Ok(Action::Write(Write::Count { id: id.into(), column, direction }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_resource_takes_only_its_own_methods_and_counters() {
+        let settings =
+            "columns = ['in stock']\nread = 'public'\nmethods = ['GET', 'PUT']\ncounters = ['in stock']";
+        let resource: ResourceConfig = toml::from_str(settings).unwrap();
+        let ask = |method: &str, segments: &[&str]| action(&resource, &method.parse().unwrap(), segments);
+        assert_eq!(ask("HEAD", &["7"]), Ok(Action::Read(Read::Row("7".into()))));
+        assert_eq!(ask("PUT", &["7"]), Ok(Action::Write(Write::Change(Method::Put, "7".into()))));
+        assert_eq!(ask("POST", &[]), Err(Unserved::Method(vec!["GET", "HEAD"])));
+        assert!(matches!(
+            ask("POST", &["7", "in%20stock", "decrement"]),
+            Ok(Action::Write(Write::Count { .. }))
+        ));
+        assert_eq!(ask("POST", &["7", "price", "decrement"]), Err(Unserved::Path));
+        assert_eq!(ask("POST", &["7", "in%20stock", "decrement", "x"]), Err(Unserved::Path));
+    }
+}

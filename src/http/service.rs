@@ -1,0 +1,102 @@
+//! The API as a service: it recognises each request, and passes it through the layers to its handler.
+//!
+//! There is no router of axum's here, as that would nearly double the cost of a hit.
+
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use hyper::Request;
+use hyper::body::Incoming;
+use tower::Service;
+
+use super::Response;
+use super::api::{Call, Dispatch};
+use super::auth::Auth;
+use super::layers::{Layers, Observation, Observed, Stack};
+use super::route::Route;
+use super::transport::Handler;
+use crate::config::Config;
+use crate::registry::Registry;
+use crate::telemetry::requests::RequestMeters;
+use crate::write::Writer;
+
+const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Api {
+    pub state: ArcSwap<ApiState>,
+    pub writer: Arc<Writer>,
+    /// Replies ask clients to close their connections.
+    pub is_draining: AtomicBool,
+    /// For the paths that are no resource's.
+    other_meters: Arc<RequestMeters>,
+}
+
+/// All that a reload replaces. A request sees one of these from its start to its end.
+pub struct ApiState {
+    pub config: Arc<Config>,
+    pub registry: Registry,
+    pub auth: Arc<Auth>,
+    pub layers: Arc<Layers>,
+}
+
+/// Serves the requests of one connection.
+struct ConnectionService {
+    api: Arc<Api>,
+    peer: IpAddr,
+    /// What `stack` was built from.
+    layers: Arc<Layers>,
+    stack: Stack<Dispatch>,
+}
+
+impl Api {
+    pub fn new(state: ApiState, writer: Arc<Writer>) -> Self {
+        Self {
+            state: ArcSwap::from_pointee(state),
+            writer,
+            is_draining: AtomicBool::new(false),
+            other_meters: Arc::new(RequestMeters::new("_other")),
+        }
+    }
+
+    pub fn service(self: &Arc<Self>, peer: SocketAddr) -> impl Handler + use<> {
+        let (peer, layers) = (peer.ip().to_canonical(), self.state.load().layers.clone());
+        ConnectionService { api: self.clone(), peer, stack: layers.around(Dispatch, peer), layers }
+    }
+
+    /// Keeps what is known of each client small. Never returns.
+    pub async fn keep_tidy(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(TIDY_INTERVAL).await;
+            self.state.load().layers.limiter.tidy();
+        }
+    }
+}
+
+impl Service<Request<Incoming>> for ConnectionService {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = Observed<<Stack<Dispatch> as Service<Request<Call<'static>>>>::Future>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Incoming>) -> Self::Future {
+        let (api, state) = (&self.api, self.api.state.load());
+        if !Arc::ptr_eq(&self.layers, &state.layers) {
+            self.layers = state.layers.clone();
+            self.stack = self.layers.around(Dispatch, self.peer);
+        }
+        let route = Route::parse(&state.registry, request.method(), request.uri().path());
+        let meters = route.resource().map_or(&api.other_meters, |resource| &resource.meters);
+        let mut observation = Observation::begin(&state.config, self.peer, &request, meters.clone());
+        observation.closes_connection = api.is_draining.load(Relaxed);
+        let call = request.map(|body| Call { route, state: &state, writer: &api.writer, body });
+        observation.of(self.stack.call(call))
+    }
+}

@@ -1,0 +1,201 @@
+//! The schema `levee`: what state it is in, and the SQL that installs, upgrades and removes it.
+//!
+//! The scripts in `migrations/` can be run again, also over any earlier version. They are plain SQL,
+//! so the same text can be printed for a DBA, and no other tool's migrations table is touched.
+
+use bytesize::ByteSize;
+use futures_util::FutureExt;
+use serde::Deserialize;
+use sqlx::types::Json;
+use sqlx::{AssertSqlSafe, Executor, PgConnection};
+
+use crate::postgres::{Error, Installer, quote};
+
+/// As in the name of the constraint that `migrations/feed.sql` makes.
+const VERSION: u32 = 3;
+
+const FEED: &str = include_str!("../../../migrations/feed.sql");
+const WRITE_TABLES: &str = include_str!("../../../migrations/write_tables.sql");
+const WRITES: &str = include_str!("../../../migrations/writes.sql");
+const BACKUPS: &str = include_str!("../../../migrations/backups.sql");
+
+/// Installers take turns. No application waits for this lock; the number spells "levee".
+pub(in crate::postgres) const TAKE_TURN: &str = "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = '8s'; \
+                                    SELECT pg_advisory_xact_lock(465558136165); SET LOCAL lock_timeout = '300ms'";
+
+#[derive(Debug, Deserialize)]
+pub struct Schema {
+    exists: bool,
+    version: Option<u32>,
+    has_version_column: bool,
+    /// Some release of Levee is installed.
+    pub has_log: bool,
+    has_cap: bool,
+    pub has_write_tables: bool,
+    has_pg_restore: bool,
+    /// The publications `FOR ALL TABLES`.
+    publications: Vec<String>,
+    pub is_read_only: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SchemaState {
+    Absent,
+    /// It is empty, is of an earlier release, or lacks what writes need.
+    Incomplete,
+    /// A restore is under way, or has stopped half way.
+    Restoring,
+    Current,
+}
+
+/// What an install is asked to do.
+#[derive(Debug, Clone, Copy)]
+pub struct Install {
+    pub has_writes: bool,
+    /// The user says that every subscriber has the tables that writes need.
+    pub are_subscribers_ready: bool,
+    pub cap: ByteSize,
+    /// Otherwise the cap is set only where there is none.
+    pub replaces_cap: bool,
+}
+
+impl Schema {
+    pub fn state(&self, has_writes: bool) -> SchemaState {
+        let lacks_tables = has_writes && !self.has_write_tables;
+        match self.version {
+            _ if self.has_pg_restore => SchemaState::Restoring,
+            None if self.has_version_column => SchemaState::Restoring,
+            None if !self.exists => SchemaState::Absent,
+            Some(VERSION) if !lacks_tables => SchemaState::Current,
+            _ => SchemaState::Incomplete,
+        }
+    }
+
+    /// Whether the schema is whole and of this release, whatever else goes on in the database.
+    pub fn is_usable(&self, has_writes: bool) -> bool {
+        self.version == Some(VERSION) && (self.has_write_tables || !has_writes)
+    }
+
+    /// The statements that bring it up to date, to be run in one transaction.
+    pub fn install_sql(&self, install: Install) -> Result<String, Error> {
+        if install.has_writes && !self.has_write_tables && !install.are_subscribers_ready {
+            self.refuse_beside_a_publication()?;
+        }
+        let mut scripts =
+            vec!["SET LOCAL lock_timeout = '300ms'; SET LOCAL client_min_messages = error;\n", FEED];
+        if install.has_writes || self.has_write_tables {
+            scripts.extend([WRITE_TABLES, WRITES]);
+        }
+        scripts.push(BACKUPS);
+        // A function, so that each trigger's plan holds the cap as a constant.
+        let cap = format!(
+            "CREATE OR REPLACE FUNCTION levee.max_log_size() RETURNS bigint\n\
+             LANGUAGE sql IMMUTABLE AS 'SELECT {}::pg_catalog.int8';\n",
+            install.cap.as_u64()
+        );
+        if install.replaces_cap || !self.has_cap {
+            scripts.push(&cap);
+        }
+        Ok(scripts.join("\n"))
+    }
+
+    fn refuse_beside_a_publication(&self) -> Result<(), Error> {
+        let Some(publication) = self.publications.first() else { return Ok(()) };
+        Err(Error::Unsuitable(format!(
+            "writes need two tables that the publication {publication:?} (FOR ALL TABLES) would take in, and a \
+             subscriber without them would stop. Run the SQL that `levee migrate --print-for-subscribers` gives \
+             on each subscriber, and then `levee migrate --subscribers-ready`. Reads need neither table"
+        )))
+    }
+
+    /// What a subscriber of a publication `FOR ALL TABLES` needs before writes are installed.
+    pub fn subscriber_sql() -> String {
+        format!("CREATE SCHEMA IF NOT EXISTS levee;\n\n{WRITE_TABLES}")
+    }
+}
+
+impl Installer {
+    pub async fn schema(&self) -> Result<Schema, Error> {
+        self.upkeep.statement(|db| schema(&mut db.conn).boxed()).await
+    }
+
+    /// Brings the schema up to date.
+    pub async fn migrate(&self, install: Install) -> Result<(), Error> {
+        self.upkeep.transaction(|db| migrate(&mut db.conn, install).boxed()).await
+    }
+
+    /// Does the same and undoes it.
+    pub async fn rehearse_migration(&self, install: Install) -> Result<(), Error> {
+        let work = self.upkeep.transaction(|db| {
+            async move {
+                db.conn.execute("SAVEPOINT rehearsal").await?;
+                migrate(&mut db.conn, install).await?;
+                Ok(db.conn.execute("ROLLBACK TO rehearsal").await?)
+            }
+            .boxed()
+        });
+        work.await.map(drop)
+    }
+
+    /// What `role`, by default the connected one, needs in a schema `levee` that another installed.
+    pub fn grants_sql(&self, role: Option<&str>, has_write_tables: bool) -> String {
+        let role = quote::ident(role.unwrap_or(&self.role));
+        let mut rights = vec![
+            "USAGE ON SCHEMA levee",
+            "SELECT ON ALL TABLES IN SCHEMA levee",
+            "SELECT, UPDATE ON SEQUENCE levee.overflow",
+            "INSERT ON levee.log",
+            "EXECUTE ON ALL FUNCTIONS IN SCHEMA levee",
+        ];
+        if has_write_tables {
+            rights.push("INSERT, DELETE ON levee.receipts");
+        }
+        rights.iter().map(|right| format!("GRANT {right} TO {role};\n")).collect()
+    }
+
+    /// Fails, with the grants to run, unless Levee's role has all that it uses in the schema.
+    pub async fn require_rights(&self) -> Result<(), Error> {
+        let query = sqlx::query_scalar::<_, Option<bool>>(include_str!("sql/rights.sql"));
+        let has_rights =
+            self.upkeep.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed());
+        if has_rights.await? == Some(true) {
+            return Ok(());
+        }
+        let grants = self.grants_sql(None, self.schema().await?.has_write_tables);
+        let grants = grants.trim_end().replace('\n', " ");
+        Err(Error::Unsuitable(format!("Levee's role lacks rights in the schema levee. Run: {grants}")))
+    }
+
+    /// The statements that remove Levee, each to be run by itself with [`Self::run_script`].
+    pub async fn removal_sql(&self) -> Result<Vec<String>, Error> {
+        let query = sqlx::query_scalar(include_str!("sql/removal.sql"));
+        self.upkeep.statement(|db| async { Ok(query.fetch_all(&mut db.conn).await?) }.boxed()).await
+    }
+
+    pub async fn run_script(&self, sql: &str) -> Result<(), Error> {
+        let work = self
+            .upkeep
+            .transaction(|db| async move { Ok(db.conn.execute(AssertSqlSafe(sql)).await?) }.boxed());
+        work.await.map(drop)
+    }
+}
+
+async fn migrate(conn: &mut PgConnection, install: Install) -> Result<(), Error> {
+    conn.execute(TAKE_TURN).await?;
+    // Another instance may have done it during its turn.
+    let schema = schema(conn).await?;
+    if !schema.is_usable(install.has_writes) || install.replaces_cap {
+        conn.execute(AssertSqlSafe(schema.install_sql(install)?)).await?;
+    }
+    Ok(())
+}
+
+async fn schema(conn: &mut PgConnection) -> Result<Schema, Error> {
+    let Json::<Schema>(schema) = sqlx::query_scalar(include_str!("sql/schema.sql")).fetch_one(conn).await?;
+    if schema.version > Some(VERSION) {
+        return Err(Error::Unsuitable(
+            "the schema levee was installed by a later release: upgrade Levee".into(),
+        ));
+    }
+    Ok(schema)
+}

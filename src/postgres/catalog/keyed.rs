@@ -1,0 +1,103 @@
+//! Which column of each table under a view holds the view's key.
+//!
+//! The planner is asked how it would find one key. If every scan of a table is confined to the rows
+//! in which one column equals that key, no other row of the table can affect the result.
+
+use std::collections::HashSet;
+
+use futures_util::FutureExt;
+use serde_json::Value;
+use sqlx::AssertSqlSafe;
+
+use crate::model::KeyKind;
+use crate::postgres::{Catalog, Column, Error, Relation, quote};
+
+/// A scan of one table, and the columns of it that are known to equal the key.
+#[derive(Debug)]
+pub struct KeyedScan {
+    pub schema: String,
+    pub table: String,
+    pub columns: Vec<String>,
+}
+
+impl Catalog {
+    pub async fn keyed_scans(&self, view: &Relation, key: &Column) -> Result<Vec<KeyedScan>, Error> {
+        let sample = match key.key_kind() {
+            Some(KeyKind::Uuid) => "1e7ee000-0000-4000-8000-000000031973",
+            _ => "31973",
+        };
+        let column = quote::ident(&key.name);
+        let sql = format!(
+            "EXPLAIN (VERBOSE, FORMAT JSON) SELECT * FROM {} WHERE {column} = '{sample}'",
+            view.sql()
+        );
+        let query = sqlx::query_scalar::<_, Value>(AssertSqlSafe(sql));
+        let plan =
+            self.upkeep.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed()).await?;
+
+        let mut scans = Vec::new();
+        collect(&plan[0]["Plan"], &mut scans);
+        // A column that equals a keyed column is keyed too, so go on until nothing is added.
+        let mut keyed = HashSet::from([sample.to_owned()]);
+        loop {
+            let found = scans
+                .iter()
+                .flat_map(|scan| scan.equal_to(&keyed).map(|column| format!("{}.{column}", scan.alias)));
+            let more: Vec<_> = found.filter(|column| !keyed.contains(column)).collect();
+            if more.is_empty() {
+                break;
+            }
+            keyed.extend(more);
+        }
+        let described = scans.iter().map(|scan| KeyedScan {
+            schema: scan.schema.clone(),
+            table: scan.table.clone(),
+            columns: scan.equal_to(&keyed).map(str::to_owned).collect(),
+        });
+        Ok(described.collect())
+    }
+}
+
+struct Scan {
+    schema: String,
+    table: String,
+    alias: String,
+    /// The two sides of each equality that all its rows must meet.
+    equalities: Vec<(String, String)>,
+}
+
+impl Scan {
+    fn equal_to<'a>(&'a self, keyed: &'a HashSet<String>) -> impl Iterator<Item = &'a str> {
+        let both_ways = self.equalities.iter().flat_map(|(left, right)| [(left, right), (right, left)]);
+        let own = |column: &'a String| column.strip_prefix(&self.alias)?.strip_prefix('.');
+        both_ways.filter(|(_, other)| keyed.contains(*other)).filter_map(move |(column, _)| own(column))
+    }
+}
+
+fn collect(node: &Value, scans: &mut Vec<Scan>) {
+    let text = |field: &str| node[field].as_str().unwrap_or_default().to_owned();
+    if node["Relation Name"].is_string() {
+        let conditions = ["Index Cond", "Recheck Cond", "Filter"].map(text);
+        let plain = conditions
+            .iter()
+            .filter(|condition| ![" OR ", "NOT (", "CASE "].iter().any(|word| condition.contains(word)));
+        let terms = plain.flat_map(|condition| condition.split(" AND "));
+        let equalities =
+            terms.filter_map(|term| term.split_once(" = ")).map(|(left, right)| (bare(left), bare(right)));
+        scans.push(Scan {
+            schema: text("Schema"),
+            table: text("Relation Name"),
+            alias: text("Alias"),
+            equalities: equalities.collect(),
+        });
+    }
+    node["Plans"].as_array().into_iter().flatten().for_each(|child| collect(child, scans));
+}
+
+/// A column or constant without its brackets, quotes and cast.
+fn bare(side: &str) -> String {
+    let value = side
+        .rsplit_once("::")
+        .filter(|(_, cast)| cast.chars().all(|letter| letter.is_alphanumeric() || letter == ')'));
+    value.map_or(side, |(value, _)| value).trim_matches(['(', ')']).replace(['"', '\''], "")
+}

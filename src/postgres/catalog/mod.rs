@@ -1,0 +1,22 @@
+//! What Postgres says about tables and views, and whether a resource can be served from one.
+
+pub(super) mod facts;
+mod inspect;
+mod keyed;
+mod partitions;
+mod plan;
+mod proof;
+mod scan;
+
+use std::sync::Arc;
+
+pub use self::facts::{Column, Index, Relation, RelationKind};
+pub use self::partitions::Locking;
+pub use self::plan::{Fault, Plan, Shape};
+pub use self::scan::Scan;
+use super::connection::Pool;
+
+/// Inspects resources, and lists their keys.
+pub struct Catalog {
+    pub(super) upkeep: Arc<Pool>,
+}

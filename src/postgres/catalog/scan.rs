@@ -1,0 +1,73 @@
+//! Lists a resource's keys, for the gate and for `levee verify`.
+
+use futures_util::FutureExt;
+use sqlx::{AssertSqlSafe, Row};
+
+use crate::postgres::connection::Answer;
+use crate::postgres::{Catalog, Error, Incarnation, Shape, Trust};
+
+const PAGE: usize = 20_000;
+
+/// Reads the keys of one table, view or partition in order. Each page is a statement of its own, so
+/// that no ALTER TABLE waits for a whole scan.
+pub struct Scan<'a> {
+    catalog: &'a Catalog,
+    shape: &'a Shape,
+    /// As SQL.
+    table: String,
+}
+
+impl Catalog {
+    /// One scan of all the resource's keys.
+    pub fn whole_scan<'a>(&'a self, shape: &'a Shape) -> Scan<'a> {
+        Scan { catalog: self, shape, table: shape.target.relation() }
+    }
+
+    /// Scans that together give all its keys, and that each lock no more than a read does.
+    pub fn gate_scans<'a>(&'a self, shape: &'a Shape) -> Vec<Scan<'a>> {
+        shape.scanned_tables.iter().map(|table| Scan { catalog: self, shape, table: table.clone() }).collect()
+    }
+}
+
+impl Scan<'_> {
+    /// The planner's guess at the number of keys.
+    pub async fn estimate(&self) -> Result<usize, Error> {
+        let filter = self.shape.target.and_filter();
+        let sql = format!("EXPLAIN (FORMAT JSON) SELECT FROM {} WHERE true{filter}", self.table);
+        let query = sqlx::query_scalar::<_, serde_json::Value>(AssertSqlSafe(sql)).persistent(false);
+        let _turn = self.shape.locking.turn().await;
+        let plan =
+            self.catalog.upkeep.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed());
+        Ok(plan.await?[0]["Plan"]["Plan Rows"].as_f64().unwrap_or_default() as usize)
+    }
+
+    /// The keys that follow `after`, none at the end, and how far their server is believed.
+    pub async fn page(
+        &self,
+        after: Option<&str>,
+        followed: Option<&Incarnation>,
+    ) -> Result<(Vec<String>, Trust), Error> {
+        let target = &self.shape.target;
+        let key = target.column(&target.key);
+        let start = match after {
+            Some(_) => format!("{key} > {}", target.key_parameter()),
+            None => format!("{key} IS NOT NULL AND $1::text IS NULL"),
+        };
+        let sql = format!(
+            "SELECT /* levee scan */ levee.server(), \
+             ARRAY(SELECT {key}::text FROM {} WHERE {start}{} ORDER BY {key} LIMIT {PAGE})",
+            self.table,
+            target.and_filter()
+        );
+        let query = sqlx::query(AssertSqlSafe(sql)).bind(after).persistent(false);
+        let _turn = self.shape.locking.turn().await;
+        let page = self.catalog.upkeep.statement(|db| {
+            async move {
+                let row = query.fetch_one(&mut db.conn).await?;
+                Ok((row.try_get(1)?, db.judge(&Answer::parse(row.try_get(0)?)?, followed)?))
+            }
+            .boxed()
+        });
+        page.await
+    }
+}

@@ -1,0 +1,94 @@
+//! Where Postgres is, and how to open a connection to it.
+//!
+//! An address is read as libpq reads it. Each parameter takes effect or is refused by name, and no
+//! message quotes a password.
+
+mod bridge;
+mod host;
+mod parameters;
+mod socket;
+mod syntax;
+mod tls;
+
+use std::sync::Arc;
+
+use secrecy::{ExposeSecret, SecretString};
+
+use self::host::Shared;
+pub use self::host::{Host, Startup};
+use self::parameters::Parameters;
+use self::socket::Place;
+use crate::postgres::Error;
+
+#[derive(Clone)]
+pub struct Address {
+    hosts: Vec<Host>,
+}
+
+/// What is wrong with an address, and its fix.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Fault(String);
+
+impl Address {
+    /// Takes a URL or a `key=value` string. It also reads the `PG*` variables, and the files that they
+    /// or the address name.
+    pub fn parse(url: &SecretString) -> Result<Self, Error> {
+        Self::read(url.expose_secret()).map_err(|fault| {
+            Error::Unsuitable(format!("database.url (or DATABASE_URL, or feed.url) is not usable: {fault}"))
+        })
+    }
+
+    /// In the order given. There is at least one.
+    pub fn hosts(&self) -> &[Host] {
+        &self.hosts
+    }
+
+    fn read(text: &str) -> Result<Self, Fault> {
+        let parameters = Parameters::new(syntax::parse(text)?, |name| std::env::var(name).ok())?;
+        let places = Place::list(&parameters)?;
+        let shared = Arc::new(Shared::new(&parameters)?);
+        let hosts = places.into_iter().map(|place| Host::new(place, &parameters, shared.clone()));
+        Ok(Self { hosts: hosts.collect::<Result<_, _>>()? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hosts(text: &str) -> Vec<String> {
+        Address::read(text).unwrap().hosts().iter().map(Host::to_string).collect()
+    }
+
+    #[test]
+    fn hosts_are_paired_with_ports_in_order() {
+        assert_eq!(hosts("postgres://u:p@a:1,[::1]:2,c/db"), ["a:1", "[::1]:2", "c:5432"]);
+        assert_eq!(hosts("host=a,b port=7"), ["a:7", "b:7"]);
+        assert_eq!(hosts("postgresql://u:p@/db?host=/run/pg&port=7"), ["/run/pg:7"]);
+        assert_eq!(hosts("postgresql://%2Frun%2Fpg:7/db"), ["/run/pg:7"]);
+        assert_eq!(hosts("hostaddr=10.0.0.1 port=7"), ["10.0.0.1:7"]);
+    }
+
+    #[test]
+    fn no_fault_quotes_any_part_of_a_password() {
+        for text in [
+            "postgres://app:hunter2/x@db/shop",
+            "postgres://app:12/hunter2@db/shop",
+            "postgres://app:12?hunter2=x@db/shop",
+            "postgres://app:12?hunter2=x&y=z@db/shop",
+            "postgres://app:hunter2",
+            "postgres://app:hunter2%ff@db/shop",
+            "postgres://db/shop?password=a&hunter2=b",
+            "postgres://db/shop?password=a&hunter2",
+            "postgres:app:hunter2@db/shop?sslmode=require",
+            "host=db password=a hunter2",
+            "host=db password=a hunter2=b",
+            "host=db password='hunter2",
+            "mysql://app:hunter2@db/shop",
+        ] {
+            let Err(Fault(fault)) = Address::read(text) else { panic!("{text} was taken") };
+            assert!(!fault.contains("hunter2"), "{fault}");
+        }
+    }
+}

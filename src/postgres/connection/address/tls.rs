@@ -1,0 +1,160 @@
+//! TLS to Postgres, with libpq's modes. Where a root certificate is given, no other is trusted.
+
+use std::io;
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_rustls::TlsConnector;
+
+use super::Fault;
+use super::parameters::Parameters;
+use super::socket::{Socket, Stream};
+use crate::tls;
+use crate::tls::{Names, Trust};
+
+/// The protocol's SSLRequest message: its length, and the code 80877103.
+const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
+
+/// `sslmode`, from the weakest to the strongest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mode {
+    Disable,
+    Allow,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+pub struct Tls {
+    pub mode: Mode,
+    /// Whether there are certificates of the user's, to trust or to present.
+    pub has_certificates: bool,
+    connector: TlsConnector,
+}
+
+impl Tls {
+    pub fn new(parameters: &Parameters) -> Result<Self, Fault> {
+        let mode = mode(parameters)?;
+        let (trust, identity) = match mode {
+            Mode::Disable => (Trust::Anyone, None),
+            _ => (trust(parameters, mode)?, identity(parameters)?),
+        };
+        let has_certificates = matches!(trust, Trust::Only(_)) || identity.is_some();
+        let names = if mode == Mode::VerifyFull { Names::Dialled } else { Names::Any };
+        let builder = tls::client(trust, names).map_err(|error| Fault(error.to_string()))?;
+        let config = match identity {
+            Some((chain, key)) => builder
+                .with_client_auth_cert(chain, key)
+                .map_err(|error| Fault(format!("cannot use sslcert with sslkey: {error}")))?,
+            None => builder.with_no_client_auth(),
+        };
+        Ok(Self { mode, has_certificates, connector: Arc::new(config).into() })
+    }
+
+    /// Asks the server for TLS, if `mode` calls for it.
+    pub async fn negotiate(&self, mut socket: Socket, host: &str, mode: Mode) -> io::Result<Box<dyn Stream>> {
+        if mode < Mode::Prefer {
+            return Ok(Box::new(socket));
+        }
+        socket.write_all(&SSL_REQUEST).await?;
+        // One byte only: whatever follows it must be part of the handshake.
+        match socket.read_u8().await? {
+            b'S' => {
+                let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+                Ok(Box::new(self.connector.connect(name, socket).await?))
+            }
+            b'N' if mode == Mode::Prefer => Ok(Box::new(socket)),
+            _ => Err(io::Error::other("server does not support TLS")),
+        }
+    }
+}
+
+fn mode(parameters: &Parameters) -> Result<Mode, Fault> {
+    let written = match parameters.get("sslmode").map(str::to_ascii_lowercase).as_deref() {
+        None => None,
+        Some("disable") => Some(Mode::Disable),
+        Some("allow") => Some(Mode::Allow),
+        Some("prefer") => Some(Mode::Prefer),
+        Some("require") => Some(Mode::Require),
+        Some("verify-ca") => Some(Mode::VerifyCa),
+        Some("verify-full") => Some(Mode::VerifyFull),
+        Some(_) => {
+            return Err(Fault(
+                "sslmode must be disable, allow, prefer, require, verify-ca or verify-full".into(),
+            ));
+        }
+    };
+    // Anyone can get a certificate from one of the system's authorities, so only its name proves anything.
+    let trusts_system = parameters.get("sslrootcert") == Some("system");
+    if trusts_system && written.is_some_and(|mode| mode != Mode::VerifyFull) {
+        return Err(Fault("sslrootcert=system needs sslmode=verify-full".into()));
+    }
+    let written = if trusts_system { Some(Mode::VerifyFull) } else { written };
+    match (parameters.get("ssl"), written) {
+        (None, _) => Ok(written.unwrap_or(Mode::Prefer)),
+        (Some("true" | "1"), None) => Ok(Mode::Require),
+        (Some("false" | "0"), None) => Ok(Mode::Disable),
+        (Some("true" | "1"), Some(mode)) if mode >= Mode::Require => Ok(mode),
+        (Some("false" | "0"), Some(mode)) if mode < Mode::Require => Ok(mode),
+        (Some("true" | "1" | "false" | "0"), Some(_)) => {
+            Err(Fault("ssl contradicts sslmode (or PGSSLMODE). Remove one".into()))
+        }
+        (Some(_), _) => Err(Fault("ssl must be true or false. For more, use sslmode".into())),
+    }
+}
+
+fn trust(parameters: &Parameters, mode: Mode) -> Result<Trust, Fault> {
+    let usual = || usual_file("root.crt").filter(|_| mode >= Mode::Require);
+    match parameters.get("sslrootcert").map(str::to_owned).or_else(usual).as_deref() {
+        Some("system") => Ok(Trust::system()),
+        Some(source) => Ok(Trust::Only(certificates("sslrootcert", source)?)),
+        None if mode == Mode::VerifyFull => Ok(Trust::Public),
+        None if mode == Mode::VerifyCa => Err(Fault(
+            "sslmode=verify-ca needs sslrootcert=FILE. For a public authority, use sslmode=verify-full"
+                .into(),
+        )),
+        None => Ok(Trust::Anyone),
+    }
+}
+
+/// The client's certificate with its chain, and its key.
+type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
+
+fn identity(parameters: &Parameters) -> Result<Option<Identity>, Fault> {
+    let source = |name, usual| parameters.get(name).map(str::to_owned).or_else(|| usual_file(usual));
+    match (source("sslcert", "postgresql.crt"), source("sslkey", "postgresql.key")) {
+        (Some(chain), Some(key)) => {
+            let key = PrivateKeyDer::from_pem_slice(&read("sslkey", &key)?)
+                .map_err(|_| Fault("sslkey must hold a key in PEM, not encrypted".into()))?;
+            Ok(Some((certificates("sslcert", &chain)?, key)))
+        }
+        _ if parameters.get("sslcert").or(parameters.get("sslkey")).is_some() => {
+            Err(Fault("sslcert and sslkey go together: set both or neither".into()))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// The file of that name where libpq looks for it, if it is there.
+fn usual_file(name: &str) -> Option<String> {
+    let path = std::env::home_dir()?.join(".postgresql").join(name);
+    path.exists().then(|| path.display().to_string())
+}
+
+fn certificates(name: &str, source: &str) -> Result<Vec<CertificateDer<'static>>, Fault> {
+    match CertificateDer::pem_slice_iter(&read(name, source)?).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => Err(Fault(format!("{name} must hold certificates in PEM"))),
+    }
+}
+
+/// `source` is a path, or the PEM text itself.
+fn read(name: &str, source: &str) -> Result<Vec<u8>, Fault> {
+    if source.contains("-----BEGIN") {
+        return Ok(source.into());
+    }
+    std::fs::read(source).map_err(|error| Fault(format!("cannot read the file that {name} names: {error}")))
+}

@@ -1,0 +1,163 @@
+//! Opens connections: finds the writable host, and learns whether a pooler is in between.
+//!
+//! A pooler may run each transaction in another session, and give that session to the application
+//! next, so nothing may be left in one. Levee assumes a pooler unless it has proof that there is
+//! none: Postgres says that a setting came from the start-up packet only if this very connection
+//! started the session.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use secrecy::SecretString;
+use sqlx::{Connection, Executor, PgConnection, Row};
+use tokio::time::timeout;
+
+use super::address::{Address, Host, Startup};
+use super::purpose::UPKEEP;
+use crate::config::{Database, Pooler};
+use crate::postgres::Error;
+
+const OLDEST_VERSION: i32 = 130_000;
+/// The first connection may have to wake a server that scales to zero.
+const FIRST_PATIENCE: Duration = Duration::from_secs(5);
+
+const PROOF: &[(&str, &str)] = &[("jit", "off")];
+const SESSION: &str = "SELECT current_setting('transaction_read_only') = 'off', source = 'client' \
+                       FROM pg_settings WHERE name = 'jit'";
+
+/// What a URL leads to.
+pub struct Endpoint {
+    address: Address,
+    pooler: Pooler,
+    /// The host that was last found writable, which is tried first.
+    preferred: AtomicUsize,
+    pub timeout: Duration,
+}
+
+/// What an endpoint said when Levee started.
+pub struct Greeting {
+    pub role: String,
+    /// Equal for two URLs of one database.
+    pub identity: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Sharing {
+    /// The server's session is this connection's alone.
+    Private,
+    /// Others may use the session between transactions.
+    Shared,
+}
+
+pub struct Opened {
+    pub conn: PgConnection,
+    pub sharing: Sharing,
+    pub is_writable: bool,
+}
+
+impl Endpoint {
+    /// Connects once, and refuses a server that cannot work.
+    pub async fn probe(url: &SecretString, database: &Database) -> Result<(Self, Greeting), Error> {
+        let address = Address::parse(url)?;
+        let mut endpoint = Self {
+            address,
+            pooler: database.pooler,
+            preferred: AtomicUsize::new(0),
+            timeout: database.timeout,
+        };
+        let patience = database.timeout.max(FIRST_PATIENCE);
+        let greeting = timeout(2 * patience, endpoint.greet(patience)).await.unwrap_or(Err(Error::Silent));
+        match greeting {
+            Ok(greeting) => Ok((endpoint, greeting)),
+            Err(error @ Error::Unsuitable(_)) => Err(error),
+            Err(error) => {
+                let hosts: Vec<_> = endpoint.address.hosts().iter().map(Host::to_string).collect();
+                Err(Error::Unsuitable(format!(
+                    "cannot use Postgres at {}: {error}. Check that it is running, and the host, port, \
+                     database, user and password in database.url (or DATABASE_URL)",
+                    hosts.join(", ")
+                )))
+            }
+        }
+    }
+
+    async fn greet(&mut self, patience: Duration) -> Result<Greeting, Error> {
+        let Opened { mut conn, sharing, .. } = self.open(UPKEEP.application_name, patience).await?;
+        let facts = "SELECT current_setting('server_version_num')::int, pg_is_in_recovery(), current_user::text, \
+                     concat(pg_postmaster_start_time(), current_database())";
+        let facts = conn.fetch_one(facts).await?;
+        conn.close().await?;
+        if facts.try_get::<i32, _>(0)? < OLDEST_VERSION {
+            return Err(Error::Unsuitable("Levee needs Postgres 13 or later".into()));
+        }
+        if facts.try_get(1)? {
+            return Err(Error::Unsuitable(
+                "this Postgres is a standby: give Levee the primary's address".into(),
+            ));
+        }
+        if sharing == Sharing::Shared {
+            // Each further try for proof would only leave a complaint in the pooler's log.
+            self.pooler = Pooler::Transaction;
+        }
+        Ok(Greeting { role: facts.try_get(2)?, identity: facts.try_get(3)? })
+    }
+
+    pub fn is_pooled(&self) -> bool {
+        self.pooler == Pooler::Transaction
+    }
+
+    /// A connection to the writable host; if there is none, to the first that answers.
+    pub async fn open(&self, application_name: &'static str, patience: Duration) -> Result<Opened, Error> {
+        let hosts = self.address.hosts();
+        let patience = patience / hosts.len().max(1) as u32;
+        let in_turn = hosts.iter().enumerate().cycle().skip(self.preferred.load(Relaxed)).take(hosts.len());
+        let mut best = Err(Error::Silent);
+        for (place, host) in in_turn {
+            let opened = timeout(patience, self.open_host(host, application_name)).await;
+            let opened = opened.unwrap_or(Err(Error::Silent));
+            if opened.as_ref().is_ok_and(|opened| opened.is_writable) {
+                self.preferred.store(place, Relaxed);
+                return opened;
+            }
+            best = best.or(opened);
+        }
+        best
+    }
+
+    async fn open_host(&self, host: &Host, application_name: &'static str) -> Result<Opened, Error> {
+        let connect = async |options, sharing| {
+            let startup =
+                Startup { application_name, options, caches_statements: sharing == Sharing::Private };
+            let mut conn = host.connect(startup).await?;
+            let session = conn.fetch_one(SESSION).await?;
+            let is_direct: bool = session.try_get(1)?;
+            Ok::<_, Error>((Opened { conn, sharing, is_writable: session.try_get(0)? }, is_direct))
+        };
+        // A pooler refuses the option or drops it.
+        if self.pooler == Pooler::Auto
+            && let Ok((opened, true)) = connect(PROOF, Sharing::Private).await
+        {
+            return Ok(opened);
+        }
+        let sharing = if self.pooler == Pooler::None { Sharing::Private } else { Sharing::Shared };
+        Ok(connect(&[], sharing).await?.0)
+    }
+
+    /// The statements that give a transaction the time zone and date style of the application's
+    /// sessions. An ordinary connection cannot learn those, as sqlx sets its own when it connects.
+    pub async fn application_settings(&self, application_name: &'static str) -> Result<String, Error> {
+        let Some(host) = self.address.hosts().get(self.preferred.load(Relaxed)) else {
+            return Err(Error::Silent);
+        };
+        let ask = async {
+            let startup = Startup { application_name, options: &[], caches_statements: false };
+            let mut conn = host.connect_with_server_defaults(startup).await?;
+            let sql = "SELECT format('SET LOCAL TimeZone = %L; SET LOCAL DateStyle = %L;', \
+                       current_setting('TimeZone'), current_setting('DateStyle'))";
+            let settings = conn.fetch_one(sql).await?.try_get(0)?;
+            conn.close().await?;
+            Ok(settings)
+        };
+        timeout(self.timeout, ask).await.unwrap_or(Err(Error::Silent))
+    }
+}

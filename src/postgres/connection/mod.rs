@@ -1,0 +1,12 @@
+//! From an address to a session that may be used: finding the server, pooling, and whom to believe.
+
+mod address;
+mod endpoint;
+mod open;
+mod pool;
+mod primary;
+pub mod purpose;
+
+pub use self::endpoint::Endpoint;
+pub use self::pool::{Pool, Session};
+pub use self::primary::{Answer, Incarnation, Primary, Trust};

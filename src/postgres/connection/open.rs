@@ -1,0 +1,161 @@
+//! The open connections of one pool.
+//!
+//! Failing to open one more is no outage: the application may have taken all that Postgres allows.
+//! Those that work are kept, and callers wait for them.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use sqlx::{AssertSqlSafe, Connection as _, Executor, PgConnection};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::endpoint::{Endpoint, Opened, Sharing};
+use super::purpose::Purpose;
+use crate::postgres::Error;
+
+/// A connection that has rested this long is pinged before use.
+const RESTED: Duration = Duration::from_secs(1);
+/// After a connection could not be opened, no other is tried for this long while some are open.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
+/// A caller that waits for a connection looks this often whether all have been lost.
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct Connections {
+    endpoint: Arc<Endpoint>,
+    purpose: Purpose,
+    state: Mutex<State>,
+    returned: Notify,
+}
+
+pub struct Connection {
+    pub conn: PgConnection,
+    pub origin: Origin,
+}
+
+/// How and when a connection was opened.
+pub struct Origin {
+    pub sharing: Sharing,
+    pub opened: Instant,
+    generation: Arc<Generation>,
+}
+
+/// The connections opened since all were last closed. Each holds a reference, which counts them.
+#[derive(Default)]
+struct Generation;
+
+#[derive(Default)]
+struct State {
+    /// Each with the time until which it is used without a ping.
+    idle: Vec<(Connection, Instant)>,
+    generation: Arc<Generation>,
+    refused_at: Option<Instant>,
+}
+
+enum Step {
+    Use(Connection),
+    Ping(Connection),
+    Open,
+    Wait,
+}
+
+impl State {
+    fn has_open(&self) -> bool {
+        Arc::strong_count(&self.generation) > 1
+    }
+
+    fn next_step(&mut self) -> Step {
+        let was_refused = self.refused_at.is_some_and(|refused| refused.elapsed() < REFUSAL_PAUSE);
+        match self.idle.pop() {
+            Some((connection, trusted_until)) if Instant::now() < trusted_until => Step::Use(connection),
+            Some((connection, _)) => Step::Ping(connection),
+            None if was_refused && self.has_open() => Step::Wait,
+            None => Step::Open,
+        }
+    }
+}
+
+impl Connections {
+    pub fn new(endpoint: Arc<Endpoint>, purpose: Purpose) -> Self {
+        Self { endpoint, purpose, state: Mutex::default(), returned: Notify::new() }
+    }
+
+    /// An idle connection, a new one, or else one that is given back before `deadline`.
+    pub async fn take(&self, deadline: Instant) -> Result<Connection, Error> {
+        loop {
+            let step = self.state.lock().next_step();
+            match step {
+                Step::Use(connection) => return Ok(connection),
+                Step::Ping(mut connection) => {
+                    match timeout(self.endpoint.timeout, connection.conn.ping()).await {
+                        Ok(Ok(())) => return Ok(connection),
+                        Ok(Err(_)) => {}
+                        Err(_) => {
+                            self.close_all();
+                            return Err(Error::Silent);
+                        }
+                    }
+                }
+                Step::Open => match self.open().await {
+                    Ok((connection, _)) => return Ok(connection),
+                    Err(error) => self.note_refusal(error)?,
+                },
+                Step::Wait if Instant::now() >= deadline => return Err(Error::Busy),
+                Step::Wait => drop(timeout(LOOK_INTERVAL, self.returned.notified()).await),
+            }
+        }
+    }
+
+    /// Fails with `error` only if there is no other connection to wait for.
+    fn note_refusal(&self, error: Error) -> Result<(), Error> {
+        let mut state = self.state.lock();
+        state.refused_at = Some(Instant::now());
+        if state.has_open() { Ok(()) } else { Err(error) }
+    }
+
+    /// A new connection, and whether its server takes writes.
+    async fn open(&self) -> Result<(Connection, bool), Error> {
+        let (endpoint, opened) = (&self.endpoint, Instant::now());
+        // Weak, so that it does not count as open yet.
+        let generation = Arc::downgrade(&self.state.lock().generation);
+        let Opened { mut conn, sharing, is_writable } =
+            endpoint.open(self.purpose.application_name, endpoint.timeout).await?;
+        if sharing == Sharing::Private {
+            let settings = AssertSqlSafe(self.purpose.settings_sql("SESSION", endpoint.timeout));
+            timeout(endpoint.timeout, conn.execute(settings)).await.map_err(|_| Error::Silent)??;
+        }
+        let origin = Origin { sharing, opened, generation: generation.upgrade().unwrap_or_default() };
+        Ok((Connection { conn, origin }, is_writable))
+    }
+
+    pub fn give_back(&self, connection: Connection) {
+        let mut state = self.state.lock();
+        if Arc::ptr_eq(&connection.origin.generation, &state.generation) {
+            state.idle.push((connection, Instant::now() + RESTED));
+            self.returned.notify_one();
+        }
+    }
+
+    /// Has each idle connection pinged before its next use.
+    pub fn doubt_all(&self) {
+        let now = Instant::now();
+        self.state.lock().idle.iter_mut().for_each(|(_, trusted_until)| *trusted_until = now);
+    }
+
+    /// Closes the idle connections now, and the others when they are given back.
+    pub fn close_all(&self) {
+        *self.state.lock() = State::default();
+    }
+
+    /// Dials the address afresh. Only if that leads to a writable server are the others closed.
+    pub async fn replace_all(&self) {
+        if let Ok((connection, true)) = self.open().await {
+            let mut state = self.state.lock();
+            let generation = Arc::<Generation>::default();
+            let origin = Origin { generation: generation.clone(), ..connection.origin };
+            let idle = vec![(Connection { conn: connection.conn, origin }, Instant::now() + RESTED)];
+            *state = State { idle, generation, refused_at: None };
+        }
+    }
+}

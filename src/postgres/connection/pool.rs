@@ -1,0 +1,224 @@
+//! A bounded set of connections, and the only way to use one.
+//!
+//! sqlx's pool costs two extra round trips a use, and hands back connections whose work was
+//! abandoned. Here a connection returns only after its work has ended cleanly; any other is closed,
+//! so none is ever left in a transaction.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::endpoint::{Endpoint, Sharing};
+use super::open::{Connection, Connections, Origin};
+use super::primary::{Answer, Incarnation, Primary, Trust};
+use super::purpose::Purpose;
+use crate::postgres::Error;
+
+/// A connection leads to where the address does only while it is younger than this.
+const YOUNG: Duration = Duration::from_secs(5);
+/// The application's time zone and date style are asked for again after this long.
+const SETTINGS_LIFE: Duration = Duration::from_mins(1);
+
+/// A write is flushed even where the database would not, and its server says who it is.
+const BEFORE_A_WRITE: &str = "SELECT levee.server(), CASE current_setting('synchronous_commit') \
+                              WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END";
+
+pub struct Pool {
+    endpoint: Arc<Endpoint>,
+    primary: Arc<Primary>,
+    purpose: Purpose,
+    /// What each transaction in a shared session begins with.
+    local_settings: String,
+    /// What each transaction that writes begins with, and when to ask for it again.
+    application_settings: Mutex<Option<(Arc<str>, Instant)>>,
+    permits: Semaphore,
+    connections: Connections,
+}
+
+/// A connection on loan. The lifetime lets the work borrow from its caller.
+pub struct Session<'a> {
+    pub conn: PgConnection,
+    origin: Origin,
+    primary: &'a Primary,
+}
+
+pub trait Work<'a, T>: for<'s> FnOnce(&'s mut Session<'a>) -> BoxFuture<'s, Result<T, Error>> {}
+impl<'a, T, F: for<'s> FnOnce(&'s mut Session<'a>) -> BoxFuture<'s, Result<T, Error>>> Work<'a, T> for F {}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Statement,
+    CustomPlan,
+    Transaction,
+    Snapshot,
+}
+
+impl Session<'_> {
+    /// What the server's `answer` is worth. An old connection to anything but the current primary
+    /// fails with [`Error::Moved`], as the address may lead elsewhere by now.
+    pub fn judge(&self, answer: &Answer, followed: Option<&Incarnation>) -> Result<Trust, Error> {
+        let trust = answer.trust(followed);
+        match trust {
+            Ok(Trust::Current) => {}
+            _ if self.origin.opened.elapsed() > YOUNG => return Err(Error::Moved),
+            Ok(Trust::OtherPrimary) => self.primary.report_move(),
+            Ok(Trust::ReadOnly) | Err(_) => {}
+        }
+        trust
+    }
+}
+
+impl Pool {
+    pub fn new(endpoint: &Arc<Endpoint>, primary: &Arc<Primary>, purpose: Purpose, size: usize) -> Self {
+        Self {
+            endpoint: endpoint.clone(),
+            primary: primary.clone(),
+            purpose,
+            local_settings: purpose.settings_sql("LOCAL", endpoint.timeout),
+            application_settings: Mutex::new(None),
+            permits: Semaphore::new(size),
+            connections: Connections::new(endpoint.clone(), purpose),
+        }
+    }
+
+    /// Runs work that is a single statement.
+    pub async fn statement<'a, T>(&'a self, work: impl Work<'a, T>) -> Result<T, Error> {
+        self.run(Mode::Statement, work).await
+    }
+
+    /// The same, planned for the very values that are bound.
+    pub async fn custom_plan<'a, T>(&'a self, work: impl Work<'a, T>) -> Result<T, Error> {
+        self.run(Mode::CustomPlan, work).await
+    }
+
+    /// Runs work in a transaction, which commits if the work succeeds.
+    pub async fn transaction<'a, T>(&'a self, work: impl Work<'a, T>) -> Result<T, Error> {
+        self.run(Mode::Transaction, work).await
+    }
+
+    /// Runs work whose statements all see one snapshot.
+    pub async fn snapshot<'a, T>(&'a self, work: impl Work<'a, T>) -> Result<T, Error> {
+        self.run(Mode::Snapshot, work).await
+    }
+
+    /// Closes every connection, as they may lead to a server that is no longer the primary.
+    pub fn close_all(&self) {
+        self.connections.close_all();
+        if let Some((_, due)) = &mut *self.application_settings.lock() {
+            *due = Instant::now();
+        }
+    }
+
+    /// Opens a connection that takes the place of all others, if it leads to a writable server.
+    pub async fn replace_all(&self) {
+        self.connections.replace_all().await;
+    }
+
+    async fn run<'a, T>(&'a self, mode: Mode, work: impl Work<'a, T>) -> Result<T, Error> {
+        let deadline = Instant::now() + self.endpoint.timeout;
+        let Ok(Ok(_permit)) = timeout(self.endpoint.timeout, self.permits.acquire()).await else {
+            return Err(Error::Busy);
+        };
+        // Nothing has been done yet, so a connection that has gone wrong need not fail the work.
+        let (mut session, is_in_transaction) = match self.begin(mode, deadline).await {
+            Err(Error::Moved | Error::Connection(_)) => self.begin(mode, deadline).await?,
+            begun => begun?,
+        };
+        let finish = async {
+            let result = work(&mut session).await;
+            if is_clean(&result) && is_in_transaction {
+                session.conn.execute(if result.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
+            }
+            result
+        };
+        let result = self.bounded(finish).await;
+        if is_clean(&result) {
+            self.connections.give_back(Connection { conn: session.conn, origin: session.origin });
+        }
+        result
+    }
+
+    /// Takes a connection, and says whether it began a transaction on it.
+    async fn begin(&self, mode: Mode, deadline: Instant) -> Result<(Session<'_>, bool), Error> {
+        let Connection { conn, origin } = self.connections.take(deadline).await?;
+        let mut session = Session { conn, origin, primary: &self.primary };
+        let is_shared = session.origin.sharing == Sharing::Shared;
+        if mode == Mode::Statement && !is_shared && !self.purpose.is_writing {
+            return Ok((session, false));
+        }
+        let isolation = if mode == Mode::Snapshot { "REPEATABLE READ" } else { "READ COMMITTED" };
+        let mut sql = format!("BEGIN ISOLATION LEVEL {isolation};");
+        if is_shared {
+            sql.push_str(&self.local_settings);
+        }
+        if mode == Mode::CustomPlan {
+            sql.push_str("SET LOCAL plan_cache_mode = force_custom_plan;");
+        }
+        if !self.purpose.is_writing {
+            self.bounded(async { Ok(session.conn.execute(AssertSqlSafe(sql)).await?) }).await?;
+            return Ok((session, true));
+        }
+        sql.push_str(&self.application_settings().await?);
+        sql.push_str(BEFORE_A_WRITE);
+        let verdict = self.bounded(self.begin_on_primary(&mut session, sql)).await;
+        if matches!(verdict, Err(Error::ReadOnly)) {
+            // Kept, so that refused writes do not each open a connection.
+            self.bounded(async { Ok(session.conn.execute("ROLLBACK").await?) }).await?;
+            self.connections.give_back(Connection { conn: session.conn, origin: session.origin });
+            return Err(Error::ReadOnly);
+        }
+        verdict.map(|()| (session, true))
+    }
+
+    async fn begin_on_primary(&self, session: &mut Session<'_>, sql: String) -> Result<(), Error> {
+        let rows = session.conn.fetch_all(AssertSqlSafe(sql)).await?;
+        let answer = rows.last().map_or(Ok(Answer::default()), |row| Answer::parse(row.try_get(0)?))?;
+        match session.judge(&answer, self.primary.followed().as_ref())? {
+            Trust::Current | Trust::OtherPrimary => Ok(()),
+            Trust::ReadOnly => Err(Error::ReadOnly),
+        }
+    }
+
+    /// While they cannot be asked for again, those that were last known will do.
+    async fn application_settings(&self) -> Result<Arc<str>, Error> {
+        let mut known = None;
+        if let Some((settings, due)) = &mut *self.application_settings.lock() {
+            if Instant::now() < *due {
+                return Ok(settings.clone());
+            }
+            *due = Instant::now() + SETTINGS_LIFE;
+            known = Some(settings.clone());
+        }
+        match self.endpoint.application_settings(self.purpose.application_name).await {
+            Ok(settings) => {
+                let settings = Arc::<str>::from(settings);
+                *self.application_settings.lock() = Some((settings.clone(), Instant::now() + SETTINGS_LIFE));
+                Ok(settings)
+            }
+            Err(error) => known.ok_or(error),
+        }
+    }
+
+    /// Gives `work` its time, and draws the lesson of its failure for the other connections.
+    async fn bounded<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let limit = self.purpose.limit(self.endpoint.timeout);
+        let result = timeout(limit, work).await.unwrap_or(Err(Error::Silent));
+        match &result {
+            Err(Error::Silent | Error::Moved) => self.close_all(),
+            // Perhaps only this one was ended, and there may be none to be had in place of the others.
+            Err(Error::Connection(_)) => self.connections.doubt_all(),
+            _ => {}
+        }
+        result
+    }
+}
+
+/// Whether work has left its connection fit for more.
+fn is_clean<T>(result: &Result<T, Error>) -> bool {
+    matches!(result, Ok(_) | Err(Error::Sql(_) | Error::ReadOnly))
+}

@@ -1,0 +1,161 @@
+//! Reads a resource's rows by key, for the loader.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{FutureExt, TryStreamExt};
+use metrics::gauge;
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row as _};
+use tokio::time::timeout;
+
+use super::connection::{Answer, Pool, Session};
+use super::{Error, Incarnation, Locking, Shape, Trust};
+use crate::breaker::Breaker;
+use crate::model::{Key, Position, Row};
+use crate::telemetry::metrics::DEGRADED;
+
+/// A load keeps rows until they pass this many bytes, and leaves the rest for another.
+pub const BATCH_BYTES: usize = 4 << 20;
+
+#[derive(Debug)]
+pub struct Loaded {
+    pub trust: Trust,
+    /// Whether the tables had the partitions that they were inspected with.
+    pub is_as_inspected: bool,
+    /// Of the snapshot that the rows were read in.
+    pub position: Position,
+    /// Each key that was found, with its row unless that did not fit in [`BATCH_BYTES`].
+    pub rows: Vec<(Key, Option<Row>)>,
+}
+
+/// The statement that loads a resource's rows.
+#[derive(Debug)]
+pub(super) struct LoadSql {
+    /// Gives the row with no key, which says who answered and whether the partitions are the same.
+    head: String,
+    /// For any number of keys.
+    prepared: Arc<str>,
+    owner: Option<String>,
+}
+
+impl LoadSql {
+    /// The partitions of the tables `partitioned` are checked with each load, as one that is attached
+    /// and detached between two polls changes no fingerprint.
+    pub async fn new(
+        conn: &mut PgConnection,
+        select: &str,
+        owner: Option<String>,
+        partitioned: &[i64],
+    ) -> Result<Self, Error> {
+        let mut is_same = "true".to_owned();
+        if !partitioned.is_empty() {
+            let sum = format!(
+                "SELECT coalesce(sum(xmin::text::int8), 0)::int8 FROM pg_inherits \
+                 WHERE inhparent = ANY (ARRAY{partitioned:?}::oid[])"
+            );
+            let now: i64 =
+                sqlx::query_scalar(AssertSqlSafe(sum.as_str())).persistent(false).fetch_one(conn).await?;
+            is_same = format!("({sum}) = {now}");
+        }
+        let head = format!("SELECT /* levee load */ NULL::text, levee.server(), ({is_same})::text");
+        Ok(Self { prepared: format!("{head} UNION ALL {select}").into(), head, owner })
+    }
+}
+
+/// Loads rows. Its breaker says whether Postgres answers at all.
+pub struct Reads {
+    pub(super) pool: Pool,
+    timeout: Duration,
+    pub breaker: Breaker,
+}
+
+impl Reads {
+    pub(super) fn new(pool: Pool, timeout: Duration) -> Self {
+        Self {
+            pool,
+            timeout,
+            breaker: Breaker::new("postgres", gauge!(DEGRADED, "dependency" => "postgres")),
+        }
+    }
+
+    /// Tries a connection, and tells the breaker.
+    pub async fn probe(&self) -> bool {
+        let ping = self.pool.statement(|db| async { Ok(db.conn.execute("SELECT").await?) }.boxed());
+        self.tell_breaker(ping.await).is_ok()
+    }
+
+    /// Only reads do this, as the breaker stops reads: a write may fail where they work.
+    fn tell_breaker<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
+        match &result {
+            Ok(_) | Err(Error::Sql(_)) => self.breaker.succeeded(),
+            Err(error @ (Error::Connection(_) | Error::Silent)) => self.breaker.failed(error),
+            Err(_) => {}
+        }
+        result
+    }
+
+    /// Loads `keys` in one query. There may be no more than [`Locking::most_keys`], and at least one.
+    ///
+    /// If the connection is broken, or is old and leads to anything but the primary of the incarnation
+    /// `followed`, the query is sent once more on another.
+    pub async fn load(
+        &self,
+        shape: &Shape,
+        keys: &[&str],
+        followed: Option<&Incarnation>,
+    ) -> Result<Loaded, Error> {
+        let _turn = timeout(self.timeout, shape.locking.turn()).await.map_err(|_| Error::Busy)?;
+        let loaded = match self.load_once(shape, keys, followed).await {
+            Err(Error::Moved | Error::Connection(_)) => self.load_once(shape, keys, followed).await,
+            other => other,
+        };
+        self.tell_breaker(loaded)
+    }
+
+    async fn load_once(
+        &self,
+        shape: &Shape,
+        keys: &[&str],
+        followed: Option<&Incarnation>,
+    ) -> Result<Loaded, Error> {
+        let LoadSql { head, prepared, owner } = &shape.load;
+        if let Locking::ByKey { .. } = shape.locking {
+            let sql = format!("{head} UNION ALL {}", shape.target.select_each(owner.as_deref(), keys.len()));
+            return self.pool.custom_plan(|db| fetch(db, sql.into(), keys, followed).boxed()).await;
+        }
+        self.pool.statement(|db| fetch(db, prepared.clone(), keys, followed).boxed()).await
+    }
+}
+
+async fn fetch(
+    db: &mut Session<'_>,
+    sql: Arc<str>,
+    keys: &[&str],
+    followed: Option<&Incarnation>,
+) -> Result<Loaded, Error> {
+    let (mut answer, mut is_as_inspected) = (Answer::default(), false);
+    let (mut found, mut bytes) = (Vec::with_capacity(keys.len()), 0);
+    let mut rows = sqlx::query(AssertSqlSafe(sql)).bind(keys).fetch(&mut db.conn);
+    while let Some(row) = rows.try_next().await? {
+        let Some(key) = row.try_get_unchecked::<Option<&str>, _>(0)? else {
+            answer = Answer::parse(row.try_get(1)?)?;
+            is_as_inspected = row.try_get::<&str, _>(2)? == "true";
+            continue;
+        };
+        let body: &[u8] = row.try_get_unchecked(1)?;
+        let owner: Option<&str> = row.try_get_unchecked(2)?;
+        let kept = (bytes < BATCH_BYTES).then(|| Row { body: body.into(), owner: owner.map(Box::from) });
+        bytes += body.len();
+        found.push((Key::printed(key), kept));
+    }
+    drop(rows);
+    if bytes >= BATCH_BYTES {
+        db.conn.shrink_buffers();
+    }
+    Ok(Loaded {
+        trust: db.judge(&answer, followed)?,
+        is_as_inspected,
+        position: answer.position,
+        rows: found,
+    })
+}

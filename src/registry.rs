@@ -1,0 +1,84 @@
+//! The resources that are served. Each is one object, which owns its state and its tasks.
+//!
+//! A reload makes a new registry, which shares the resources that are unchanged. One that is left out
+//! lives on until its last request has been answered.
+
+use std::sync::Arc;
+
+use axum::http::HeaderValue;
+use bytes::Bytes;
+
+use crate::cache::{Cache, ResourceCache};
+use crate::config::{Access, ResourceConfig};
+use crate::feed::{Feed, Inspected, Watch};
+use crate::tasks::{Supervisor, Tasks};
+use crate::telemetry::hot::HotKeys;
+use crate::telemetry::requests::RequestMeters;
+use crate::write::{ResourceWriter, Writer};
+
+pub struct Resource {
+    pub config: Arc<ResourceConfig>,
+    pub feed: Arc<Feed>,
+    pub watch: Arc<Watch>,
+    pub cache: Arc<ResourceCache>,
+    pub writer: Arc<ResourceWriter>,
+    pub meters: Arc<RequestMeters>,
+    pub hot_keys: Arc<HotKeys>,
+    /// For replies that are not marked.
+    pub cache_control: HeaderValue,
+    /// Empty if there is none.
+    pub fallback: Bytes,
+    _tasks: Tasks,
+}
+
+/// What all resources share.
+pub struct Shared {
+    pub feed: Arc<Feed>,
+    pub cache: Arc<Cache>,
+    pub writer: Arc<Writer>,
+    pub supervisor: Supervisor,
+}
+
+/// Sorted by name.
+#[derive(Default)]
+pub struct Registry(Vec<Arc<Resource>>);
+
+impl Resource {
+    /// It can be served once a poll that is sent from now on has succeeded.
+    pub fn start(shared: &Shared, inspected: Inspected) -> Arc<Self> {
+        let (config, mut tasks) = (inspected.resource.clone(), shared.supervisor.tasks());
+        let cache = ResourceCache::start(&shared.cache, &config, &mut tasks);
+        let hot_keys = Arc::<HotKeys>::default();
+        tasks.spawn(hot_keys.clone().keep_fading());
+        let usual = if config.read == Access::Public { "no-cache" } else { "private, no-cache" };
+        let configured = config.cache_control.as_ref().and_then(|value| value.parse().ok());
+        Arc::new(Self {
+            feed: shared.feed.clone(),
+            watch: shared.feed.watch(inspected, &mut tasks),
+            writer: Arc::new(ResourceWriter::new(&shared.writer, &config, &cache)),
+            meters: Arc::new(RequestMeters::new(&config.name)),
+            cache_control: configured.unwrap_or(HeaderValue::from_static(usual)),
+            fallback: config.fallback.clone().unwrap_or_default().into(),
+            config,
+            cache,
+            hot_keys,
+            _tasks: tasks,
+        })
+    }
+}
+
+impl Registry {
+    pub fn new(mut resources: Vec<Arc<Resource>>) -> Self {
+        resources.sort_by(|one, other| one.config.name.cmp(&other.config.name));
+        Self(resources)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Arc<Resource>> {
+        let place = self.0.binary_search_by(|resource| resource.config.name.as_str().cmp(name)).ok()?;
+        self.0.get(place)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Resource>> {
+        self.0.iter()
+    }
+}

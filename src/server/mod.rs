@@ -1,0 +1,199 @@
+//! Wires the parts together, owns the tasks that all resources share, and shuts down in order.
+
+mod reload;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use arc_swap::ArcSwap;
+use futures_util::future::join_all;
+use metrics::{Gauge, gauge};
+use rustix::process::{Resource as Limit, Rlimit, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+pub use self::reload::Reloader;
+use crate::cache::Cache;
+use crate::config::{self, Config};
+use crate::feed::install::{self, Needs, Occasion};
+use crate::feed::{Feed, GateStatus};
+use crate::http::admin::Admin;
+use crate::http::transport::{self, Settings};
+use crate::http::{Api, ApiState, Auth, Layers};
+use crate::memory::BUDGET;
+use crate::postgres::Postgres;
+use crate::redis::Redis;
+use crate::registry::{Registry, Resource, Shared};
+use crate::tasks::{Supervisor, Tasks};
+use crate::telemetry::metrics::{CONNECTIONS, Exporter};
+use crate::write::Writer;
+
+/// Descriptors kept from clients, beside those of the Postgres pools, so that Levee can always reconnect.
+const SPARE_DESCRIPTORS: usize = 48;
+/// A connection to Postgres takes this many where it runs over a socket inside the process.
+const DESCRIPTORS_PER_CONNECTION: usize = 3;
+/// Small tables have their gates by then. Large ones are served while theirs are built.
+const GATE_WAIT: Duration = Duration::from_millis(250);
+/// After the signal, requests are still taken for this long, each told to close its connection, so
+/// that no client sends one just as its connection is closed.
+const CLOSING_NOTICE: Duration = Duration::from_millis(500);
+
+pub struct Server {
+    pub address: SocketAddr,
+    pub admin_address: SocketAddr,
+    pub reloader: Arc<Reloader>,
+    admin: Arc<Admin>,
+    stop: CancellationToken,
+    listening: JoinHandle<()>,
+    supervisor: Supervisor,
+    tasks: Tasks,
+}
+
+impl Server {
+    /// Returns once the server is ready. It installs the process's metrics recorder, so a process has one.
+    pub async fn start(config: Config) -> anyhow::Result<Self> {
+        let config = Arc::new(config);
+        let listener = listen("server.listen", config.server.listen)?;
+        let admin_listener = listen("server.admin_listen", config.server.admin_listen)?;
+        let (address, admin_address) = (listener.local_addr()?, admin_listener.local_addr()?);
+        let transport =
+            Arc::new(ArcSwap::from_pointee(transport_settings(&config.server, &config.database)?));
+        BUDGET.set_sizes(config.server.buffer_size, config.cache.local_size);
+        let exporter = Exporter::install()?;
+
+        let prepare = async {
+            let postgres = Postgres::connect(&config).await?;
+            let inspected =
+                install::prepare(&postgres, Needs::of(&config), &config.resources, Occasion::Start).await?;
+            anyhow::Ok((postgres, inspected))
+        };
+        let (redis, (postgres, inspected)) = tokio::try_join!(connect_redis(&config.redis), prepare)?;
+        let shared = share(&config, &postgres, &redis);
+        let (supervisor, mut tasks) = (shared.supervisor.clone(), shared.supervisor.tasks());
+        let resources: Vec<_> =
+            inspected.into_iter().map(|inspected| Resource::start(&shared, inspected)).collect();
+        shared.feed.start(&mut tasks).await?;
+        shared.writer.require_durable_queue(&config.resources).await?;
+
+        let state = ApiState {
+            registry: Registry::new(resources.clone()),
+            auth: Arc::new(Auth::start(&config.auth, &supervisor)?),
+            layers: Arc::new(Layers::new(&config, None)?),
+            config: config.clone(),
+        };
+        let api = Arc::new(Api::new(state, shared.writer.clone()));
+        let admin = Arc::new(Admin::new(&config, &api, &shared, &postgres, &redis, &exporter));
+        spawn_upkeep(&mut tasks, &shared, &postgres, &redis);
+        tasks.spawn(exporter.upkeep());
+        tasks.spawn(api.clone().keep_tidy());
+
+        let (router, admin_settings) = (admin.router(), Arc::new(ArcSwap::from_pointee(Settings::admin())));
+        let never = CancellationToken::new();
+        tasks.spawn(transport::serve(admin_listener, admin_settings, Gauge::noop(), never, move |_| {
+            router.clone()
+        }));
+        let (served, stop) = (api.clone(), CancellationToken::new());
+        let service_for = move |peer| served.service(peer);
+        let listening = tokio::spawn(transport::serve(
+            listener,
+            transport.clone(),
+            gauge!(CONNECTIONS),
+            stop.clone(),
+            service_for,
+        ));
+
+        warm_up(&resources).await;
+        admin.is_ready.store(true, Relaxed);
+        tracing::info!(listen = %address, admin_listen = %admin_address, version = env!("CARGO_PKG_VERSION"), "ready");
+        let reloader = Arc::new(Reloader { admin: admin.clone(), shared, postgres, transport });
+        Ok(Self { address, admin_address, reloader, admin, stop, listening, supervisor, tasks })
+    }
+
+    /// Serves until `shutdown`, and then lets the requests under way finish, for up to `server.drain`.
+    pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> anyhow::Result<()> {
+        tokio::select! {
+            () = shutdown => {}
+            // Without its feed or a loader, an instance must not go on looking healthy.
+            () = self.supervisor.failure() => bail!("a background task ended"),
+            ended = &mut self.listening => bail!("the listener ended: {ended:?}"),
+        }
+        tracing::info!("draining");
+        let api = &self.admin.api;
+        self.admin.is_ready.store(false, Relaxed);
+        api.is_draining.store(true, Relaxed);
+        let drain = api.state.load().config.server.drain;
+        let drained = async {
+            sleep(CLOSING_NOTICE.min(drain / 2)).await;
+            self.stop.cancel();
+            let _ = (&mut self.listening).await;
+            api.writer.finish().await;
+        };
+        if timeout(drain, drained).await.is_err() {
+            tracing::warn!("requests were still under way after server.drain");
+            self.listening.abort();
+        }
+        self.tasks.stop().await;
+        if let Some(redis) = &self.admin.redis {
+            redis.quit().await;
+        }
+        tracing::info!("stopped");
+        Ok(())
+    }
+}
+
+fn listen(setting: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+    transport::bind(address)
+        .with_context(|| format!("cannot listen on {address}: choose another address for {setting}"))
+}
+
+/// Raises the limit on descriptors as far as is allowed, and keeps clients within it.
+fn transport_settings(server: &config::Server, database: &config::Database) -> anyhow::Result<Settings> {
+    let maximum = getrlimit(Limit::Nofile).maximum;
+    let _ = setrlimit(Limit::Nofile, Rlimit { current: maximum, maximum });
+    let descriptors = getrlimit(Limit::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+    let spare =
+        SPARE_DESCRIPTORS + DESCRIPTORS_PER_CONNECTION * (database.pool_size + database.write_pool_size);
+    let for_clients = descriptors.saturating_sub(spare).max(descriptors / 4);
+    Settings::new(server, server.max_connections.min(for_clients))
+}
+
+async fn connect_redis(settings: &config::Redis) -> anyhow::Result<Option<Arc<Redis>>> {
+    let Some(url) = &settings.url else { return Ok(None) };
+    Ok(Some(Arc::new(Redis::connect(url, settings.timeout).await?)))
+}
+
+fn share(config: &Arc<Config>, postgres: &Postgres, redis: &Option<Arc<Redis>>) -> Shared {
+    let feed = Arc::new(Feed::new(config, postgres.clone()));
+    Shared {
+        cache: Arc::new(Cache::new(config, feed.clone(), postgres.reads.clone(), redis.clone())),
+        writer: Arc::new(Writer::new(config.clone(), feed.clone(), postgres.clone(), redis.clone())),
+        supervisor: Supervisor::default(),
+        feed,
+    }
+}
+
+fn spawn_upkeep(tasks: &mut Tasks, shared: &Shared, postgres: &Postgres, redis: &Option<Arc<Redis>>) {
+    tasks.spawn(shared.cache.clone().keep_tidy());
+    let reads = postgres.reads.clone();
+    tasks.spawn(async move { reads.breaker.heal(|| reads.probe()).await });
+    if let Some(redis) = redis.clone() {
+        tasks.spawn(shared.writer.clone().keep_draining(redis.clone()));
+        tasks.spawn(async move { redis.breaker.heal(|| redis.probe()).await });
+    }
+}
+
+/// Loads the `warm` keys, and gives the gates a moment.
+async fn warm_up(resources: &[Arc<Resource>]) {
+    let started = Instant::now();
+    join_all(resources.iter().map(|resource| resource.cache.warm())).await;
+    for resource in resources {
+        while resource.watch.gate_status() == GateStatus::Building && started.elapsed() < GATE_WAIT {
+            sleep(Duration::from_millis(5)).await;
+        }
+    }
+}
