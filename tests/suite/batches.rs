@@ -109,13 +109,22 @@ fn rows_over_max_entry_size_are_served_uncached_in_bounded_memory() {
 }
 
 #[test]
-fn clients_that_do_not_read_their_batches_hold_bounded_memory() {
+fn a_client_that_does_not_read_its_batch_gives_way_when_memory_is_short() {
     let world = World::new();
     world.sql("UPDATE products SET name = repeat('x', 100000)");
-    let levee = world.levee("cache.local_size = '1MiB'\ndatabase.timeout = '8s'");
+    // There is room for one of these batches, and not for two.
+    let levee = world.levee("cache.local_size = '1MiB'\nserver.buffer_size = '40MiB'");
     let mut stalled = levee.begin(Request::get(&batch("products", 1..=250)));
     eventually("its reply has begun", || stalled.has_reply());
-    assert_eq!(levee.get(batch("products", 251..=500)).problem(503), "overloaded");
-    drop(stalled);
-    eventually("its share is returned", || levee.get(batch("products", 251..=500)).status == 200);
+    eventually("another is served", || levee.get(batch("products", 251..=500)).status == 200);
+    assert!(stalled.try_reply().is_err());
+    levee.await_metric("levee_buffer_bytes", |bytes| bytes < 4e6);
+}
+
+#[test]
+fn a_batch_that_no_budget_could_hold_is_refused_with_its_cause() {
+    let world = World::new();
+    world.sql("UPDATE products SET name = repeat('x', 3000000) WHERE id <= 23");
+    let reply = world.levee("server.buffer_size = '16MiB'").get(batch("products", 1..=23));
+    assert!(reply.is(400).body.contains("buffer_size"));
 }

@@ -127,20 +127,28 @@ impl Api<'_> {
                 WritePolicy::Behind => responses["202"] = content("Queued", reference("_Write")),
                 _ if method == Method::Delete => responses["204"] = json!({ "description": "Deleted" }),
                 _ => {
-                    statuses.iter().for_each(|status| responses[status] = content("The row", reference(name)))
+                    statuses
+                        .iter()
+                        .for_each(|status| responses[status] = content("The row", reference(name)));
+                    responses["204"] = json!({ "description": "A trigger or rule left no row to show" });
                 }
             }
-            let (path, parameters) = match method {
-                Method::Post => (format!("/{name}"), vec![idempotency_key()]),
-                _ => (
-                    format!("/{name}/{{id}}"),
-                    vec![self.id(), idempotency_key(), header("If-Match", json!({ "type": "string" }))],
-                ),
-            };
+            let (mut path, mut parameters) = (format!("/{name}"), vec![idempotency_key()]);
+            if method != Method::Post {
+                path.push_str("/{id}");
+                parameters.insert(0, self.id());
+                parameters.extend(
+                    ["If-Match", "If-None-Match"].map(|name| header(name, json!({ "type": "string" }))),
+                );
+            }
             let mut operation = self.operation(verb, summary, parameters, responses);
             if method != Method::Delete {
                 operation["requestBody"] = content("The columns to set", self.values(method));
                 operation["requestBody"]["required"] = true.into();
+            }
+            if method == Method::Patch {
+                let forms = &mut operation["requestBody"]["content"];
+                forms["application/merge-patch+json"] = forms["application/json"].clone();
             }
             paths[path][method.as_str().to_lowercase()] = operation;
         }
@@ -161,9 +169,16 @@ impl Api<'_> {
         let columns = names.filter_map(|name| self.shape.column(name));
         let required =
             columns.clone().filter(|column| !is_queued && method != Method::Patch && column.is_required());
+        let mut properties: Map<_, _> =
+            columns.map(|column| (column.name.clone(), describe(column))).collect();
+        // A row that was read may be sent back whole.
+        for name in self.resource.columns.iter().filter(|_| method != Method::Post) {
+            let unchanged = json!({ "readOnly": true, "description": "only the value that the row has" });
+            properties.entry(name).or_insert(unchanged);
+        }
         json!({
             "type": "object",
-            "properties": columns.map(|column| (column.name.clone(), describe(column))).collect::<Map<_, _>>(),
+            "properties": properties,
             "required": required.map(|column| &column.name).collect::<Vec<_>>(),
             "additionalProperties": false,
         })
@@ -200,28 +215,23 @@ fn queue_paths(paths: &mut Value) {
     let uuid = || schema::id(KeyKind::Uuid);
     let filters =
         [parameter("state", "query", json!({ "enum": ["refused"] })), parameter("after", "query", uuid())];
-    for (path, id, summary, parameters, schema) in [
-        (
-            "/_writes/{id}",
-            "show_write",
-            "What became of a queued write",
-            json!([parameter("id", "path", uuid())]),
-            reference("_Write"),
-        ),
-        (
-            "/_writes",
-            "list_writes",
-            "Refused writes, oldest first",
-            json!(filters),
-            json!({ "type": "array", "items": reference("_Write") }),
-        ),
-    ] {
-        let mut responses = problems(&[READ_ERRORS, &[401, 403]].concat());
-        responses["200"] = content("Found", schema);
-        paths[path]["get"] = json!({
+    let operation = |id: &str, summary: &str, parameters: Value, schema: Value| {
+        let mut responses = problems(&[READ_ERRORS, &[401, 403, 409]].concat());
+        responses["200"] = content("What became of it", schema);
+        json!({
             "operationId": id, "summary": summary, "tags": ["_writes"],
             "parameters": parameters, "responses": responses, "security": [{ "bearer": [] }],
-        });
+        })
+    };
+    let list = json!({ "type": "array", "items": reference("_Write") });
+    paths["/_writes"]["get"] = operation("list_writes", "Refused writes, oldest first", json!(filters), list);
+    for (path, method, id, summary) in [
+        ("/_writes/{id}", "get", "show_write", "What became of a queued write"),
+        ("/_writes/{id}/retry", "post", "retry_write", "Apply a refused write again"),
+        ("/_writes/{id}/skip", "post", "skip_write", "Refuse the write that a paused queue waits at"),
+    ] {
+        paths[path][method] =
+            operation(id, summary, json!([parameter("id", "path", uuid())]), reference("_Write"));
     }
 }
 
