@@ -4,12 +4,14 @@
 use std::sync::Arc;
 
 use super::Inspected;
-use super::upkeep::RESTORE_UNDER_WAY;
 use crate::config::{Config, ResourceConfig};
 use crate::postgres::{Capture, Error, Fault, Install, Postgres, Schema, SchemaState, Source};
 
 pub const ASK_A_DBA: &str =
     "Run `levee migrate` as the tables' owner, or have a DBA run the SQL that `levee migrate --print` gives";
+
+pub(super) const RESTORE_UNDER_WAY: &str = "a restore of this database is under way, and Levee changes nothing \
+                                            until it ends. If it stopped half way, run `levee migrate`";
 
 /// What a gateway needs in the schema `levee`, and whether it may install that itself.
 #[derive(Debug, Clone, Copy)]

@@ -18,9 +18,6 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(10);
 /// A restore creates the schema again within this time of dropping it.
 const RESTORE_GAP: Duration = Duration::from_secs(2);
 
-pub(super) const RESTORE_UNDER_WAY: &str = "a restore of this database is under way, and Levee changes nothing \
-                                            until it ends. If it stopped half way, run `levee migrate`";
-
 /// Paces a task that acts at once when a poll finds something new, and tries again at intervals what failed.
 pub(super) struct Retries {
     news: watch::Receiver<()>,

@@ -7,7 +7,7 @@ use metrics::gauge;
 use tokio::time::sleep;
 
 use super::problem::Problem;
-use super::upkeep::{RESTORE_UNDER_WAY, Retries};
+use super::upkeep::Retries;
 use super::{Feed, Inspected, install};
 use crate::config::ResourceConfig;
 use crate::postgres::{Error, SchemaState};
@@ -94,7 +94,7 @@ impl Watch {
         // A repair changes the fingerprint, so the next poll leads back here.
         for source in install::own_repairs(&inspected).filter(|_| may_repair) {
             if feed.postgres.installer.schema().await?.state(false) != SchemaState::Current {
-                return Err(Error::Unsuitable(RESTORE_UNDER_WAY.into()));
+                return Err(Error::Unsuitable(install::RESTORE_UNDER_WAY.into()));
             }
             install::repair(&feed.postgres, source).await?;
             feed.poll_now.notify_one();
