@@ -52,6 +52,9 @@ struct Options {
     /// Measure this binary, not the one built beside the driver
     #[arg(long, value_name = "FILE")]
     levee: Option<PathBuf>,
+    /// Let this build of Levee take turns too, in `hits`, `misses` and `memory`
+    #[arg(long, value_name = "FILE")]
+    against: Option<PathBuf>,
     /// A folder in RAM, for nginx's cache and Varnish's log
     #[arg(long, hide = true)]
     ram_dir: Option<PathBuf>,

@@ -26,6 +26,8 @@ pub static SECRET: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().simp
 #[derive(Clone, Copy, PartialEq)]
 pub enum Program {
     Levee,
+    /// The build of Levee that `--against` names.
+    OtherBuild,
     Varnish,
     Nginx,
     Haproxy,
@@ -40,6 +42,7 @@ impl Program {
     pub const fn name(self) -> &'static str {
         match self {
             Self::Levee => "Levee",
+            Self::OtherBuild => "the other build",
             Self::Varnish => "Varnish",
             Self::Nginx => "nginx",
             Self::Haproxy => "HAProxy",
@@ -47,6 +50,10 @@ impl Program {
             Self::Origin => "query per request",
             Self::Bare => "bare hyper",
         }
+    }
+
+    fn is_levee(self) -> bool {
+        matches!(self, Self::Levee | Self::OtherBuild)
     }
 }
 
@@ -86,8 +93,12 @@ pub struct Server {
 impl Server {
     /// Returns once it is in its steady state: for Levee, with the Bloom gate built.
     pub fn start(lab: &Lab, setup: &Setup) -> Result<Self> {
+        if lab.options.against.is_some() {
+            // An older build does not start on the schema of a newer one.
+            lab.sql.run("DROP SCHEMA IF EXISTS levee CASCADE")?;
+        }
         let mut server = Self::listening(lab, setup)?;
-        if setup.program == Program::Levee && setup.table.depends_on().is_empty() {
+        if setup.program.is_levee() && setup.table.depends_on().is_empty() {
             server.wait_for_gate()?;
         }
         Ok(server)
@@ -117,7 +128,7 @@ impl Server {
         let mut command = command(lab, setup, cores, port.address(), dir.path())?;
         let mut daemon = Daemon::spawn(&mut command, &dir.path().join("log"), Signal::TERM)?;
         let ready = || match setup.program {
-            Program::Levee => fetch(admin.address(), "/readyz").is_ok(),
+            Program::Levee | Program::OtherBuild => fetch(admin.address(), "/readyz").is_ok(),
             _ => port.is_listening(),
         };
         daemon.wait_until(ready).with_context(|| format!("{} did not start", setup.program.name()))?;
@@ -166,7 +177,7 @@ fn metric(admin: SocketAddr, name: &str) -> Result<f64> {
 
 fn config(lab: &Lab, setup: &Setup, addresses: &[(&str, String)]) -> String {
     let template = match setup.program {
-        Program::Levee => include_str!("../config/levee.toml"),
+        Program::Levee | Program::OtherBuild => include_str!("../config/levee.toml"),
         Program::Varnish => include_str!("../config/varnish.vcl"),
         Program::Nginx => include_str!("../config/nginx.conf"),
         Program::Haproxy => include_str!("../config/haproxy.cfg"),
@@ -196,14 +207,10 @@ fn command(lab: &Lab, setup: &Setup, cores: &[u32], listen: SocketAddr, dir: &Pa
     let installed = |name| find_program(name).with_context(|| format!("{name} is not installed"));
     let baseline =
         format!("--listen {listen} --ttl {}s --database-url {}", setup.ttl_seconds, lab.postgres.url());
+    let serve = |levee: &PathBuf| anyhow::Ok((std::path::absolute(levee)?, "serve --config config".into()));
     let (program, arguments): (PathBuf, String) = match setup.program {
-        Program::Levee => {
-            let beside = driver.with_file_name("../levee");
-            (
-                std::path::absolute(lab.options.levee.as_ref().unwrap_or(&beside))?,
-                "serve --config config".into(),
-            )
-        }
+        Program::Levee => serve(lab.options.levee.as_ref().unwrap_or(&driver.with_file_name("../levee")))?,
+        Program::OtherBuild => serve(lab.options.against.as_ref().context("--against names no build")?)?,
         // Varnish holds a thread for each request in progress, and its manual asks for enough of them up front.
         Program::Varnish => (
             installed("varnishd")?,

@@ -1,5 +1,7 @@
 //! SIGHUP applies a new configuration, and no request fails for it.
 
+use std::fs;
+use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use crate::access::{SECRET, claims, guarded, sign};
@@ -78,6 +80,26 @@ fn tokens_and_secrets_are_rotated_through_a_time_when_both_work() {
     levee.reload(&config.with("auth.token = 'next'\nauth.jwt_secret = 'the next secret'"));
     assert_eq!(statuses(), [401, 200, 401, 200]);
     assert!(!levee.log().contains("next"));
+}
+
+#[test]
+fn a_certificate_is_renewed_in_place_and_one_without_its_key_is_not_taken() {
+    let (world, old, new) = (World::new(), Certificates::new(), Certificates::new());
+    let levee = Levee::start(old.added_to(world.config()));
+    let is_trusted_by = |certificates: &Certificates| {
+        let mut curl = Command::new(tool("curl"));
+        curl.args(["-q", "--fail", "--noproxy", "*", "--cacert", &certificates.path("ca.crt")]);
+        curl.arg(format!("https://{}/products/1", levee.address())).output().unwrap().status.success()
+    };
+    assert!(is_trusted_by(&old) && !is_trusted_by(&new));
+
+    fs::copy(new.path("server.crt"), old.path("server.crt")).unwrap();
+    assert!(levee.try_reload(&levee.config).unwrap().contains("server.key"));
+    assert!(is_trusted_by(&old));
+
+    fs::copy(new.path("server.key"), old.path("server.key")).unwrap();
+    levee.reload(&levee.config);
+    assert!(is_trusted_by(&new) && !is_trusted_by(&old));
 }
 
 #[test]

@@ -15,42 +15,52 @@ use crate::{
     load::{gets, warm},
     machine::{resident_bytes, thread_cpu_seconds},
     pgbench::{Writers, update_any_row},
-    report::{Bound::AtMost, Report, Target, number},
+    report::{Bound::AtMost, Figure, Report, Target, number},
     server::{Program, Server, Setup},
     table::Table,
 };
 
 const MIB: f64 = 1024.0 * 1024.0;
 
+const PER_ROW: &str = "bytes per row";
+
 pub fn memory(lab: &mut Lab) -> Result<Report> {
-    const PER_ROW: &str = "bytes per row";
     let products = Table::products(210_000);
     lab.seed(&[products])?;
     let requests = gets(&products, &lab.keys(&products)?);
-    // The first rows also pay for buffers and connections, which don't grow with the cache.
-    let (first, rest) = requests.split_at(10_000);
 
-    let mut report = Report::new(vec![Target::new(LEVEE, PER_ROW, AtMost(800.0))]);
+    let mut programs = vec![Program::Levee];
+    let mut targets = vec![Target::new(LEVEE, PER_ROW, AtMost(800.0))];
+    if let Some(program) = lab.other_build() {
+        programs.push(program);
+        targets.push(Target::new(LEVEE, PER_ROW, AtMost(1.0)).times(&[program.name()]));
+    }
+    let mut report = Report::new(targets);
     for _ in 0..lab.options.rounds {
-        lab.redis.call(&["FLUSHALL"])?;
-        let server = Server::start(lab, &Setup::new(Program::Levee, products))?;
-        let idle = resident_bytes(server.pid())?;
-        warm(server.address(), first)?;
-        let before = resident_bytes(server.pid())?;
-        warm(server.address(), rest)?;
-        let after = resident_bytes(server.pid())?;
-
-        let lookups = || anyhow::Ok(lab.rows_loaded()? + lab.redis_hits()?);
-        let looked_up = lookups()?;
-        warm(server.address(), rest)?;
-        ensure!(lookups()? == looked_up, "some rows were not kept in memory");
-        let per_row = (after - before) / rest.len() as f64;
-        report.record(
-            LEVEE,
-            &[(PER_ROW, per_row), ("MiB when empty", idle / MIB), ("MiB with 210,000 rows", after / MIB)],
-        );
+        for &program in &programs {
+            report.record(program.name(), &fill_memory(lab, &Setup::new(program, products), &requests)?);
+        }
     }
     Ok(report)
+}
+
+fn fill_memory(lab: &Lab, setup: &Setup, requests: &[String]) -> Result<[Figure; 3]> {
+    // The first rows also pay for buffers and connections, which don't grow with the cache.
+    let (first, rest) = requests.split_at(10_000);
+    lab.redis.call(&["FLUSHALL"])?;
+    let server = Server::start(lab, setup)?;
+    let idle = resident_bytes(server.pid())?;
+    warm(server.address(), first)?;
+    let before = resident_bytes(server.pid())?;
+    warm(server.address(), rest)?;
+    let after = resident_bytes(server.pid())?;
+
+    let lookups = || anyhow::Ok(lab.rows_loaded()? + lab.redis_hits()?);
+    let looked_up = lookups()?;
+    warm(server.address(), rest)?;
+    ensure!(lookups()? == looked_up, "some rows were not kept in memory");
+    let per_row = (after - before) / rest.len() as f64;
+    Ok([(PER_ROW, per_row), ("MiB when empty", idle / MIB), ("MiB with 210,000 rows", after / MIB)])
 }
 
 pub fn big_table(lab: &mut Lab) -> Result<Report> {

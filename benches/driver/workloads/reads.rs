@@ -51,12 +51,22 @@ pub fn hits(lab: &mut Lab) -> Result<Report> {
     let entries = [Levee, Varnish, Nginx, Haproxy, Bare].map(|program| Entry::hits(program, HOT));
     let targets = [(2.0, Varnish), (1.3, Nginx), (1.1, Haproxy), (0.9, Bare)]
         .map(|(ratio, peer)| faster(LEVEE, AtLeast(ratio), peer.name()).headline());
-    race(lab, &entries, targets.into())
+    race_with_other_build(lab, entries.into(), targets.into())
 }
 
 pub fn misses(lab: &mut Lab) -> Result<Report> {
     let entries = [Levee, Textbook].map(|program| Entry::misses(program, Table::products(1_000_000)));
-    race(lab, &entries, vec![faster(LEVEE, AtLeast(3.0), Textbook.name()).headline()])
+    race_with_other_build(lab, entries.into(), vec![faster(LEVEE, AtLeast(3.0), Textbook.name()).headline()])
+}
+
+/// The other build, if there is one, takes its turn right after Levee, which is the first entry.
+fn race_with_other_build(lab: &Lab, mut entries: Vec<Entry>, mut targets: Vec<Target>) -> Result<Report> {
+    if let Some(program) = lab.other_build() {
+        let setup = Setup { program, ..entries[0].setup };
+        entries.insert(1, Entry { label: program.name(), setup, ..entries[0] });
+        targets.push(faster(LEVEE, AtLeast(1.0), program.name()));
+    }
+    race(lab, &entries, targets)
 }
 
 pub fn redis_hits(lab: &mut Lab) -> Result<Report> {
