@@ -94,7 +94,8 @@ fn streams_that_are_opened_and_reset_without_end_leave_nothing_behind() {
 #[test]
 fn streams_beyond_the_budget_get_a_503_until_there_is_room_again() {
     let world = World::new();
-    let levee = world.levee("server.buffer_size = '16MiB'\ndatabase.timeout = '2m'");
+    let levee =
+        world.levee("server.buffer_size = '16MiB'\nserver.cors_origins = ['*']\ndatabase.timeout = '2m'");
     let lock = world.lock("users");
     let path = batch("users", [1; 250]);
     let clients: Vec<_> = (0..3).map(|_| Http2::connect(levee.address())).collect();
@@ -104,7 +105,10 @@ fn streams_beyond_the_budget_get_a_503_until_there_is_room_again() {
         // The server has seen the streams before this one once it has answered it.
         client.send("/products/1");
     }
-    assert_eq!(replies.pop().unwrap().reply().problem(503), "overloaded");
+    let refusal = replies.pop().unwrap().reply();
+    assert_eq!(refusal.problem(503), "overloaded");
+    assert_eq!(refusal.header("access-control-allow-origin"), Some("*"));
+    assert!(levee.metric(r#"levee_requests_total{resource="users",status="503"}"#) > 0.0);
     assert_eq!(Http2::connect(levee.address()).send("/products/1").name(), "product 1");
 
     drop(lock);

@@ -13,6 +13,7 @@ use std::task::{Context, Poll};
 
 use axum::body::Body;
 use axum::http::request::Parts;
+use axum::response::IntoResponse;
 use hyper::Request;
 use hyper::body::Incoming;
 use tower::Service;
@@ -24,6 +25,7 @@ pub use self::request::parse_id;
 use super::auth::{Auth, Viewer};
 use super::problem::Problem;
 use super::route::{Read, Route, Unserved};
+use super::transport::OutOfMemory;
 use super::{ApiState, Response};
 use crate::registry::Resource;
 use crate::write::Writer;
@@ -50,6 +52,9 @@ impl Service<Request<Call<'_>>> for Dispatch {
 
     fn call(&mut self, request: Request<Call<'_>>) -> Reply {
         let (head, Call { route, state, writer, body }) = request.into_parts();
+        if head.extensions.get::<OutOfMemory>().is_some() {
+            return now(Problem::out_of_memory().into_response());
+        }
         let auth = &state.auth;
         match route {
             Route::Read(resource, read) => authorise_read(auth, resource, read, head),

@@ -12,15 +12,13 @@ use std::task::{Context, Poll, ready};
 use axum::body::{Body, HttpBody};
 use axum::http::header::CONTENT_LENGTH;
 use axum::http::{Method, StatusCode};
-use axum::response::IntoResponse;
 use bytes::{Buf, Bytes};
 use hyper::body::{Frame, Incoming};
 use hyper::{Request, Response};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::Handler;
 use super::activity::{Activity, OpenRequest};
-use crate::http::problem::Problem;
+use super::{Handler, OutOfMemory};
 use crate::memory::{BUDGET, Share};
 
 /// What a stream's task, its state in hyper and the head of its reply take.
@@ -34,8 +32,8 @@ const MOST_BYTES_FOR_QUERY: usize = 64 << 10;
 /// Smaller parts of a body are joined. Each frame takes memory here, and clients limit tiny ones.
 const SMALLEST_CHUNK: usize = 2048;
 
-/// A 503 takes memory too, until it is sent. Beyond this many, a stream is refused without one.
-static UNSENT_REFUSALS: Semaphore = Semaphore::const_new(2048);
+/// A 503 takes memory too, until it is sent. Once these bytes are taken, a stream is reset in its place.
+static BYTES_FOR_REFUSALS: Semaphore = Semaphore::const_new(16 << 20);
 
 /// What pays for a stream's memory.
 enum Admission {
@@ -57,23 +55,20 @@ struct OpenStream {
 }
 
 pub fn start<S: Handler>(
-    request: Request<Incoming>,
+    mut request: Request<Incoming>,
     service: &mut S,
     activity: &Arc<Activity>,
 ) -> impl Future<Output = Result<Response<ReplyBody>, h2::Error>> + use<S> {
     let is_head = request.method() == Method::HEAD;
     let admission = admit(&request, activity);
-    let pending = match admission {
-        Some(Admission::OnlyRequest | Admission::Reserved { .. }) => Some(service.call(request)),
-        Some(Admission::Overloaded { .. }) | None => None,
-    };
+    if let Some(Admission::Overloaded { .. }) = admission {
+        request.extensions_mut().insert(OutOfMemory);
+    }
+    let admitted = admission.map(|admission| (admission, service.call(request)));
     let request = activity.open_request();
     async move {
-        let admission = admission.ok_or(h2::Reason::REFUSED_STREAM)?;
-        let Ok(mut response) = match pending {
-            Some(response) => response.await,
-            None => Ok(Problem::unavailable("overloaded", "too many requests are under way").into_response()),
-        };
+        let (admission, response) = admitted.ok_or(h2::Reason::REFUSED_STREAM)?;
+        let Ok(mut response) = response.await;
         // For HTTP/1, hyper does these two things itself.
         set_length(&mut response);
         if is_head {
@@ -84,14 +79,19 @@ pub fn start<S: Handler>(
     }
 }
 
+/// `None` means that there is no memory even for a 503.
 fn admit(request: &Request<Incoming>, activity: &Activity) -> Option<Admission> {
     if !activity.has_open_requests() {
         return Some(Admission::OnlyRequest);
     }
-    match BUDGET.try_reserve(memory_for(request)) {
-        Some(share) => Some(Admission::Reserved { _share: share }),
-        None => Some(Admission::Overloaded { _permit: UNSENT_REFUSALS.try_acquire().ok()? }),
+    let bytes = memory_for(request);
+    let query = request.uri().query().unwrap_or_default();
+    let bytes_for_reads = (query.len() * BYTES_PER_QUERY_BYTE).min(MOST_BYTES_FOR_QUERY);
+    if let Some(share) = BUDGET.try_reserve(bytes + bytes_for_reads) {
+        return Some(Admission::Reserved { _share: share });
     }
+    let permit = BYTES_FOR_REFUSALS.try_acquire_many(bytes as u32).ok()?;
+    Some(Admission::Overloaded { _permit: permit })
 }
 
 fn memory_for(request: &Request<Incoming>) -> usize {
@@ -100,9 +100,8 @@ fn memory_for(request: &Request<Incoming>) -> usize {
     let query = uri.query().map_or(0, str::len);
     // The URI is also held decoded, and as keys.
     let uri_bytes = authority + 3 * (uri.path().len() + query);
-    let read_bytes = (query * BYTES_PER_QUERY_BYTE).min(MOST_BYTES_FOR_QUERY);
     let header_bytes: usize = headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
-    STREAM_BYTES + uri_bytes + read_bytes + header_bytes + headers.capacity() * HEADER_BYTES
+    STREAM_BYTES + uri_bytes + header_bytes + headers.capacity() * HEADER_BYTES
 }
 
 fn set_length(response: &mut Response<Body>) {

@@ -56,6 +56,12 @@ impl<S> Handler for S where
 {
 }
 
+/// An extension of a request for which there is no memory. The handler must refuse it at once.
+///
+/// It still goes to the handler, so that it is counted and rate-limited, and a browser may read the reply.
+#[derive(Clone)]
+pub struct OutOfMemory;
+
 /// How a connection ends.
 #[derive(PartialEq)]
 enum Ending {
