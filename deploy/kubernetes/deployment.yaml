@@ -43,7 +43,8 @@ spec:
             - { name: config, mountPath: /etc/levee, readOnly: true }
           resources:
             requests: { cpu: 500m, memory: 512Mi }
-            limits: { memory: 512Mi }
+            # The worst case for levee.toml: see Sizing in docs/operations.md.
+            limits: { memory: 1024Mi }
           startupProbe:
             httpGet: { path: /readyz, port: admin }
             periodSeconds: 1

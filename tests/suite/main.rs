@@ -26,6 +26,7 @@ mod lifecycle;
 mod listener;
 mod logging;
 mod manual;
+mod memory;
 mod monitoring;
 mod openapi;
 mod partitions;
