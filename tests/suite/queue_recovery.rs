@@ -185,3 +185,43 @@ fn a_queue_is_drained_though_a_restore_put_another_installation_first() {
     let _after = world.levee(BEHIND);
     eventually("it is applied", || history(&world) == "kept");
 }
+
+/// Queues the `requests` so that the drainer finds them all at once, and returns how each has ended.
+fn drained_together<const N: usize>(world: &World, requests: [Request; N]) -> [Value; N] {
+    let (levee, relay) = world.relayed_levee(BEHIND);
+    relay.refuse(WRITE);
+    let writes = requests.map(|request| levee.send(request).is(202));
+    relay.restore();
+    eventually("the last is done", || state(&levee, &writes[N - 1])["state"] != "queued");
+    writes.map(|write| state(&levee, &write)["state"].clone())
+}
+
+#[test]
+fn queued_writes_that_fire_a_trigger_each_have_their_own_time() {
+    let world = durable_world();
+    world.sql("ALTER TABLE history ADD at timestamptz DEFAULT now(), ADD PRIMARY KEY (id, at)");
+    let states = drained_together(&world, ["a", "b", "c", "d"].map(|name| rename(1, name)));
+    assert_eq!(states, ["applied"; 4]);
+    assert_eq!(history(&world), "a b c d");
+}
+
+#[test]
+fn a_queued_write_is_not_refused_for_sharing_its_time_with_another() {
+    let world = durable_world();
+    world.sql(
+        "DROP TRIGGER record ON products; ALTER TABLE products ADD at timestamptz UNIQUE;
+         ALTER TABLE products ALTER at SET DEFAULT now()",
+    );
+    let create = |name| Request::new("POST", "/products").authorised().json(json!({ "name": name }));
+    assert_eq!(drained_together(&world, ["a", "b", "c"].map(create)), ["applied"; 3]);
+}
+
+#[test]
+fn a_queued_write_defers_no_constraint_for_the_next() {
+    let world = durable_world();
+    world.sql(&DEFERRED.replace("INITIALLY DEFERRED", "INITIALLY IMMEDIATE"));
+    world.sql("INSERT INTO shelves VALUES ('shelved')");
+    let states =
+        drained_together(&world, ["shelved", "shelved", "shelved", "new"].map(|name| rename(1, name)));
+    assert_eq!(states, ["applied", "applied", "applied", "refused"]);
+}

@@ -2,6 +2,9 @@
 //!
 //! A write that Postgres objects to is refused, and blocks no other. A fault that is not the write's
 //! own ends the batch there, so the queue waits and loses nothing.
+//!
+//! The writes of a batch share `now()` and all else that lasts for a transaction. So a write that runs
+//! other code has a transaction to itself, and Postgres's objection counts only against a batch's first.
 
 use std::time::{Duration, Instant};
 
@@ -102,7 +105,7 @@ async fn drain(
                 let claim = Claim { id: uuid::Uuid::new_v4().to_string(), digest: claim.digest.clone() };
                 receipts.issue(Receipt::queued(&claim, resource, change, Applied::key_reused()));
             }
-            Replay::First if has_begun && Instant::now() > until => break,
+            Replay::First if has_begun && (transaction.has_side_effects() || Instant::now() > until) => break,
             Replay::First => {
                 let mut applied = undone_on_error(change, transaction).await?;
                 if !has_begun && applied.as_ref().is_err_and(|error| error.cause() == Cause::Unclear) {
@@ -111,11 +114,16 @@ async fn drain(
                         applied = judge_beside(change, &next.change, transaction).await?;
                     }
                 }
+                let may_have_failed = applied.as_ref().map_or(true, Applied::may_be_an_objection);
+                if has_begun && (may_have_failed || transaction.has_side_effects()) {
+                    // It runs first in the next batch.
+                    transaction.undo().await?;
+                    break;
+                }
                 match applied {
                     Ok(outcome) => receipts.issue(Receipt::queued(claim, resource, change, outcome)),
                     Err(error) => {
-                        // A later write may have failed for sharing a transaction, so it gets another try.
-                        obstacle = (!has_begun).then_some(error);
+                        obstacle = Some(error);
                         break;
                     }
                 }

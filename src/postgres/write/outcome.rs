@@ -75,6 +75,14 @@ impl Applied {
         Ok(Self::refused(reason, &sql.message))
     }
 
+    /// Whether it is a refusal of a kind that [`Self::verdict`] makes of an SQL error.
+    pub(super) fn may_be_an_objection(&self) -> bool {
+        matches!(
+            self,
+            Self::Refused { reason: Refusal::InvalidValue | Refusal::Conflict | Refusal::Forbidden, .. }
+        )
+    }
+
     pub fn is_refusal(&self) -> bool {
         matches!(self, Self::Refused { .. })
     }

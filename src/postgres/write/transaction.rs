@@ -28,6 +28,7 @@ pub struct Transaction<'a> {
     savepoint: u32,
     /// The table that was written last, by its name. It cannot change while its lock is held.
     locked: Option<(String, Arc<Table>)>,
+    has_side_effects: bool,
 }
 
 /// An advisory lock, by which transactions take turns.
@@ -55,7 +56,12 @@ impl<T> Committed<T> {
 
 impl<'a> Transaction<'a> {
     pub fn new(conn: &'a mut PgConnection, tables: &'a Tables) -> Self {
-        Self { conn, tables, savepoint: 0, locked: None }
+        Self { conn, tables, savepoint: 0, locked: None, has_side_effects: false }
+    }
+
+    /// Whether a write has begun on a table that runs other code.
+    pub fn has_side_effects(&self) -> bool {
+        self.has_side_effects
     }
 
     pub async fn wait_for(&mut self, turn: Turn) -> Result<(), Error> {
@@ -81,6 +87,7 @@ impl<'a> Transaction<'a> {
         let row = self.conn.fetch_all(AssertSqlSafe(sql)).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
         let Json(state) = row.try_get(0)?;
         let table = Arc::new(self.tables.table(self.conn, target, state).await?);
+        self.has_side_effects |= table.has_side_effects();
         self.locked = Some((target.relation(), table.clone()));
         Ok(table)
     }
@@ -94,7 +101,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// Runs now what a commit would run, so that this write is the one to answer for it, and lets
-    /// the next write of a batch defer constraints again.
+    /// the next order for a counter defer constraints again.
     pub async fn run_deferred(&mut self, table: &Table) -> Result<(), Error> {
         if table.has_side_effects() {
             self.conn.execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED").await?;
