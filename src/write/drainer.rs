@@ -85,8 +85,8 @@ impl Writer {
             };
             let turns = resources.iter().map(|resource| async {
                 let progress = self.drain(redis, &state, resource).await;
-                self.note(resource, progress.as_ref().err().map(Pause::to_string));
-                if progress.is_err() {
+                if let Err(pause) = &progress {
+                    self.note(resource, Some(pause.to_string()));
                     sleep(PAUSE).await;
                 }
                 progress.ok()
@@ -106,7 +106,9 @@ impl Writer {
         loop {
             let length = stream.read().await?;
             self.drainer.queues.lock().entry(resource.into()).or_default().length = length;
+            gauge!(WRITE_QUEUE, "resource" => resource.to_owned()).set(length as f64);
             if length == 0 {
+                self.note(resource, None);
                 return Ok(Progress::Emptied);
             }
             if started.elapsed() > TURN {
@@ -114,9 +116,11 @@ impl Writer {
             }
             let Some(drained) = stream.apply(&self.postgres.writes, config.database.timeout / 4).await?
             else {
+                // The instance that has the turn may be stuck at the same write, so a pause stands.
                 sleep(PAUSE).await;
                 return Ok(Progress::MoreIsLeft);
             };
+            self.note(resource, None);
             for receipt in drained.receipts.iter().filter(|receipt| receipt.outcome.is_refusal()) {
                 counter!(QUEUE_REFUSALS, "resource" => resource.to_owned()).increment(1);
                 tracing::warn!(
@@ -144,7 +148,6 @@ impl Writer {
             _ => {}
         }
         known.pause = pause;
-        gauge!(WRITE_QUEUE, "resource" => resource.to_owned()).set(known.length as f64);
     }
 
     async fn keep_surveying(&self, redis: &Redis) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use aws_lc_rs::hmac;
 use secrecy::ExposeSecret;
 
-use crate::postgres::{Cause, Drained, Installation, Queued, Writes};
+use crate::postgres::{Drained, Installation, Queued, Writes};
 use crate::redis::{Queue, QueueEntry, Redis};
 use crate::{postgres, redis};
 
@@ -74,19 +74,23 @@ impl<'a> Stream<'a> {
 
     /// Applies the batch for about `budget`. `None` if another instance is draining this queue.
     pub async fn apply(&mut self, postgres: &Writes, budget: Duration) -> Result<Option<Drained>, Pause> {
-        let Some(mut drained) = postgres.drain(self.resource, &self.writes, budget).await? else {
-            return Ok(None);
-        };
+        let drained = postgres.drain(self.resource, &self.writes, budget).await;
+        let Some(mut drained) = drained.map_err(|error| self.pause(error))? else { return Ok(None) };
         // What came before an obstacle is removed first, so that a paused queue starts with its cause.
         if drained.entries == 0
-            && let (Some(error), Some(first)) = (drained.obstacle.take(), self.writes.first())
+            && let Some(error) = drained.obstacle.take()
         {
-            return Err(match error.cause() {
-                Cause::Server => error.into(),
-                _ => Pause::Blocked { error, id: first.claim.id.clone() },
-            });
+            return Err(self.pause(error));
         }
         self.done.extend(self.entries.drain(..drained.entries));
         Ok(Some(drained))
+    }
+
+    /// Names the first write whatever the error is, since even a timeout may be that write's own doing.
+    fn pause(&self, error: postgres::Error) -> Pause {
+        match self.writes.first() {
+            Some(first) => Pause::Blocked { error, id: first.claim.id.clone() },
+            None => error.into(),
+        }
     }
 }

@@ -225,3 +225,26 @@ fn a_queued_write_defers_no_constraint_for_the_next() {
         drained_together(&world, ["shelved", "shelved", "shelved", "new"].map(|name| rename(1, name)));
     assert_eq!(states, ["applied", "applied", "applied", "refused"]);
 }
+
+#[test]
+fn every_gateway_keeps_naming_a_write_that_always_times_out() {
+    let world = durable_world();
+    trigger(&world, "BEFORE UPDATE", "PERFORM pg_sleep(30) WHERE NEW.name = 'slow'; RETURN NEW");
+    let fleet = [(); 2].map(|()| world.levee(&format!("{BEHIND}\ndatabase.timeout = '1s'")));
+    let [slow, next] = ["slow", "next"].map(|name| fleet[0].send(rename(1, name)).is(202));
+    let names_it = |levee: &Levee| {
+        levee
+            .problem_with("products")
+            .is_some_and(|problem| problem.contains(slow.header("location").unwrap()))
+    };
+    eventually("both name it", || fleet.iter().all(names_it));
+    let tries = || world.postgres.log().matches("statement timeout").count();
+    let before = tries();
+    eventually("it is tried twice more", || {
+        assert!(fleet.iter().all(names_it));
+        tries() >= before + 2
+    });
+    eventually("it is skipped", || order(&fleet[0], &slow, "skip").status == 200);
+    await_state(&fleet[0], &next, "applied");
+    eventually("the pause ends", || fleet.iter().all(|levee| levee.problem_with("products").is_none()));
+}
