@@ -234,3 +234,33 @@ fn a_time_in_where_means_the_same_to_reads_and_writes() {
         levee.send(Request::new("DELETE", path).authorised()).is(deleted);
     }
 }
+
+#[test]
+fn numbers_that_would_grow_hugely_are_refused_and_those_that_a_read_serves_are_not() {
+    let world = World::new();
+    let types = ["jsonb", "json", "numeric[]", "jsonb[]", "float8[]"];
+    let levee = serve(&world, types.into_iter());
+    let many = |number: &str, count| format!("[{}]", vec![number; count].join(","));
+    let huge = many("1e131071", 9);
+    for (column, value) in [
+        (0, &huge),
+        (1, &huge),
+        (2, &huge),
+        (3, &huge),
+        (0, &many("0E-16000", 70)),
+        (2, &many("\"1e131071\"", 9)),
+    ] {
+        let reply = set(&levee, column, value);
+        assert!(reply.status == 422 && reply.body.contains(&format!("c{column}")), "{reply:?}");
+    }
+    let half = many("1e131071", 5);
+    let both =
+        Request::new("PATCH", "/things/1").authorised().json(format!(r#"{{"c0":{half},"c2":{half}}}"#));
+    levee.send(both).is(422);
+
+    world.sql(&format!("UPDATE things SET c1 = '{huge}'"));
+    set(&levee, 0, &many("\"1e131071\"", 9)).is(200);
+    set(&levee, 4, &many("1e+300", 4000)).is(200);
+    let row = set(&levee, 2, "[1e131071]").is(200).body;
+    assert_eq!(levee.send(Request::new("PATCH", "/things/1").authorised().json(&row)).is(200).body, row);
+}

@@ -11,7 +11,8 @@ use super::time::Temporal;
 pub enum Form {
     Boolean,
     Integer,
-    Number,
+    Float,
+    Numeric,
     /// `oid`, `xid` and the like, which wrap around or read junk as 0.
     Unsigned {
         most: u64,
@@ -150,7 +151,8 @@ fn scalar(found: &CatalogType, modifier: i32, is_required: bool) -> Form {
     match found.name.as_str() {
         "bool" => Form::Boolean,
         "int2" | "int4" | "int8" => Form::Integer,
-        "numeric" | "float4" | "float8" => Form::Number,
+        "float4" | "float8" => Form::Float,
+        "numeric" => Form::Numeric,
         "oid" | "xid" | "cid" => Form::Unsigned { most: u32::MAX.into() },
         "xid8" => Form::Unsigned { most: u64::MAX },
         "money" => Form::Money,

@@ -76,6 +76,29 @@ pub fn whole(number: &str) -> Option<i64> {
     digits.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
 }
 
+/// A number's exponent without its sign, or 0 if it has none.
+pub fn exponent(number: &str) -> u64 {
+    let exponent = number.split_once(['e', 'E']).map_or("", |(_, exponent)| exponent);
+    let digits = exponent.chars().filter_map(|digit| digit.to_digit(10));
+    digits.fold(0_u32, |sum, digit| sum.saturating_mul(10).saturating_add(digit)).into()
+}
+
+/// The sum of [`exponent`] over all the numbers in a JSON text.
+pub fn exponents(text: &str) -> u64 {
+    let (mut outside_strings, mut is_in_string) = (String::new(), false);
+    let mut characters = text.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            '\\' => drop(characters.next()),
+            '"' => is_in_string = !is_in_string,
+            _ if !is_in_string => outside_strings.push(character),
+            _ => {}
+        }
+    }
+    // Between two commas there is at most one number, and `true` and `false` have no digits.
+    outside_strings.split(',').map(exponent).sum()
+}
+
 /// Refuses an object with two members of one name, of which `jsonb` would keep only the last.
 pub fn check_names(text: &str) -> Result<(), Flaw> {
     // JSON that came inside a string has not been held to a body's depth yet.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
-use super::{Flaw, Form, interval, json};
+use super::{Findings, Flaw, Form, interval, json};
 
 const NAME_BYTES: usize = 63;
 
@@ -13,7 +13,7 @@ pub fn quoted(text: &str) -> String {
 }
 
 impl Form {
-    pub(super) fn check(&self, text: &str, amounts: &mut Vec<String>) -> Result<(), Flaw> {
+    pub(super) fn check(&self, text: &str, findings: &mut Findings) -> Result<(), Flaw> {
         match self {
             // Postgres refuses a text that is too long, unless the excess is spaces.
             Self::Text { most: Some(most) }
@@ -31,29 +31,36 @@ impl Form {
             }
             Self::Temporal { kind, digits } => kind.check(text.trim(), *digits),
             Self::Interval { modifier } => interval::check(text.trim(), *modifier),
-            Self::Json { is_binary: true, .. } => json::check_names(text),
+            Self::Numeric => {
+                findings.exponents += json::exponent(text);
+                Ok(())
+            }
+            Self::Json { is_binary, .. } => {
+                findings.exponents += json::exponents(text);
+                if *is_binary { json::check_names(text) } else { Ok(()) }
+            }
             Self::Hstore => check_hstore(text),
             Self::Money => {
-                amounts.push(text.into());
+                findings.amounts.push(text.into());
                 Ok(())
             }
             Self::Array { element, delimiter } => {
                 let elements = &text[text.find('{').unwrap_or_default()..];
                 let parts = split(elements, &['{', '}', *delimiter]);
                 let mut given = parts.iter().filter(|part| !part.is_blank() && !part.is_word("NULL"));
-                given.try_for_each(|part| element.check(part.trimmed(), amounts))
+                given.try_for_each(|part| element.check(part.trimmed(), findings))
             }
             Self::Range(bound) => {
                 let parts = split(text, &['{', '}', '[', ']', '(', ')', ',']);
                 let mut given = parts.iter().filter(|part| !part.is_blank() && !part.is_word("empty"));
-                given.try_for_each(|part| bound.check(&part.text, amounts))
+                given.try_for_each(|part| bound.check(&part.text, findings))
             }
             Self::Composite(fields) => {
                 let parts = split(text.trim_start().trim_start_matches('('), &[',', ')']);
                 let mut given =
                     fields.iter().zip(&parts).filter(|(_, part)| part.is_quoted || !part.text.is_empty());
                 given.try_for_each(|((name, form), part)| {
-                    form.check(&part.text, amounts)
+                    form.check(&part.text, findings)
                         .map_err(|flaw| format!("has a field {name:?} that {flaw}"))
                 })
             }

@@ -32,22 +32,30 @@ pub enum Spelling {
 pub struct Literal {
     /// `None` for NULL.
     pub(super) text: Option<String>,
-    /// The amounts of `money` in it. Only Postgres knows how its locale reads them.
+    pub(super) findings: Findings,
+}
+
+/// What a value holds that cannot be judged from that value alone.
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// The amounts of `money`. Only Postgres knows how its locale reads them.
     pub(super) amounts: Vec<String>,
+    /// The sum of its numbers' exponents, without their signs. Postgres prints a digit for each.
+    pub(super) exponents: u64,
 }
 
 impl Form {
     pub fn literal(&self, value: &RawValue, spelling: Spelling) -> Result<Literal, Flaw> {
-        let mut amounts = Vec::new();
-        let text = self.text_of(value, spelling, &mut amounts)?;
-        Ok(Literal { text, amounts })
+        let mut findings = Findings::default();
+        let text = self.text_of(value, spelling, &mut findings)?;
+        Ok(Literal { text, findings })
     }
 
     fn text_of(
         &self,
         value: &RawValue,
         spelling: Spelling,
-        amounts: &mut Vec<String>,
+        findings: &mut Findings,
     ) -> Result<Option<String>, Flaw> {
         let source = value.get();
         let first = source.chars().next().unwrap_or_default();
@@ -58,12 +66,12 @@ impl Form {
             _ if is_spelled => json::string(value)?,
             (Self::Json { .. }, _) => source.into(),
             (Self::Array { element, delimiter }, '[') => {
-                return Ok(Some(element.array(value, *delimiter, spelling, amounts)?.0));
+                return Ok(Some(element.array(value, *delimiter, spelling, findings)?.0));
             }
-            (Self::Composite(fields), '{') => return composite(fields, value, amounts).map(Some),
+            (Self::Composite(fields), '{') => return composite(fields, value, findings).map(Some),
             (Self::Hstore, '{') => return hstore(value).map(Some),
             (Self::Vector, '[') => vector(value)?,
-            (Self::Boolean, 't' | 'f') | (Self::Number, '-' | '0'..='9') => source.into(),
+            (Self::Boolean, 't' | 'f') | (Self::Float | Self::Numeric, '-' | '0'..='9') => source.into(),
             (Self::Integer, '-' | '0'..='9') => {
                 whole(source).map_or(source.into(), |whole| whole.to_string())
             }
@@ -72,7 +80,7 @@ impl Form {
             (Self::Custom, _) => source.into(),
             _ => return Err(self.expected()),
         };
-        self.check(&text, amounts)?;
+        self.check(&text, findings)?;
         Ok(Some(text))
     }
 
@@ -80,7 +88,7 @@ impl Form {
         match self {
             Self::Array { .. } | Self::Vector => "takes an array",
             Self::Composite(_) | Self::Hstore => "takes an object",
-            Self::Integer | Self::Number => "takes a number",
+            Self::Integer | Self::Float | Self::Numeric => "takes a number",
             Self::Boolean => "takes true or false",
             _ => "takes a string",
         }
@@ -93,7 +101,7 @@ impl Form {
         value: &RawValue,
         delimiter: char,
         spelling: Spelling,
-        amounts: &mut Vec<String>,
+        findings: &mut Findings,
     ) -> Result<(String, Vec<usize>), Flaw> {
         // Where an element can be an array itself, an inner array is an element and not a dimension.
         let has_dimensions = match self {
@@ -103,9 +111,9 @@ impl Form {
         let (mut parts, mut inner_lengths) = (Vec::new(), None);
         for item in json::items(value)? {
             let (part, lengths) = if has_dimensions && item.get().starts_with('[') {
-                self.array(item, delimiter, spelling, amounts)?
+                self.array(item, delimiter, spelling, findings)?
             } else {
-                let text = self.text_of(item, spelling, amounts)?;
+                let text = self.text_of(item, spelling, findings)?;
                 (text.as_deref().map_or("NULL".into(), literal::quoted), Vec::new())
             };
             if lengths.contains(&0) || *inner_lengths.get_or_insert(lengths.clone()) != lengths {
@@ -138,12 +146,12 @@ impl Form {
     }
 }
 
-fn composite(fields: &[(String, Form)], value: &RawValue, amounts: &mut Vec<String>) -> Result<String, Flaw> {
+fn composite(fields: &[(String, Form)], value: &RawValue, findings: &mut Findings) -> Result<String, Flaw> {
     let mut members = Members::of(value)?.by_name()?;
     let mut parts = Vec::new();
     for (name, form) in fields {
         let text = match members.remove(name) {
-            Some(member) => form.text_of(member, Spelling::Json, amounts),
+            Some(member) => form.text_of(member, Spelling::Json, findings),
             None => Ok(None),
         };
         let text = text.map_err(|flaw| format!("has a field {name:?} that {flaw}"))?;
@@ -158,7 +166,7 @@ fn composite(fields: &[(String, Form)], value: &RawValue, amounts: &mut Vec<Stri
 fn hstore(value: &RawValue) -> Result<String, Flaw> {
     let mut pairs = Vec::new();
     for (key, member) in Members::of(value)?.by_name()? {
-        let text = Form::Other.text_of(member, Spelling::Json, &mut Vec::new());
+        let text = Form::Other.text_of(member, Spelling::Json, &mut Findings::default());
         let text = text.map_err(|_| "takes an object of strings")?;
         pairs.push(format!(
             "{}=>{}",

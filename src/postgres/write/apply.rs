@@ -204,8 +204,8 @@ impl Attempt<'_, '_> {
     async fn check_money(&mut self) -> Result<(), Stop> {
         for Assignment { name, value } in &self.assignments {
             let NewValue::Given(_, literal) = value else { continue };
-            let query = sqlx::query_scalar(INEXACT_MONEY).bind(&literal.amounts);
-            if !literal.amounts.is_empty() && query.fetch_one(&mut *self.transaction.conn).await? {
+            let query = sqlx::query_scalar(INEXACT_MONEY).bind(&literal.findings.amounts);
+            if !literal.findings.amounts.is_empty() && query.fetch_one(&mut *self.transaction.conn).await? {
                 let flaw =
                     "takes a plain amount, such as \"1234.50\", with no more decimals than the currency has";
                 return Err(Stop::Refused(Applied::invalid(name, flaw)));

@@ -7,6 +7,9 @@ use super::{Applied, Change, Refusal, Values};
 use crate::postgres::value::Literal;
 use crate::postgres::{Column, value};
 
+/// Postgres prints the 8 bytes of `1e131071` as 131,072 digits. Exponents may add as much as a body may hold.
+const MOST_EXPONENTS: u64 = 1 << 20;
+
 pub struct Assignment<'a> {
     pub name: &'a str,
     pub value: NewValue<'a>,
@@ -50,7 +53,7 @@ impl Change {
         table: &'a Table,
         current: &Current,
     ) -> Result<Vec<Assignment<'a>>, Applied> {
-        let mut assignments = Vec::new();
+        let (mut assignments, mut exponents) = (Vec::new(), 0);
         for (name, sent) in &self.values {
             let served = current.served.get(name);
             if !self.target.is_writable(name) {
@@ -67,6 +70,15 @@ impl Change {
                 }
                 None => NewValue::Orphaned,
             };
+            if let NewValue::Given(_, literal) = &value {
+                exponents += literal.findings.exponents;
+            }
+            if exponents > MOST_EXPONENTS {
+                let flaw = format!(
+                    "has numbers that are too long in full: a body's exponents may add up to {MOST_EXPONENTS}"
+                );
+                return Err(Applied::invalid(name, &flaw));
+            }
             assignments.push(Assignment { name, value });
         }
         Ok(assignments)
