@@ -23,6 +23,8 @@ static HOLDS: LazyLock<Script> =
 
 /// A reply that is given up on leaves a client in doubt, so the queue waits longer than the cache.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// A peek ends with the entry that takes it to this size.
+const PEEK_BYTES: u32 = 2 << 20;
 /// Small enough that Redis answers others in between.
 const SCAN_PAGE: u32 = 1000;
 
@@ -131,7 +133,8 @@ impl Queue<'_> {
         }
     }
 
-    /// Removes `done`, and returns the number of entries left with the first `most` of them.
+    /// Removes `done`, and returns the number of entries left with the first `most` of them, or
+    /// fewer if they are large.
     pub async fn peek(
         &self,
         resource: &str,
@@ -140,8 +143,10 @@ impl Queue<'_> {
     ) -> Result<(u64, Vec<QueueEntry>), Error> {
         let done = done.iter().flat_map(|entry| [&entry.place, &entry.id]).cloned().map(Value::Bytes);
         let keys = vec![self.stream(resource), self.key("waiting")];
-        let reply =
-            self.run(&PEEK, keys, [most.into()].into_iter().chain(done).collect()).await?.into_array();
+        let reply = self
+            .run(&PEEK, keys, [most.into(), PEEK_BYTES.into()].into_iter().chain(done).collect())
+            .await?
+            .into_array();
         let Some((length, fields)) = reply.split_first() else { return Ok((0, Vec::new())) };
         let entries = fields.as_chunks::<4>().0.iter().map(|fields| {
             let [place, id, signature, write] =

@@ -248,3 +248,33 @@ fn every_gateway_keeps_naming_a_write_that_always_times_out() {
     await_state(&fleet[0], &next, "applied");
     eventually("the pause ends", || fleet.iter().all(|levee| levee.problem_with("products").is_none()));
 }
+
+#[test]
+fn large_queued_writes_are_read_and_listed_a_few_at_a_time_and_kept_once() {
+    const WRITES: usize = 40;
+    let world = durable_world();
+    let levee = world.levee(BEHIND);
+    let (name, lock) = ("x".repeat(1_000_000), world.lock("products"));
+    let before = levee.peak_resident_mib();
+    (0..WRITES).for_each(|_| drop(levee.send(rename(9000, &name)).is(202)));
+    drop(lock);
+    eventually("all are refused", || world.number("SELECT count(*) FROM levee.receipts") == WRITES as u64);
+
+    let (mut listed, mut after, mut largest_page) = (0, String::new(), 0);
+    loop {
+        let page = levee.send(Request::get(&format!("/_writes?state=refused{after}")).authorised()).is(200);
+        largest_page = largest_page.max(page.body.len());
+        let page = page.json();
+        let Some(last) = page.as_array().unwrap().last() else { break };
+        assert!(last["request"]["body"]["name"] == name);
+        listed += page.as_array().unwrap().len();
+        after = format!("&after={}", last["write_id"].as_str().unwrap());
+    }
+    assert_eq!(listed, WRITES);
+    let growth = levee.peak_resident_mib() - before;
+    let kept = world.number("SELECT max(length(refused::text)) FROM levee.receipts");
+    assert!(
+        growth < 70 && largest_page < 6_000_000 && kept < 1_100_000,
+        "{growth} MiB, {largest_page}, {kept}"
+    );
+}

@@ -102,3 +102,24 @@ fn the_first_release_cannot_parse_what_is_queued_now() {
     let entry: Value = world.redis().call(&["EVAL", script, "1", &stream]).unwrap().parse().unwrap();
     assert!(entry.get("claim").is_some() && entry.get("change").is_none(), "{entry}");
 }
+
+#[test]
+fn a_refused_request_is_shown_whether_or_not_its_change_was_kept_beside_it() {
+    let world = World::new();
+    let levee = world.levee("");
+    let request = json!({ "method": "PATCH", "id": "1", "body": { "name": "from the queue" } });
+    let mut with_change = request.clone();
+    with_change["change"] = QUEUED_BY_0_1.parse::<Value>().unwrap()["change"].clone();
+    for (kept, retried) in [(&request, 409), (&with_change, 200)] {
+        let id = world.sql(&format!(
+            "INSERT INTO levee.receipts VALUES (gen_random_uuid(), '', 'products', true, '{}', '{kept}') RETURNING id",
+            OUTCOMES_OF_0_1[4].0
+        ));
+        assert_eq!(
+            levee.send(Request::get(&format!("/_writes/{id}")).authorised()).json()["request"],
+            request
+        );
+        levee.send(Request::new("POST", &format!("/_writes/{id}/retry")).authorised()).is(retried);
+    }
+    assert_eq!(levee.get("/products/1").name(), "from the queue");
+}

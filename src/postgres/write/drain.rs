@@ -17,6 +17,9 @@ use super::transaction::{Transaction, Turn};
 use super::{Applied, Change, Claim, Receipt, Refusal, Replay};
 use crate::postgres::{Cause, Error, Installation, Writes};
 
+/// A receipt holds its row, however small the write was. A batch ends once its rows reach this size.
+const ROW_BYTES: usize = 2 << 20;
+
 /// An entry of the write-behind queue, and so a stored format.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Queued {
@@ -106,6 +109,7 @@ async fn drain(
                 receipts.issue(Receipt::queued(&claim, resource, change, Applied::key_reused()));
             }
             Replay::First if has_begun && (transaction.has_side_effects() || Instant::now() > until) => break,
+            Replay::First if receipts.issued_row_bytes() >= ROW_BYTES => break,
             Replay::First => {
                 let mut applied = undone_on_error(change, transaction).await?;
                 if !has_begun && applied.as_ref().is_err_and(|error| error.cause() == Cause::Unclear) {

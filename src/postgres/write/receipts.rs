@@ -103,6 +103,14 @@ impl Receipts {
         self.issued.push(receipt);
     }
 
+    pub fn issued_row_bytes(&self) -> usize {
+        let row_bytes = |receipt: &Receipt| match &receipt.outcome {
+            Applied::Created { row, .. } | Applied::Updated { row, .. } => row.len(),
+            _ => 0,
+        };
+        self.issued.iter().map(row_bytes).sum()
+    }
+
     /// Inserts the receipts that were issued, and returns them.
     pub async fn store(self, conn: &mut PgConnection) -> Result<Vec<Receipt>, Error> {
         insert(conn, &self.issued).await?;

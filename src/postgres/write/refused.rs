@@ -9,14 +9,24 @@ use super::transaction::{Transaction, Turn};
 use super::{Applied, Change, Claim, Committed, Receipt, receipts};
 use crate::postgres::{Error, Writes};
 
-/// A stored format. The first release kept no `change`.
+/// A page of refusals ends with the one that takes it to this size.
+const PAGE_BYTES: i64 = 2 << 20;
+
+/// A stored format. The first release kept a `body` and no `change`, which holds the body too.
 #[derive(Serialize, Deserialize)]
 struct Kept<C> {
     method: Box<RawValue>,
     id: Box<RawValue>,
-    body: Box<RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     change: Option<C>,
+}
+
+/// The part of a kept [`Change`] that is the request's body.
+#[derive(Serialize, Deserialize)]
+struct Body {
+    values: Box<RawValue>,
 }
 
 pub enum Retried {
@@ -32,7 +42,7 @@ impl Receipt {
     pub(super) fn queued(claim: &Claim, resource: &str, change: &Change, outcome: Applied) -> Self {
         let keep = || {
             let (method, id) = (to_raw_value(&change.method)?, to_raw_value(&change.key)?);
-            to_raw_value(&Kept { method, id, body: to_raw_value(&change.values)?, change: Some(change) })
+            to_raw_value(&Kept { method, id, body: None, change: Some(change) })
         };
         let refused = if outcome.is_refusal() { keep().ok() } else { None };
         Self { queued: true, refused, ..Self::direct(claim, resource, outcome) }
@@ -40,18 +50,26 @@ impl Receipt {
 
     /// The method, id and body of a queued write that was refused.
     pub fn request(&self) -> Option<Box<RawValue>> {
-        let kept: Kept<&RawValue> = serde_json::from_str(self.refused.as_ref()?.get()).ok()?;
-        to_raw_value(&Kept { change: None, ..kept }).ok()
+        let mut kept: Kept<Body> = serde_json::from_str(self.refused.as_ref()?.get()).ok()?;
+        if let Some(Body { values }) = kept.change.take() {
+            kept.body = Some(values);
+        }
+        to_raw_value(&kept).ok()
     }
 }
 
 impl Writes {
-    /// Oldest first, starting after the one whose id is `after`.
+    /// Oldest first, starting after the one whose id is `after`. Large ones make a shorter page.
     pub async fn refusals(&self, after: Option<&str>, limit: i64) -> Result<Vec<Receipt>, Error> {
-        let sql = "SELECT levee.json_of(r)::json FROM levee.receipts r WHERE refused IS NOT NULL AND ($1::uuid IS NULL \
-                   OR (created_at, id) > (SELECT created_at, id FROM levee.receipts WHERE id = $1::uuid)) \
-                   ORDER BY created_at, id LIMIT $2";
-        let query = sqlx::query_scalar::<_, Json<Receipt>>(sql).bind(after).bind(limit);
+        let sql = "WITH oldest AS ( \
+                       SELECT id, created_at, octet_length(refused::text) + octet_length(outcome::text) AS bytes \
+                       FROM levee.receipts WHERE refused IS NOT NULL AND ($1::uuid IS NULL \
+                           OR (created_at, id) > (SELECT created_at, id FROM levee.receipts WHERE id = $1::uuid)) \
+                       ORDER BY created_at, id LIMIT $2 \
+                   ), page AS (SELECT id, sum(bytes) OVER (ORDER BY created_at, id) - bytes AS start FROM oldest) \
+                   SELECT levee.json_of(r)::json FROM page JOIN levee.receipts r USING (id) \
+                   WHERE start < $3 ORDER BY start";
+        let query = sqlx::query_scalar::<_, Json<Receipt>>(sql).bind(after).bind(limit).bind(PAGE_BYTES);
         let found = self.pool.transaction(|db| async { Ok(query.fetch_all(&mut db.conn).await?) }.boxed());
         Ok(found.await?.into_iter().map(|Json(receipt)| receipt).collect())
     }
