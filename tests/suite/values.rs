@@ -264,3 +264,30 @@ fn numbers_that_would_grow_hugely_are_refused_and_those_that_a_read_serves_are_n
     let row = set(&levee, 2, "[1e131071]").is(200).body;
     assert_eq!(levee.send(Request::new("PATCH", "/things/1").authorised().json(&row)).is(200).body, row);
 }
+
+#[test]
+fn a_merge_patch_sets_only_the_fields_that_it_names() {
+    let world = World::new();
+    world.sql(
+        "CREATE TYPE part AS (a int, j jsonb, list int[], \"T\" text); CREATE TYPE whole AS (n int, part part);
+         CREATE DOMAIN positive AS part CHECK ((VALUE).a > 0)",
+    );
+    let levee = serve(&world, ["part", "whole", "positive"].into_iter());
+    let merged = |column: &str, patch: &str, shown: &str| {
+        let request =
+            Request::new("PATCH", "/things/1").header("Content-Type", "application/merge-patch+json");
+        levee.send(request.authorised().body(format!("{{\"{column}\":{patch}}}"))).is(200);
+        world.sql(&format!("SELECT {shown} FROM things"))
+    };
+    assert_eq!(merged("c1", r#"{"part":{"a":1}}"#, "c1"), r#"(,"(1,,,)")"#);
+    let part = r#"'(1,null,"[0:1]={1,2}",x)'::part"#;
+    world.sql(&format!("UPDATE things SET c0 = {part}, c1 = ROW(1, {part}), c2 = {part}"));
+    assert_eq!(merged("c0", r#"{"a":2}"#, "c0"), r#"(2,null,"[0:1]={1,2}",x)"#);
+    assert_eq!(merged("c0", "{}", "c0"), r#"(2,null,"[0:1]={1,2}",x)"#);
+    assert_eq!(merged("c0", r#"{"j":{"k":1},"T":null}"#, "c0"), r#"(2,"{""k"": 1}","[0:1]={1,2}",)"#);
+    assert_eq!(
+        merged("c1", r#"{"n":2,"part":{"a":3}}"#, "(c1).n, (c1).part"),
+        r#"2|(3,null,"[0:1]={1,2}",x)"#
+    );
+    assert_eq!(merged("c2", r#"{"a":4,"T":"y"}"#, "c2"), r#"(4,null,"[0:1]={1,2}",y)"#);
+}

@@ -20,6 +20,9 @@ pub(super) use self::json::{is_same, merge};
 /// Why a value is refused, in words that follow its column's name.
 pub type Flaw = String;
 
+/// The names of the fields that lead into a composite value, outermost first.
+pub type Path = Vec<String>;
+
 /// How a column appears in JSON.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Spelling {
@@ -123,6 +126,22 @@ impl Form {
         }
         let lengths = [vec![parts.len()], inner_lengths.unwrap_or_default()].concat();
         Ok((format!("{{{}}}", parts.join(&delimiter.to_string())), lengths))
+    }
+
+    /// The parts of the value `before` that a merge `patch` sets, each as the names of the composite
+    /// fields that lead to it. An empty path is the whole value.
+    pub(super) fn patched_paths(&self, before: &RawValue, patch: &RawValue) -> Result<Vec<Path>, Flaw> {
+        let are_objects = before.get().starts_with('{') && patch.get().starts_with('{');
+        let (Self::Composite(fields), true) = (self, are_objects) else { return Ok(vec![Path::new()]) };
+        let (before, patch) = (Members::of(before)?.by_name()?, Members::of(patch)?.by_name()?);
+        let mut paths = Vec::new();
+        for (name, form) in fields {
+            let Some(patch) = patch.get(name) else { continue };
+            for inner in form.patched_paths(before.get(name).unwrap_or(&RawValue::NULL), patch)? {
+                paths.push([vec![name.clone()], inner].concat());
+            }
+        }
+        Ok(paths)
     }
 
     /// Whether `value` may be how a read renders a stored value that converting it would not give

@@ -202,7 +202,7 @@ impl Attempt<'_, '_> {
     }
 
     async fn check_money(&mut self) -> Result<(), Stop> {
-        for Assignment { name, value } in &self.assignments {
+        for Assignment { name, value, .. } in &self.assignments {
             let NewValue::Given(_, literal) = value else { continue };
             let query = sqlx::query_scalar(INEXACT_MONEY).bind(&literal.findings.amounts);
             if !literal.findings.amounts.is_empty() && query.fetch_one(&mut *self.transaction.conn).await? {

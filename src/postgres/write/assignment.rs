@@ -4,7 +4,7 @@ use serde_json::value::RawValue;
 
 use super::table::Table;
 use super::{Applied, Change, Refusal, Values};
-use crate::postgres::value::Literal;
+use crate::postgres::value::{Literal, Path};
 use crate::postgres::{Column, value};
 
 /// Postgres prints the 8 bytes of `1e131071` as 131,072 digits. Exponents may add as much as a body may hold.
@@ -13,6 +13,8 @@ const MOST_EXPONENTS: u64 = 1 << 20;
 pub struct Assignment<'a> {
     pub name: &'a str,
     pub value: NewValue<'a>,
+    /// The parts of the column that an UPDATE sets. A merge patch leaves a composite's other fields alone.
+    pub paths: Vec<Path>,
 }
 
 pub enum NewValue<'a> {
@@ -79,7 +81,13 @@ impl Change {
                 );
                 return Err(Applied::invalid(name, &flaw));
             }
-            assignments.push(Assignment { name, value });
+            let paths = match (table.column(name), current.merged.get(name)) {
+                (Some(column), Some(before)) => {
+                    column.form.patched_paths(before, sent).map_err(|flaw| Applied::invalid(name, &flaw))?
+                }
+                _ => vec![Path::new()],
+            };
+            assignments.push(Assignment { name, value, paths });
         }
         Ok(assignments)
     }

@@ -32,12 +32,15 @@ impl Statements<'_> {
     /// `None` if there is nothing to set.
     pub fn update(&self, assignments: &[Assignment]) -> Option<String> {
         let target = &self.change.target;
-        let set = assignments.iter().enumerate().map(|(place, Assignment { name, value })| {
-            let value = match value {
-                NewValue::Kept => target.column(name),
-                _ => field(place, value),
-            };
-            format!("{} = {value}", quote::ident(name))
+        let set = assignments.iter().enumerate().map(|(place, Assignment { name, value, paths })| {
+            let column = quote::ident(name);
+            if matches!(value, NewValue::Kept) || paths.is_empty() {
+                return format!("{column} = {}", target.column(name));
+            }
+            quote::list(paths.iter().map(|path| {
+                let path: String = path.iter().map(|name| format!(".{}", quote::ident(name))).collect();
+                format!("{column}{path} = ({}){path}", field(place, value))
+            }))
         });
         let reset = self.reset_columns().map(|name| format!("{} = DEFAULT", quote::ident(name)));
         let settings = Some(quote::list(set.chain(reset))).filter(|settings| !settings.is_empty())?;
@@ -55,7 +58,7 @@ impl Statements<'_> {
         let key = self.change.key.as_ref().map(|_| (quote::ident(&target.key), target.key_parameter()));
         let given = assignments.iter().enumerate();
         let given =
-            given.map(|(place, Assignment { name, value })| (quote::ident(name), field(place, value)));
+            given.map(|(place, Assignment { name, value, .. })| (quote::ident(name), field(place, value)));
         let (names, values): (Vec<_>, Vec<_>) = key.into_iter().chain(given).unzip();
         let rows = if names.is_empty() {
             "DEFAULT VALUES".into()
