@@ -67,7 +67,8 @@ BEGIN
     );
 END $$;
 
--- Whether the sequence that fills the column `key` has yet to give out `id`.
+-- Whether the sequence that fills the column `key` may yet give out `id`. With a CACHE, a session may
+-- hold any value that the sequence has passed, and no other session can see which.
 CREATE OR REPLACE FUNCTION levee.is_ahead_of_sequence(relation oid, key name, id bigint) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -99,5 +100,5 @@ BEGIN
     END IF;
     upcoming := coalesce(upcoming, s.seqstart);
     RETURN id BETWEEN s.seqmin AND s.seqmax
-        AND (id - upcoming) * s.seqincrement >= 0 AND (id - upcoming) % s.seqincrement = 0;
+        AND (s.seqcache > 1 OR (id - upcoming) * s.seqincrement >= 0) AND (id - upcoming) % s.seqincrement = 0;
 END $$;

@@ -192,7 +192,7 @@ impl Attempt<'_, '_> {
         let query = query.bind(self.table.state.oid).bind(&column.name).bind(key.as_str());
         if query.fetch_one(&mut *self.transaction.conn).await? {
             let detail = format!(
-                "the sequence of column {:?} has yet to reach {key}, and would give it out again: \
+                "the sequence of column {:?} may yet give out {key}: \
                  create the row with a POST that has no id",
                 column.name
             );
