@@ -307,3 +307,32 @@ fn no_row_is_given_an_id_that_a_session_may_have_cached() {
     }
     application.run("INSERT INTO things DEFAULT VALUES");
 }
+
+#[test]
+fn a_value_is_kept_only_if_its_type_cannot_tell_it_from_the_one_that_was_sent() {
+    // A type, the value that it holds, JSON, and the value that it holds then.
+    let cases = [
+        ("json[]", r#"{"{\"a\":1,\"b\":2}"}"#, r#"[{"b":2,"a":1}]"#, r#"{"{\"b\":2,\"a\":1}"}"#),
+        ("json", r#""\u0061""#, r#""a""#, r#""a""#),
+        ("numeric[]", "{{1.5}}", "[[1.500]]", "{{1.500}}"),
+        ("jsonb[]", "{[1.5]}", "[[1.50]]", "{[1.50]}"),
+        ("float8[]", "{0}", "[-0]", "{-0}"),
+        ("priced", "(1.5)", r#"{"price":1.50}"#, "(1.50)"),
+        ("numeric(4, 2)[]", "[0:0]={1.50}", "[1.5]", "[0:0]={1.50}"),
+        ("float8[]", "[0:0]={100}", "[1e2]", "[0:0]={100}"),
+        (
+            "jsonb[]",
+            r#"[0:0]={"{\"a\":1,\"b\":2}"}"#,
+            r#"[{"b":2,"a":1}]"#,
+            r#"[0:0]={"{\"a\": 1, \"b\": 2}"}"#,
+        ),
+    ];
+    let world = World::new();
+    world.sql("CREATE TYPE priced AS (price numeric)");
+    let levee = serve(&world, cases.iter().map(|(sql, ..)| *sql));
+    for (column, (sql, held, sent, stored)) in cases.into_iter().enumerate() {
+        world.sql(&format!("UPDATE things SET c{column} = '{held}'"));
+        set(&levee, column, sent).is(200);
+        assert_eq!(world.sql(&format!("SELECT c{column} FROM things")), stored, "{sql}");
+    }
+}

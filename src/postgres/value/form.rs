@@ -12,7 +12,10 @@ pub enum Form {
     Boolean,
     Integer,
     Float,
-    Numeric,
+    Numeric {
+        /// The column sets the scale. Otherwise each value keeps its own, and 1.50 is not 1.5.
+        has_scale: bool,
+    },
     /// `oid`, `xid` and the like, which wrap around or read junk as 0.
     Unsigned {
         most: u64,
@@ -152,7 +155,7 @@ fn scalar(found: &CatalogType, modifier: i32, is_required: bool) -> Form {
         "bool" => Form::Boolean,
         "int2" | "int4" | "int8" => Form::Integer,
         "float4" | "float8" => Form::Float,
-        "numeric" => Form::Numeric,
+        "numeric" => Form::Numeric { has_scale: modifier >= HEADER },
         "oid" | "xid" | "cid" => Form::Unsigned { most: u32::MAX.into() },
         "xid8" => Form::Unsigned { most: u64::MAX },
         "money" => Form::Money,

@@ -118,21 +118,30 @@ pub fn check_names(text: &str) -> Result<(), Flaw> {
 
 /// Whether two values are equal, whatever a client's parser has made of order, escapes and zeros.
 pub fn is_same(one: &RawValue, other: &RawValue) -> bool {
-    let compare = || -> Result<bool, Flaw> {
-        Ok(match (one.get().chars().next(), other.get().chars().next()) {
-            (Some('{'), Some('{')) => {
-                let (one, other) = (Members::of(one)?.by_name()?, Members::of(other)?.by_name()?);
-                one.keys().eq(other.keys()) && one.values().zip(other.values()).all(|(a, b)| is_same(a, b))
-            }
-            (Some('['), Some('[')) => {
-                let (one, other) = (items(one)?, items(other)?);
-                one.len() == other.len() && one.iter().zip(&other).all(|(a, b)| is_same(a, b))
-            }
-            (Some('"'), Some('"')) => string(one)? == string(other)?,
-            _ => decimal(one.get()).is_some_and(|number| Some(number) == decimal(other.get())),
-        })
-    };
-    one.get() == other.get() || compare().unwrap_or(false)
+    match one.get().chars().next() {
+        _ if one.get() == other.get() => true,
+        Some('{') => members_match(one, other, |_, a, b| is_same(a, b)),
+        Some('[') => items_match(one, other, is_same),
+        Some('"') => string(one).is_ok_and(|text| Ok(text) == string(other)),
+        _ => decimal(one.get()).is_some_and(|number| Some(number) == decimal(other.get())),
+    }
+}
+
+/// Whether both are arrays of one length, and each pair of items passes `test`.
+pub fn items_match(one: &RawValue, other: &RawValue, test: impl Fn(&RawValue, &RawValue) -> bool) -> bool {
+    let (Ok(one), Ok(other)) = (items(one), items(other)) else { return false };
+    one.len() == other.len() && one.iter().zip(&other).all(|(a, b)| test(a, b))
+}
+
+/// Whether both are objects with the same names, and each name passes `test` with its two members.
+pub fn members_match(
+    one: &RawValue,
+    other: &RawValue,
+    test: impl Fn(&str, &RawValue, &RawValue) -> bool,
+) -> bool {
+    let members = |value| Members::of(value).and_then(Members::by_name);
+    let (Ok(one), Ok(other)) = (members(one), members(other)) else { return false };
+    one.keys().eq(other.keys()) && one.iter().zip(other.values()).all(|((name, a), b)| test(name, a, b))
 }
 
 /// A number as its significant digits with their sign, and its power of ten.

@@ -31,7 +31,7 @@ impl Form {
             }
             Self::Temporal { kind, digits } => kind.check(text.trim(), *digits),
             Self::Interval { modifier } => interval::check(text.trim(), *modifier),
-            Self::Numeric => {
+            Self::Numeric { .. } => {
                 findings.exponents += json::exponent(text);
                 Ok(())
             }

@@ -74,7 +74,9 @@ impl Form {
             (Self::Composite(fields), '{') => return composite(fields, value, findings).map(Some),
             (Self::Hstore, '{') => return hstore(value).map(Some),
             (Self::Vector, '[') => vector(value)?,
-            (Self::Boolean, 't' | 'f') | (Self::Float | Self::Numeric, '-' | '0'..='9') => source.into(),
+            (Self::Boolean, 't' | 'f') | (Self::Float | Self::Numeric { .. }, '-' | '0'..='9') => {
+                source.into()
+            }
             (Self::Integer, '-' | '0'..='9') => {
                 whole(source).map_or(source.into(), |whole| whole.to_string())
             }
@@ -91,7 +93,7 @@ impl Form {
         match self {
             Self::Array { .. } | Self::Vector => "takes an array",
             Self::Composite(_) | Self::Hstore => "takes an object",
-            Self::Integer | Self::Float | Self::Numeric => "takes a number",
+            Self::Integer | Self::Float | Self::Numeric { .. } => "takes a number",
             Self::Boolean => "takes true or false",
             _ => "takes a string",
         }
@@ -107,10 +109,7 @@ impl Form {
         findings: &mut Findings,
     ) -> Result<(String, Vec<usize>), Flaw> {
         // Where an element can be an array itself, an inner array is an element and not a dimension.
-        let has_dimensions = match self {
-            Self::Json { .. } | Self::Array { .. } | Self::Vector => spelling == Spelling::Text,
-            _ => true,
-        };
+        let has_dimensions = !self.may_be_an_array() || spelling == Spelling::Text;
         let (mut parts, mut inner_lengths) = (Vec::new(), None);
         for item in json::items(value)? {
             let (part, lengths) = if has_dimensions && item.get().starts_with('[') {
@@ -155,13 +154,44 @@ impl Form {
         }
     }
 
-    /// Whether `sent` is what a read renders as `served`.
-    pub(super) fn is_unchanged(&self, sent: &RawValue, served: &RawValue) -> bool {
-        match self {
-            // It keeps its text, so another order or spacing is another value.
-            Self::Json { is_binary: false, .. } if !sent.get().starts_with('"') => sent.get() == served.get(),
+    /// Whether `sent` is what a read renders as `served`, in any spelling that this type stores alike.
+    pub(super) fn is_unchanged(&self, sent: &RawValue, served: &RawValue, spelling: Spelling) -> bool {
+        if sent.get() == served.get() {
+            return true;
+        }
+        if spelling == Spelling::Text {
+            return is_same(sent, served);
+        }
+        match (self, sent.get().chars().next()) {
+            // These keep their text, so another order, spacing or scale is another value.
+            (Self::Json { is_binary: false, .. } | Self::Numeric { has_scale: false }, _) => false,
+            (Self::Json { .. }, Some('[')) => {
+                json::items_match(sent, served, |a, b| self.is_unchanged(a, b, spelling))
+            }
+            (Self::Json { .. }, Some('{')) => {
+                json::members_match(sent, served, |_, a, b| self.is_unchanged(a, b, spelling))
+            }
+            // A number in `jsonb` keeps its scale too.
+            (Self::Json { .. }, Some('-' | '0'..='9')) => false,
+            (Self::Array { element, .. }, _) => json::items_match(sent, served, |a, b| {
+                let is_dimension = a.get().starts_with('[') && !element.may_be_an_array();
+                let form = if is_dimension { self } else { element };
+                form.is_unchanged(a, b, spelling)
+            }),
+            (Self::Composite(fields), _) => json::members_match(sent, served, |name, a, b| {
+                fields.iter().any(|(field, form)| field == name && form.is_unchanged(a, b, spelling))
+            }),
+            // A float tells -0 from 0.
+            (Self::Float, first) => {
+                is_same(sent, served) && (first == Some('-')) == served.get().starts_with('-')
+            }
             _ => is_same(sent, served),
         }
+    }
+
+    /// Whether a read may render one such value as a JSON array.
+    fn may_be_an_array(&self) -> bool {
+        matches!(self, Self::Json { .. } | Self::Array { .. } | Self::Vector)
     }
 }
 

@@ -102,7 +102,10 @@ impl Change {
         let literal = if let Some(before) = current.merged.get(&column.name) {
             form.literal(&value::merge(before, sent)?, spelling)?
         } else if form.may_hide_a_part(sent, spelling)
-            && current.served.get(&column.name).is_some_and(|served| form.is_unchanged(sent, served))
+            && current
+                .served
+                .get(&column.name)
+                .is_some_and(|served| form.is_unchanged(sent, served, spelling))
         {
             return Ok(NewValue::Kept);
         } else {

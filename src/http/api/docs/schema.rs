@@ -20,7 +20,7 @@ enum Kind {
 fn kind(column: &Column) -> Kind {
     match column.form.innermost() {
         Form::Integer => Kind::Integer,
-        Form::Float | Form::Numeric => Kind::Number,
+        Form::Float | Form::Numeric { .. } => Kind::Number,
         Form::Boolean => Kind::Boolean,
         Form::Json { .. } | Form::Hstore | Form::Custom | Form::Composite(_) | Form::Vector => Kind::Any,
         _ => Kind::String,
