@@ -43,6 +43,8 @@ pub enum Form {
         is_required: bool,
     },
     Hstore,
+    Tsvector,
+    Tid,
     /// `int2vector` or `oidvector`.
     Vector,
     Array {
@@ -172,6 +174,8 @@ fn scalar(found: &CatalogType, modifier: i32, is_required: bool) -> Form {
         "json" => Form::Json { is_binary: false, is_required },
         "jsonb" => Form::Json { is_binary: true, is_required },
         "hstore" => Form::Hstore,
+        "tsvector" => Form::Tsvector,
+        "tid" => Form::Tid,
         "int2vector" | "oidvector" => Form::Vector,
         name if found.has_json_cast || name == "geography" => Form::Custom,
         name if name.starts_with("pg_") || name.starts_with("reg") || ["xml", "aclitem"].contains(&name) => {

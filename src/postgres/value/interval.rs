@@ -10,6 +10,9 @@ const SECOND: i128 = 1_000_000;
 const MINUTE: i128 = 60 * SECOND;
 const HOUR: i128 = 60 * MINUTE;
 
+/// Postgres reads each number of the ISO form as a float, which keeps no more digits than this.
+const ISO_DIGITS: usize = 15;
+
 /// The bits that a column's modifier has for its fields.
 const HAS_MONTH: i32 = 1 << 17;
 const HAS_DAY: i32 = 1 << 19;
@@ -32,6 +35,13 @@ pub(super) fn check(text: &str, modifier: i32) -> Result<(), Flaw> {
         return Ok(());
     }
     let interval = match text.strip_prefix('P') {
+        Some(fields)
+            if fields.split(char::is_alphabetic).any(|number| significant_digits(number) > ISO_DIGITS) =>
+        {
+            return Err(format!(
+                "takes at most {ISO_DIGITS} significant digits in each number of an ISO 8601 duration"
+            ));
+        }
         Some(fields) => iso(fields),
         None => with_units(text),
     };
@@ -43,6 +53,10 @@ pub(super) fn check(text: &str, modifier: i32) -> Result<(), Flaw> {
                 .into())
         }
     }
+}
+
+fn significant_digits(number: &str) -> usize {
+    number.trim_matches(['+', '-', '0', '.']).bytes().filter(u8::is_ascii_digit).count()
 }
 
 fn iso(fields: &str) -> Option<Interval> {
@@ -64,6 +78,9 @@ fn with_units(text: &str) -> Option<Interval> {
         let sign = word.chars().next().filter(|sign| matches!(sign, '+' | '-'));
         signs.push(sign);
         if let [hours, minutes, seconds] = word.split(':').collect::<Vec<_>>()[..] {
+            if hours.contains('.') || minutes.contains('.') {
+                return None;
+            }
             let sign = sign.unwrap_or('+');
             interval.add(hours, "hour")?;
             interval.add(&format!("{sign}{minutes}"), "minute")?;

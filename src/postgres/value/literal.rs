@@ -1,9 +1,8 @@
 //! Checks a value in its type's own text, for what Postgres would change without a word.
 
-use std::collections::HashSet;
 use std::net::IpAddr;
 
-use super::{Findings, Flaw, Form, interval, json};
+use super::{Findings, Flaw, Form, interval, json, words};
 
 const NAME_BYTES: usize = 63;
 
@@ -39,7 +38,9 @@ impl Form {
                 findings.exponents += json::exponents(text);
                 if *is_binary { json::check_names(text) } else { Ok(()) }
             }
-            Self::Hstore => check_hstore(text),
+            Self::Hstore => words::check_hstore(text),
+            Self::Tsvector => words::check_tsvector(text),
+            Self::Tid if !is_tid(text) => Err("takes a block and an offset, such as \"(0,1)\"".into()),
             Self::Money => {
                 findings.amounts.push(text.into());
                 Ok(())
@@ -79,16 +80,11 @@ fn is_unsigned(text: &str, most: u64) -> bool {
     text.parse::<u64>().is_ok_and(|number| number <= most && number.to_string() == text)
 }
 
-fn check_hstore(text: &str) -> Result<(), Flaw> {
-    let mut seen = HashSet::new();
-    for key in split(text, &[',', '>']).iter().step_by(2) {
-        let name = key.text.strip_suffix('=').unwrap_or(&key.text);
-        let name = if key.is_quoted { name } else { name.trim() };
-        if !seen.insert(name) {
-            return Err(json::named_twice(name));
-        }
-    }
-    Ok(())
+fn is_tid(text: &str) -> bool {
+    let numbers = text.trim().strip_prefix('(').and_then(|rest| rest.strip_suffix(')')?.split_once(','));
+    numbers.is_some_and(|(block, offset)| {
+        block.trim().parse::<u32>().is_ok() && offset.trim().parse::<u16>().is_ok()
+    })
 }
 
 /// The text between two separators, without its quotes and backslashes.

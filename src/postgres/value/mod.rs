@@ -9,6 +9,7 @@ mod interval;
 mod json;
 mod literal;
 mod time;
+mod words;
 
 use serde_json::value::RawValue;
 
