@@ -8,7 +8,8 @@ CREATE TABLE IF NOT EXISTS levee.installation (
     secret uuid NOT NULL DEFAULT gen_random_uuid()
 );
 
--- One row for each write that must apply only once, committed with the write itself.
+-- One row for each write that must apply only once, committed with the write itself. A row whose
+-- created_at is infinity marks how far the receipts of queued writes have expired.
 CREATE TABLE IF NOT EXISTS levee.receipts (
     id uuid PRIMARY KEY,
     -- Of the request, so that an Idempotency-Key sent with another request is noticed.

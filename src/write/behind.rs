@@ -62,7 +62,7 @@ impl Writer {
             return Ok(reply);
         }
         let claim = claim.unwrap_or_else(|| Claim { id: Uuid::new_v4().to_string(), digest: String::new() });
-        let queued = Queued { claim, change };
+        let queued = Queued { claim, change, queued_at: None };
         let state = self.feed.kept_state();
         let write = serde_json::to_vec(&queued).unwrap_or_default();
         let signature = hmac::sign(&signing_key(&state.installation), &write);

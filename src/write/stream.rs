@@ -64,7 +64,10 @@ impl<'a> Stream<'a> {
                 "dropped what Levee did not put in the write-behind queue"
             );
         }
-        let writes = self.entries.iter().map_while(|entry| serde_json::from_slice(&entry.write).ok());
+        let writes = self.entries.iter().map_while(|entry| {
+            let write = serde_json::from_slice(&entry.write).ok()?;
+            Some(Queued { queued_at: Some(entry.queued_at()), ..write })
+        });
         self.writes = writes.collect();
         if self.writes.is_empty() && !self.entries.is_empty() {
             return Err(Pause::Unreadable);

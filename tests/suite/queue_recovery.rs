@@ -278,3 +278,36 @@ fn large_queued_writes_are_read_and_listed_a_few_at_a_time_and_kept_once() {
         "{growth} MiB, {largest_page}, {kept}"
     );
 }
+
+#[test]
+fn a_write_from_an_old_backup_of_redis_is_set_aside_and_one_that_only_waited_is_applied() {
+    let world = durable_world();
+    let (mut levee, relay) = world.relayed_levee(&format!("{BEHIND}\nfeed.retention = '1s'"));
+    relay.refuse(WRITE);
+    let [restored, waited] = ["restored", "waited"].map(|name| levee.send(rename(1, name)).is(202));
+    levee.kill();
+    // The first was queued five days ago, and a backup holds it. The second was queued two days ago.
+    let stream = world.redis().call(&["KEYS", "*:writes:products"]).unwrap();
+    let backdate = "for n, entry in ipairs(redis.call('XRANGE', KEYS[1], '-', '+')) do
+                        local at = (redis.call('TIME')[1] - ARGV[n] * 86400) .. '000-0'
+                        redis.call('XADD', KEYS[n + 1], at, unpack(entry[2]))
+                    end
+                    return redis.call('DEL', KEYS[1])";
+    world.redis().call(&["EVAL", backdate, "3", &stream, "backup", "later", "5", "2"]).unwrap();
+    let restore = |key| world.redis().call(&["COPY", key, &stream, "REPLACE"]).unwrap();
+    restore("backup");
+    let levee = world.levee(&format!("{BEHIND}\nfeed.retention = '1s'"));
+    await_state(&levee, &restored, "applied");
+    world.sql("UPDATE levee.receipts SET created_at = now() - interval '5 days'");
+    eventually("its receipt expires", || {
+        world.number("SELECT count(*) FROM levee.receipts WHERE queued") == 0
+    });
+
+    restore("later");
+    await_state(&levee, &waited, "applied");
+    restore("backup");
+    eventually("it is done with", || world.number("SELECT count(*) FROM levee.receipts WHERE queued") == 2);
+    assert_eq!(history(&world), "restored waited");
+    assert_eq!(state(&levee, &restored)["problem"]["status"], 409);
+    assert_eq!(order(&levee, &restored, "retry").is(200).json()["state"], "applied");
+}

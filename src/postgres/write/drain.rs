@@ -6,19 +6,23 @@
 //! The writes of a batch share `now()` and all else that lasts for a transaction. So a write that runs
 //! other code has a transaction to itself, and Postgres's objection counts only against a batch's first.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 use sqlx::Executor;
 
-use super::receipts::Receipts;
+use super::receipts::{self, Receipts};
 use super::transaction::{Transaction, Turn};
 use super::{Applied, Change, Claim, Receipt, Refusal, Replay};
 use crate::postgres::{Cause, Error, Installation, Writes};
 
 /// A receipt holds its row, however small the write was. A batch ends once its rows reach this size.
 const ROW_BYTES: usize = 2 << 20;
+
+/// How far the clocks of Redis and Postgres may differ. Receipts expire after a day, and only while no
+/// queue holds an old write, so a write that has only waited is newer than they are by far more than this.
+const CLOCK_SKEW: Duration = Duration::from_secs(60 * 60);
 
 /// An entry of the write-behind queue, and so a stored format.
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,6 +32,9 @@ pub struct Queued {
     /// one. It needs the name `change`, so without it that release leaves the entry in the queue.
     #[serde(rename = "write", alias = "change")]
     pub change: Change,
+    /// By Redis's clock, for an entry that was read from there.
+    #[serde(skip)]
+    pub queued_at: Option<SystemTime>,
 }
 
 pub struct Drained {
@@ -72,7 +79,7 @@ impl Writes {
     }
 
     /// Refuses a queued write without trying it, unless it has a receipt by now.
-    pub async fn skip(&self, resource: &str, Queued { claim, change }: &Queued) -> Result<(), Error> {
+    pub async fn skip(&self, resource: &str, Queued { claim, change, .. }: &Queued) -> Result<(), Error> {
         let work = self.pool.transaction(|db| {
             async move {
                 let mut transaction = Transaction::new(&mut db.conn, &self.tables);
@@ -99,14 +106,22 @@ async fn drain(
 ) -> Result<Drained, Error> {
     let claims: Vec<_> = entries.iter().map(|entry| &entry.claim).collect();
     let mut receipts = Receipts::find(transaction.conn, claims).await?;
+    // This is read after the receipts, so that it covers any that expired before they were looked for.
+    let in_doubt_until = receipts::newest_expired(transaction.conn).await?.map(|issued| issued + CLOCK_SKEW);
     let (mut done, mut has_begun, mut obstacle) = (0, false, None);
-    for Queued { claim, change } in entries {
+    for Queued { claim, change, queued_at } in entries {
         match receipts.replay(Some(claim)) {
             Replay::Repeat(_) => {}
             // It was accepted while the receipts could not be asked. A new id keeps it in sight.
             Replay::Reused => {
                 let claim = Claim { id: uuid::Uuid::new_v4().to_string(), digest: claim.digest.clone() };
                 receipts.issue(Receipt::queued(&claim, resource, change, Applied::key_reused()));
+            }
+            Replay::First if queued_at.zip(in_doubt_until).is_some_and(|(at, until)| at < until) => {
+                let detail = "it is older than receipts that have expired, as after a restore of Redis, so it may \
+                              have been applied before: retry it only if it was not";
+                let refusal = Applied::refused(Refusal::Conflict, detail);
+                receipts.issue(Receipt::queued(claim, resource, change, refusal));
             }
             Replay::First if has_begun && (transaction.has_side_effects() || Instant::now() > until) => break,
             Replay::First if receipts.issued_row_bytes() >= ROW_BYTES => break,

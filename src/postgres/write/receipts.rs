@@ -3,6 +3,7 @@
 //! A receipt is inserted in the write's own transaction, so it exists exactly if the write was committed.
 
 use std::collections::HashMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,28 @@ use sqlx::types::Json;
 use super::Applied;
 use crate::postgres::{Error, Writes};
 
-const EXPIRY_BATCH: u64 = 10_000;
+const EXPIRY_BATCH: i64 = 10_000;
+
+/// Deletes up to `$1` old receipts, of queued writes if `$2`, and counts them.
+///
+/// Those of queued writes leave a mark, which is a row that is no write's receipt. Its `created_at` is
+/// infinity, so that it never expires, and its `digest` is the Unix time of the newest that has expired.
+/// A column or a logged table for that time would halt the subscribers of a publication.
+const EXPIRE: &str = "
+    WITH expired AS (
+        DELETE FROM levee.receipts WHERE id = ANY (ARRAY(
+            SELECT id FROM levee.receipts
+            WHERE refused IS NULL AND created_at < now() - interval '24 hours' AND queued = $2 LIMIT $1
+        )) RETURNING extract(epoch FROM created_at)::int8 AS at
+    ), old_marks AS (
+        DELETE FROM levee.receipts WHERE refused IS NULL AND created_at = 'infinity' AND $2 AND EXISTS (TABLE expired)
+        RETURNING digest::int8 AS at
+    ), new_mark AS (
+        INSERT INTO levee.receipts (id, digest, resource, queued, outcome, created_at)
+        SELECT gen_random_uuid(), max(at)::text, '', false, '{\"result\":\"diverted\"}', 'infinity'
+        FROM (TABLE expired UNION ALL TABLE old_marks) AS times HAVING $2 AND count(*) > 0
+    )
+    SELECT count(*) FROM expired";
 
 /// The receipt that a request asks for.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -141,17 +163,23 @@ impl Writes {
     }
 
     async fn expire(&self, queued: bool) -> Result<(), Error> {
-        let sql = "DELETE FROM levee.receipts WHERE id = ANY (ARRAY(SELECT id FROM levee.receipts \
-                   WHERE refused IS NULL AND created_at < now() - interval '24 hours' AND queued = $2 LIMIT $1))";
         loop {
-            let batch = sqlx::query(sql).bind(EXPIRY_BATCH.cast_signed()).bind(queued);
-            let done =
-                self.upkeep.statement(|db| async { Ok(batch.execute(&mut db.conn).await?) }.boxed()).await?;
-            if done.rows_affected() < EXPIRY_BATCH {
+            let batch = sqlx::query_scalar::<_, i64>(EXPIRE).bind(EXPIRY_BATCH).bind(queued);
+            let expired =
+                self.upkeep.statement(|db| async { Ok(batch.fetch_one(&mut db.conn).await?) }.boxed());
+            if expired.await? < EXPIRY_BATCH {
                 return Ok(());
             }
         }
     }
+}
+
+/// When the newest receipt of a queued write that has since expired was issued, by the marks of [`EXPIRE`].
+pub(super) async fn newest_expired(conn: &mut PgConnection) -> Result<Option<SystemTime>, Error> {
+    let sql = "SELECT digest FROM levee.receipts WHERE refused IS NULL AND created_at = 'infinity'";
+    let marks: Vec<String> = sqlx::query_scalar(sql).persistent(false).fetch_all(conn).await?;
+    let seconds = marks.iter().filter_map(|mark| mark.parse().ok()).max();
+    Ok(seconds.and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds))))
 }
 
 pub(super) async fn select(conn: &mut PgConnection, ids: &[&str]) -> Result<Vec<Receipt>, Error> {
