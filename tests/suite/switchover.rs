@@ -204,3 +204,20 @@ fn check_and_serve_both_refuse_a_read_only_database() {
     world.config().run(&["check"]).fails_with(&["read-only"]);
     assert!(Levee::spawn(world.config(), &[]).fails().contains("read-only"));
 }
+
+/// A gateway whose role is subject to connection limits, and whose URL names the primary and then a standby.
+fn levee_with_standby(world: &World) -> (Levee, Postgres) {
+    let url = world.application_url();
+    let standby = world.postgres.replica().unwrap();
+    let url = format!("{},127.0.0.1:{}/postgres", url.trim_end_matches("/postgres"), standby.port());
+    (Levee::start(world.config().set("database.url", url)), standby)
+}
+
+#[test]
+fn a_primary_with_no_free_connection_is_not_left_for_its_standby() {
+    let world = World::new();
+    let (levee, _standby) = levee_with_standby(&world);
+    levee.await_cached("/products/1");
+    world.sql("ALTER ROLE app CONNECTION LIMIT 1");
+    in_parallel(16, |n| (0..50).for_each(|id| assert_product(&levee, 2 + n as u64 * 50 + id)));
+}

@@ -53,6 +53,8 @@ pub struct Opened {
     pub conn: PgConnection,
     pub sharing: Sharing,
     pub is_writable: bool,
+    /// Why another host, which may be the writable one, could not be used in place of this one.
+    pub other_failure: Option<Error>,
 }
 
 impl Endpoint {
@@ -111,17 +113,22 @@ impl Endpoint {
         let hosts = self.address.hosts();
         let patience = patience / hosts.len().max(1) as u32;
         let in_turn = hosts.iter().enumerate().cycle().skip(self.preferred.load(Relaxed)).take(hosts.len());
-        let mut best = Err(Error::Silent);
+        let (mut unwritable, mut failure) = (None, None);
         for (place, host) in in_turn {
             let opened = timeout(patience, self.open_host(host, application_name)).await;
-            let opened = opened.unwrap_or(Err(Error::Silent));
-            if opened.as_ref().is_ok_and(|opened| opened.is_writable) {
-                self.preferred.store(place, Relaxed);
-                return opened;
+            match opened.unwrap_or(Err(Error::Silent)) {
+                Ok(opened) if opened.is_writable => {
+                    self.preferred.store(place, Relaxed);
+                    return Ok(opened);
+                }
+                Ok(opened) => unwritable = unwritable.or(Some(opened)),
+                Err(error) => failure = Some(error),
             }
-            best = best.or(opened);
         }
-        best
+        match unwritable {
+            Some(opened) => Ok(Opened { other_failure: failure, ..opened }),
+            None => Err(failure.unwrap_or(Error::Silent)),
+        }
     }
 
     async fn open_host(&self, host: &Host, application_name: &'static str) -> Result<Opened, Error> {
@@ -131,7 +138,8 @@ impl Endpoint {
             let mut conn = host.connect(startup).await?;
             let session = conn.fetch_one(SESSION).await?;
             let is_direct: bool = session.try_get(1)?;
-            Ok::<_, Error>((Opened { conn, sharing, is_writable: session.try_get(0)? }, is_direct))
+            let opened = Opened { conn, sharing, is_writable: session.try_get(0)?, other_failure: None };
+            Ok::<_, Error>((opened, is_direct))
         };
         // A pooler refuses the option or drops it.
         if self.pooler == Pooler::Auto

@@ -1,7 +1,8 @@
 //! The open connections of one pool.
 //!
 //! Failing to open one more is no outage: the application may have taken all that Postgres allows.
-//! Those that work are kept, and callers wait for them.
+//! Those that work are kept, and callers wait for them. That also holds where a standby among the
+//! hosts would take the connection that the primary has refused.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -39,11 +40,25 @@ pub struct Origin {
     pub sharing: Sharing,
     pub opened: Instant,
     generation: Arc<Generation>,
+    /// The generation's count of writable connections, if this was opened as one.
+    writable: Option<Arc<()>>,
 }
 
 /// The connections opened since all were last closed. Each holds a reference, which counts them.
 #[derive(Default)]
-struct Generation;
+struct Generation {
+    writable: Arc<()>,
+}
+
+impl Origin {
+    fn new(sharing: Sharing, opened: Instant, generation: Arc<Generation>, is_writable: bool) -> Self {
+        Self { sharing, opened, writable: is_writable.then(|| generation.writable.clone()), generation }
+    }
+
+    fn was_writable(&self) -> bool {
+        self.writable.is_some()
+    }
+}
 
 #[derive(Default)]
 struct State {
@@ -63,6 +78,10 @@ enum Step {
 impl State {
     fn has_open(&self) -> bool {
         Arc::strong_count(&self.generation) > 1
+    }
+
+    fn has_writable(&self) -> bool {
+        Arc::strong_count(&self.generation.writable) > 1
     }
 
     fn next_step(&mut self) -> Step {
@@ -98,7 +117,7 @@ impl Connections {
                     }
                 }
                 Step::Open => match self.open().await {
-                    Ok((connection, _)) => return Ok(connection),
+                    Ok(connection) => return Ok(connection),
                     Err(error) => self.note_refusal(error)?,
                 },
                 Step::Wait if Instant::now() >= deadline => return Err(Error::Busy),
@@ -114,24 +133,30 @@ impl Connections {
         if state.has_open() { Ok(()) } else { Err(error) }
     }
 
-    /// A new connection, and whether its server takes writes.
-    async fn open(&self) -> Result<(Connection, bool), Error> {
+    async fn open(&self) -> Result<Connection, Error> {
         let (endpoint, opened) = (&self.endpoint, Instant::now());
         // Weak, so that it does not count as open yet.
         let generation = Arc::downgrade(&self.state.lock().generation);
-        let Opened { mut conn, sharing, is_writable } =
+        let Opened { mut conn, sharing, is_writable, other_failure } =
             endpoint.open(self.purpose.application_name, endpoint.timeout).await?;
+        if let Some(refusal) = other_failure
+            && self.state.lock().has_writable()
+        {
+            return Err(refusal);
+        }
         if sharing == Sharing::Private {
             let settings = AssertSqlSafe(self.purpose.settings_sql("SESSION", endpoint.timeout));
             timeout(endpoint.timeout, conn.execute(settings)).await.map_err(|_| Error::Silent)??;
         }
-        let origin = Origin { sharing, opened, generation: generation.upgrade().unwrap_or_default() };
-        Ok((Connection { conn, origin }, is_writable))
+        let origin = Origin::new(sharing, opened, generation.upgrade().unwrap_or_default(), is_writable);
+        Ok(Connection { conn, origin })
     }
 
     pub fn give_back(&self, connection: Connection) {
         let mut state = self.state.lock();
-        if Arc::ptr_eq(&connection.origin.generation, &state.generation) {
+        // A connection to a standby must not take turns with those to the primary.
+        let is_wanted = connection.origin.was_writable() || !state.has_writable();
+        if is_wanted && Arc::ptr_eq(&connection.origin.generation, &state.generation) {
             state.idle.push((connection, Instant::now() + RESTED));
             self.returned.notify_one();
         }
@@ -150,11 +175,13 @@ impl Connections {
 
     /// Dials the address afresh. Only if that leads to a writable server are the others closed.
     pub async fn replace_all(&self) {
-        if let Ok((connection, true)) = self.open().await {
+        if let Ok(Connection { conn, origin }) = self.open().await
+            && origin.was_writable()
+        {
             let mut state = self.state.lock();
             let generation = Arc::<Generation>::default();
-            let origin = Origin { generation: generation.clone(), ..connection.origin };
-            let idle = vec![(Connection { conn: connection.conn, origin }, Instant::now() + RESTED)];
+            let origin = Origin::new(origin.sharing, origin.opened, generation.clone(), true);
+            let idle = vec![(Connection { conn, origin }, Instant::now() + RESTED)];
             *state = State { idle, generation, refused_at: None };
         }
     }

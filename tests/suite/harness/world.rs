@@ -73,6 +73,16 @@ impl World {
         (Levee::start(config.with(toml)), relay)
     }
 
+    /// Gives the fixture to a new role, `app`, and returns its URL. Unlike a superuser, it can be limited.
+    pub fn application_url(&self) -> String {
+        self.sql(&format!(
+            "CREATE ROLE app LOGIN PASSWORD '{}'; ALTER DATABASE postgres OWNER TO app;
+             ALTER TABLE products OWNER TO app; ALTER TABLE users OWNER TO app",
+            self.postgres.password()
+        ));
+        self.postgres.url_for("app", "postgres")
+    }
+
     /// Runs a script, and returns a line per row with `|` between columns.
     #[track_caller]
     pub fn sql(&self, script: &str) -> String {
