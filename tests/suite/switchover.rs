@@ -221,3 +221,42 @@ fn a_primary_with_no_free_connection_is_not_left_for_its_standby() {
     world.sql("ALTER ROLE app CONNECTION LIMIT 1");
     in_parallel(16, |n| (0..50).for_each(|id| assert_product(&levee, 2 + n as u64 * 50 + id)));
 }
+
+fn purge_status(levee: &Levee) -> u16 {
+    levee.admin(Request::new("POST", "/purge/products").authorised()).status
+}
+
+#[test]
+fn upkeep_leaves_the_standby_once_the_primary_takes_connections_again() {
+    let world = World::new();
+    let (levee, standby) = levee_with_standby(&world);
+    levee.await_gate("products");
+    levee.await_gate("users");
+    world.sql("ALTER ROLE app CONNECTION LIMIT 1");
+    eventually("purges reach the standby", || {
+        world.sql(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'levee-upkeep'",
+        );
+        purge_status(&levee) == 503 && standby.log().contains("ERROR")
+    });
+    world.sql("ALTER ROLE app CONNECTION LIMIT -1");
+    eventually("purges work", || purge_status(&levee) < 300);
+}
+
+#[test]
+fn caching_resumes_when_the_feeds_address_moves_before_the_other() {
+    let world = World::new();
+    let [main, feed] = [(); 2].map(|()| Relay::to(world.postgres.port()));
+    let config = world.config().with(QUICK).set("database.url", world.postgres.url_at(main.port()));
+    let levee = Levee::start(config.set("feed.url", world.postgres.url_at(feed.port())));
+    warm(&levee);
+    let replica = world.postgres.replica().unwrap();
+    world.sql(FENCES[0]);
+    take_over(&replica);
+    feed.retarget(replica.port());
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    main.retarget(replica.port());
+    levee.shows("/products/1", |reply| reply.name() == "new");
+    levee.await_cached("/products/1");
+    eventually("purges work", || purge_status(&levee) < 300);
+}

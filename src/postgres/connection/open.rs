@@ -20,6 +20,8 @@ use crate::postgres::Error;
 const RESTED: Duration = Duration::from_secs(1);
 /// After a connection could not be opened, no other is tried for this long while some are open.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
+/// Where connections are renewed, one of this age is replaced if another can be opened.
+const RENEWAL_AGE: Duration = Duration::from_secs(10);
 /// A caller that waits for a connection looks this often whether all have been lost.
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -71,6 +73,7 @@ struct State {
 enum Step {
     Use(Connection),
     Ping(Connection),
+    Renew(Connection),
     Open,
     Wait,
 }
@@ -84,9 +87,11 @@ impl State {
         Arc::strong_count(&self.generation.writable) > 1
     }
 
-    fn next_step(&mut self) -> Step {
+    fn next_step(&mut self, is_renewed: bool) -> Step {
         let was_refused = self.refused_at.is_some_and(|refused| refused.elapsed() < REFUSAL_PAUSE);
+        let is_due = |origin: &Origin| is_renewed && origin.opened.elapsed() > RENEWAL_AGE;
         match self.idle.pop() {
+            Some((connection, _)) if is_due(&connection.origin) && !was_refused => Step::Renew(connection),
             Some((connection, trusted_until)) if Instant::now() < trusted_until => Step::Use(connection),
             Some((connection, _)) => Step::Ping(connection),
             None if was_refused && self.has_open() => Step::Wait,
@@ -103,7 +108,7 @@ impl Connections {
     /// An idle connection, a new one, or else one that is given back before `deadline`.
     pub async fn take(&self, deadline: Instant) -> Result<Connection, Error> {
         loop {
-            let step = self.state.lock().next_step();
+            let step = self.state.lock().next_step(self.purpose.is_renewed);
             match step {
                 Step::Use(connection) => return Ok(connection),
                 Step::Ping(mut connection) => {
@@ -116,6 +121,10 @@ impl Connections {
                         }
                     }
                 }
+                Step::Renew(old) => match self.open().await {
+                    Ok(connection) => return Ok(connection),
+                    Err(_) => self.keep_unrenewed(old),
+                },
                 Step::Open => match self.open().await {
                     Ok(connection) => return Ok(connection),
                     Err(error) => self.note_refusal(error)?,
@@ -123,6 +132,15 @@ impl Connections {
                 Step::Wait if Instant::now() >= deadline => return Err(Error::Busy),
                 Step::Wait => drop(timeout(LOOK_INTERVAL, self.returned.notified()).await),
             }
+        }
+    }
+
+    /// Puts back a connection for which no other could be opened. It is pinged before its next use.
+    fn keep_unrenewed(&self, connection: Connection) {
+        let mut state = self.state.lock();
+        state.refused_at = Some(Instant::now());
+        if Arc::ptr_eq(&connection.origin.generation, &state.generation) {
+            state.idle.push((connection, Instant::now()));
         }
     }
 
@@ -155,7 +173,8 @@ impl Connections {
     pub fn give_back(&self, connection: Connection) {
         let mut state = self.state.lock();
         // A connection to a standby must not take turns with those to the primary.
-        let is_wanted = connection.origin.was_writable() || !state.has_writable();
+        let keeps_unwritable = !state.has_writable() && !self.purpose.is_renewed;
+        let is_wanted = connection.origin.was_writable() || keeps_unwritable;
         if is_wanted && Arc::ptr_eq(&connection.origin.generation, &state.generation) {
             state.idle.push((connection, Instant::now() + RESTED));
             self.returned.notify_one();

@@ -137,7 +137,8 @@ impl Pool {
             result
         };
         let result = self.bounded(finish).await;
-        if is_clean(&result) {
+        let may_have_moved = self.purpose.is_renewed && matches!(result, Err(Error::ReadOnly));
+        if is_clean(&result) && !may_have_moved {
             self.connections.give_back(Connection { conn: session.conn, origin: session.origin });
         }
         result

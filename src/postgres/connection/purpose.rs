@@ -19,6 +19,9 @@ pub struct Purpose {
     /// It changes the application's rows. So it works under the application's settings, and only
     /// on the writable primary.
     pub is_writing: bool,
+    /// Its work does not ask who is answering, so it would never notice that the primary has moved.
+    /// Its connections are therefore kept only if they were opened writable, and only for a while.
+    pub is_renewed: bool,
 }
 
 // With `row_security` off, a policy that would hide rows is an error instead.
@@ -27,20 +30,28 @@ pub const READS: Purpose = Purpose {
     settings: &["row_security = off", "plan_cache_mode = force_generic_plan"],
     patience: 1,
     is_writing: false,
+    is_renewed: false,
 };
-pub const WRITES: Purpose =
-    Purpose { application_name: "levee-write", settings: &[], patience: 2, is_writing: true };
+pub const WRITES: Purpose = Purpose {
+    application_name: "levee-write",
+    settings: &[],
+    patience: 2,
+    is_writing: true,
+    is_renewed: false,
+};
 pub const FEED: Purpose = Purpose {
     application_name: "levee-feed",
     settings: &["plan_cache_mode = force_generic_plan"],
     patience: 1,
     is_writing: false,
+    is_renewed: false,
 };
 pub const UPKEEP: Purpose = Purpose {
     application_name: "levee-upkeep",
     settings: &["row_security = off", "lock_timeout = '300ms'"],
     patience: 5,
     is_writing: false,
+    is_renewed: true,
 };
 
 impl Purpose {
