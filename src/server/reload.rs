@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use anyhow::ensure;
 use arc_swap::ArcSwap;
 use metrics::counter;
 
@@ -52,6 +53,11 @@ impl Reloader {
 
     async fn apply(&self, config: Arc<Config>) -> anyhow::Result<()> {
         let (started, before) = (&self.admin.started, self.admin.api.state.load_full());
+        // A file that is being rewritten can be empty for a moment, and is then still valid.
+        ensure!(
+            !config.resources.is_empty() || before.config.resources.is_empty(),
+            "the file has no resources, so nothing would be served: add a [resources.NAME] section"
+        );
         let transport = transport_settings(&config.server, &started.database)?;
         let is_limit_same = !config.differs_in(&before.config, "rate_limit");
         let layers = Arc::new(Layers::new(&config, is_limit_same.then_some(&before.layers))?);

@@ -202,3 +202,12 @@ fn a_hundred_reloads_under_load_fail_no_request() {
     assert!(requests.load(SeqCst) >= 100, "the load was too light to show anything");
     assert!(levee.metric("process_open_fds") < descriptors + 40.0);
 }
+
+#[test]
+fn a_file_without_resources_is_refused() {
+    let world = World::new();
+    let levee = world.levee("");
+    let problem = levee.try_reload(&world.config().without("resources"));
+    assert!(problem.as_ref().is_some_and(|problem| problem.contains("no resources")), "{problem:?}");
+    assert_product(&levee, 1);
+}
