@@ -1,7 +1,7 @@
 //! The local tier: one moka cache for all resources, bounded in bytes.
 //!
-//! Nothing here expires or is invalidated. An entry stays until it is replaced or evicted, and
-//! each read judges its stamp.
+//! Nothing here expires or is invalidated. An entry stays until it is replaced or evicted, or its
+//! resource is gone, and each read judges its stamp.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use bytesize::ByteSize;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use metrics::gauge;
+use tokio::runtime::Handle;
 
 use super::Entry;
 use crate::memory::BUDGET;
@@ -49,6 +50,18 @@ impl LocalTier {
 
     pub(super) fn remove(&self, resource: ResourceId, key: &Key) {
         self.0.invalidate(&slot(resource, key));
+    }
+
+    /// Removes the entries of a resource that is gone. moka would never evict the popular ones for
+    /// newcomers. It takes a walk over all entries, so it runs on a thread that serves no requests.
+    pub(super) fn remove_all(&self, resource: ResourceId) {
+        let Ok(runtime) = Handle::try_current() else { return };
+        let entries = self.0.clone();
+        runtime.spawn_blocking(move || {
+            for (slot, _) in entries.iter().filter(|(slot, _)| slot.resource == resource) {
+                entries.invalidate(&*slot);
+            }
+        });
     }
 
     /// The gzip of `entry`, which is made once and then kept like any other entry. It is not made

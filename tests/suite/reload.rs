@@ -211,3 +211,15 @@ fn a_file_without_resources_is_refused() {
     assert!(problem.as_ref().is_some_and(|problem| problem.contains("no resources")), "{problem:?}");
     assert_product(&levee, 1);
 }
+
+#[test]
+fn the_entries_of_a_changed_resource_give_up_their_memory() {
+    let world = World::new();
+    let levee = world.levee("");
+    levee.await_cached("/users/1");
+    levee.get(batch("products", 1..=200)).is(200);
+    levee.await_metric("levee_local_entries", |entries| entries == 201.0);
+    levee.reload(&world.config().with("resources.products.ttl = '7m'"));
+    levee.await_metric("levee_local_entries", |entries| entries == 1.0);
+    assert_eq!(levee.get("/users/1").source(), Source::Local);
+}

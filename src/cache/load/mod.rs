@@ -77,6 +77,13 @@ pub struct Asking<'a> {
 /// A read's claim to the result of a load.
 pub struct Waiter(Admission<LoadResult>);
 
+/// A resource's requests and batches all hold its loader, so no entry is stored after this.
+impl Drop for Loader {
+    fn drop(&mut self) {
+        self.cache.local.remove_all(self.resource.id);
+    }
+}
+
 impl LoadResult {
     fn failed(failure: Failure) -> Self {
         Self::Failed { failure, unchecked: None }
