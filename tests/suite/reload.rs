@@ -223,3 +223,13 @@ fn the_entries_of_a_changed_resource_give_up_their_memory() {
     levee.await_metric("levee_local_entries", |entries| entries == 1.0);
     assert_eq!(levee.get("/users/1").source(), Source::Local);
 }
+
+#[test]
+fn a_reload_that_redis_is_unfit_for_installs_nothing() {
+    let world = World::with_redis_arguments(&["--maxmemory", "64mb", "--maxmemory-policy", "allkeys-lru"]);
+    let levee = Levee::start(world.config().without("resources.products"));
+    let problem = levee.try_reload(&world.config().with("resources.products.write = 'behind'"));
+    assert!(problem.as_ref().is_some_and(|problem| problem.contains("keeps its queue")), "{problem:?}");
+    assert_eq!(world.number("SELECT count(*) FROM pg_trigger WHERE tgrelid = 'products'::regclass"), 0);
+    assert_eq!(world.sql("SELECT to_regclass('levee.receipts')"), "");
+}
