@@ -237,3 +237,23 @@ fn a_query_that_is_slow_whatever_its_size_keeps_its_large_batches() {
     }
     assert_eq!(world.loads_of("slow"), 6);
 }
+
+#[test]
+fn one_free_connection_is_enough_for_the_first_writes() {
+    let world = World::new();
+    let levee = Levee::start(world.config().set("database.url", world.application_url()));
+    levee.await_gate("products");
+    levee.await_gate("users");
+    levee.await_cached("/products/1");
+    let open = world.connections("levee", "true");
+    world.sql(&format!("ALTER ROLE app CONNECTION LIMIT {}", open + 1));
+    levee.write("PATCH", "/products/1", json!({ "stock": 1 })).is(200);
+}
+
+#[test]
+fn a_burst_of_first_writes_asks_for_the_time_zone_once() {
+    let world = World::with_settings(&[("log_statement", "all")]);
+    let levee = world.levee("");
+    in_parallel(8, |n| levee.write("PATCH", &format!("/products/{}", n + 1), json!({ "stock": 1 })).is(200));
+    assert_eq!(world.postgres.log().matches("SET LOCAL TimeZone = %L").count(), 1);
+}

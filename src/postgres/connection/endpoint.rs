@@ -110,11 +110,9 @@ impl Endpoint {
 
     /// A connection to the writable host; if there is none, to the first that answers.
     pub async fn open(&self, application_name: &'static str, patience: Duration) -> Result<Opened, Error> {
-        let hosts = self.address.hosts();
-        let patience = patience / hosts.len().max(1) as u32;
-        let in_turn = hosts.iter().enumerate().cycle().skip(self.preferred.load(Relaxed)).take(hosts.len());
+        let patience = patience / self.address.hosts().len().max(1) as u32;
         let (mut unwritable, mut failure) = (None, None);
-        for (place, host) in in_turn {
+        for (place, host) in self.hosts_in_turn() {
             let opened = timeout(patience, self.open_host(host, application_name)).await;
             match opened.unwrap_or(Err(Error::Silent)) {
                 Ok(opened) if opened.is_writable => {
@@ -129,6 +127,12 @@ impl Endpoint {
             Some(opened) => Ok(Opened { other_failure: failure, ..opened }),
             None => Err(failure.unwrap_or(Error::Silent)),
         }
+    }
+
+    /// Each host with its place in the address, starting with the preferred one.
+    fn hosts_in_turn(&self) -> impl Iterator<Item = (usize, &Host)> {
+        let hosts = self.address.hosts();
+        hosts.iter().enumerate().cycle().skip(self.preferred.load(Relaxed)).take(hosts.len())
     }
 
     async fn open_host(&self, host: &Host, application_name: &'static str) -> Result<Opened, Error> {
@@ -153,19 +157,30 @@ impl Endpoint {
 
     /// The statements that give a transaction the time zone and date style of the application's
     /// sessions. An ordinary connection cannot learn those, as sqlx sets its own when it connects.
+    ///
+    /// They come from the writable host; if there is none, from the one that last was.
     pub async fn application_settings(&self, application_name: &'static str) -> Result<String, Error> {
-        let Some(host) = self.address.hosts().get(self.preferred.load(Relaxed)) else {
-            return Err(Error::Silent);
-        };
-        let ask = async {
-            let startup = Startup { application_name, options: &[], caches_statements: false };
-            let mut conn = host.connect_with_server_defaults(startup).await?;
-            let sql = "SELECT format('SET LOCAL TimeZone = %L; SET LOCAL DateStyle = %L;', \
-                       current_setting('TimeZone'), current_setting('DateStyle'))";
-            let settings = conn.fetch_one(sql).await?.try_get(0)?;
-            conn.close().await?;
-            Ok(settings)
-        };
-        timeout(self.timeout, ask).await.unwrap_or(Err(Error::Silent))
+        let patience = self.timeout / self.address.hosts().len().max(1) as u32;
+        let mut first = None;
+        for (_, host) in self.hosts_in_turn() {
+            let answer = timeout(patience, settings_of(host, application_name)).await;
+            match answer.unwrap_or(Err(Error::Silent)) {
+                Ok((settings, true)) => return Ok(settings),
+                answer => first = first.or(Some(answer)),
+            }
+        }
+        first.unwrap_or(Err(Error::Silent)).map(|(settings, _)| settings)
     }
+}
+
+/// The application's settings on `host`, and whether it takes writes.
+async fn settings_of(host: &Host, application_name: &'static str) -> Result<(String, bool), Error> {
+    let startup = Startup { application_name, options: &[], caches_statements: false };
+    let mut conn = host.connect_with_server_defaults(startup).await?;
+    let sql = "SELECT format('SET LOCAL TimeZone = %L; SET LOCAL DateStyle = %L;', \
+               current_setting('TimeZone'), current_setting('DateStyle')), \
+               current_setting('transaction_read_only') = 'off'";
+    let row = conn.fetch_one(sql).await?;
+    conn.close().await?;
+    Ok((row.try_get(0)?, row.try_get(1)?))
 }

@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{timeout, timeout_at};
 
 use super::endpoint::{Endpoint, Sharing};
 use super::open::{Connection, Connections, Origin};
@@ -36,6 +36,8 @@ pub struct Pool {
     local_settings: String,
     /// What each transaction that writes begins with, and when to ask for it again.
     application_settings: Mutex<Option<(Arc<str>, Instant)>>,
+    /// Held while those are asked for the first time, so that other writers wait for the answer.
+    asking: tokio::sync::Mutex<()>,
     permits: Semaphore,
     connections: Connections,
 }
@@ -81,6 +83,7 @@ impl Pool {
             purpose,
             local_settings: purpose.settings_sql("LOCAL", endpoint.timeout),
             application_settings: Mutex::new(None),
+            asking: tokio::sync::Mutex::new(()),
             permits: Semaphore::new(size),
             connections: Connections::new(endpoint.clone(), purpose),
         }
@@ -146,6 +149,9 @@ impl Pool {
 
     /// Takes a connection, and says whether it began a transaction on it.
     async fn begin(&self, mode: Mode, deadline: Instant) -> Result<(Session<'_>, bool), Error> {
+        // These come first, as asking for them takes a connection, and Postgres may have only one free.
+        let application_settings =
+            if self.purpose.is_writing { Some(self.application_settings(deadline).await?) } else { None };
         let Connection { conn, origin } = self.connections.take(deadline).await?;
         let mut session = Session { conn, origin, primary: &self.primary };
         let is_shared = session.origin.sharing == Sharing::Shared;
@@ -160,11 +166,11 @@ impl Pool {
         if mode == Mode::CustomPlan {
             sql.push_str("SET LOCAL plan_cache_mode = force_custom_plan;");
         }
-        if !self.purpose.is_writing {
+        let Some(application_settings) = application_settings else {
             self.bounded(async { Ok(session.conn.execute(AssertSqlSafe(sql)).await?) }).await?;
             return Ok((session, true));
-        }
-        sql.push_str(&self.application_settings().await?);
+        };
+        sql.push_str(&application_settings);
         sql.push_str(BEFORE_A_WRITE);
         let verdict = self.bounded(self.begin_on_primary(&mut session, sql)).await;
         if matches!(verdict, Err(Error::ReadOnly)) {
@@ -186,7 +192,7 @@ impl Pool {
     }
 
     /// While they cannot be asked for again, those that were last known will do.
-    async fn application_settings(&self) -> Result<Arc<str>, Error> {
+    async fn application_settings(&self, deadline: Instant) -> Result<Arc<str>, Error> {
         let mut known = None;
         if let Some((settings, due)) = &mut *self.application_settings.lock() {
             if Instant::now() < *due {
@@ -195,14 +201,21 @@ impl Pool {
             *due = Instant::now() + SETTINGS_LIFE;
             known = Some(settings.clone());
         }
-        match self.endpoint.application_settings(self.purpose.application_name).await {
-            Ok(settings) => {
-                let settings = Arc::<str>::from(settings);
-                *self.application_settings.lock() = Some((settings.clone(), Instant::now() + SETTINGS_LIFE));
-                Ok(settings)
-            }
-            Err(error) => known.ok_or(error),
+        if let Some(known) = known {
+            return Ok(self.ask_for_application_settings().await.unwrap_or(known));
         }
+        let _asking = timeout_at(deadline.into(), self.asking.lock()).await.map_err(|_| Error::Busy)?;
+        if let Some((settings, _)) = &*self.application_settings.lock() {
+            return Ok(settings.clone());
+        }
+        self.ask_for_application_settings().await
+    }
+
+    async fn ask_for_application_settings(&self) -> Result<Arc<str>, Error> {
+        let settings =
+            Arc::<str>::from(self.endpoint.application_settings(self.purpose.application_name).await?);
+        *self.application_settings.lock() = Some((settings.clone(), Instant::now() + SETTINGS_LIFE));
+        Ok(settings)
     }
 
     /// Gives `work` its time, and draws the lesson of its failure for the other connections.
