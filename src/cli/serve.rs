@@ -12,6 +12,7 @@ use crate::telemetry::logs;
 pub fn run(file: &Path) -> anyhow::Result<()> {
     let config = Config::load(file)?;
     logs::install(&config.log);
+    config.overrides.iter().for_each(|notice| tracing::warn!("{notice}"));
     if config.resources.is_empty() {
         tracing::warn!("there is nothing to serve: add a [resources.NAME] section, as `levee init` does");
     }

@@ -60,19 +60,24 @@ fn layer(
     variables: impl IntoIterator<Item = (String, String)>,
 ) -> Result<Config, ::config::ConfigError> {
     let mut builder = ::config::Config::builder().add_source(File::from_str(text, FileFormat::Toml));
+    let (file, mut overrides) = (builder.build_cloned()?, Vec::new());
     for (name, value) in variables {
         builder = match (name.as_str(), name.strip_prefix("LEVEE_")) {
             ("DATABASE_URL", _) if !value.is_empty() => builder.set_default("database.url", value)?,
             ("REDIS_URL", _) if !value.is_empty() => builder.set_default("redis.url", value)?,
             (_, Some(path)) if path.contains("__") => {
-                builder.set_override(path.to_lowercase().replace("__", "."), list_or_text(value))?
+                let setting = path.to_lowercase().replace("__", ".");
+                if file.get::<Value>(&setting).is_ok() {
+                    overrides.push(format!("{name} overrides {setting}, so the file's value is not used"));
+                }
+                builder.set_override(setting, list_or_text(value))?
             }
             _ => builder,
         };
     }
     let layered = builder.build()?;
     let given = Given::new(&layered.clone().try_deserialize()?);
-    Ok(Config { given, ..layered.try_deserialize()? })
+    Ok(Config { given, overrides, ..layered.try_deserialize()? })
 }
 
 /// Lists and tables are written as in TOML. All else stays text until its setting asks for a type.

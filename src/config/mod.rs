@@ -41,6 +41,9 @@ pub struct Config {
     pub resources: Vec<Arc<ResourceConfig>>,
     #[serde(skip)]
     given: Given,
+    /// A sentence for each setting of the file that a variable overrides. None quotes a value.
+    #[serde(skip)]
+    pub overrides: Vec<String>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -53,6 +53,7 @@ impl Reloader {
     }
 
     async fn apply(&self, config: Arc<Config>) -> anyhow::Result<()> {
+        config.overrides.iter().for_each(|notice| tracing::warn!("{notice}"));
         let (started, before) = (&self.admin.started, self.admin.api.state.load_full());
         // A file that is being rewritten can be empty for a moment, and is then still valid.
         ensure!(

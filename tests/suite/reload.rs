@@ -233,3 +233,22 @@ fn a_reload_that_redis_is_unfit_for_installs_nothing() {
     assert_eq!(world.number("SELECT count(*) FROM pg_trigger WHERE tgrelid = 'products'::regclass"), 0);
     assert_eq!(world.sql("SELECT to_regclass('levee.receipts')"), "");
 }
+
+#[test]
+fn a_setting_of_the_file_that_a_variable_overrides_is_named_without_its_value() {
+    let world = World::new();
+    let variables = [("LEVEE_AUTH__TOKEN", "hunter2"), ("LEVEE_SERVER__DRAIN", "3s")];
+    let notice = "LEVEE_AUTH__TOKEN overrides auth.token";
+    let levee = Levee::start_with(world.config(), &variables);
+    eventually("the start names it", || levee.log().matches(notice).count() == 1);
+    levee.reload(&world.config().with("auth.token = 'rotated'"));
+    eventually("the reload names it", || levee.log().matches(notice).count() == 2);
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, world.config().to_string()).unwrap();
+    let checked = run(&["check", "--config", file.path().to_str().unwrap()], &variables).succeeds();
+    for output in [checked, levee.log()] {
+        assert!(output.contains(notice), "{output}");
+        assert!(["hunter2", "rotated", TOKEN, "DRAIN"].iter().all(|word| !output.contains(word)), "{output}");
+    }
+}

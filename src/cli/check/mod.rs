@@ -37,6 +37,7 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
     } else {
         findings.ok("the configuration is valid");
     }
+    config.overrides.iter().for_each(|notice| findings.note(notice));
     match Settings::new(&config.server, config.server.max_connections) {
         Ok(_) if config.server.tls_cert.is_some() => findings.ok("server.tls_cert and its key can be used"),
         Ok(_) => {}
