@@ -63,6 +63,9 @@ impl Server {
         let (address, admin_address) = (listener.local_addr()?, admin_listener.local_addr()?);
         let transport =
             Arc::new(ArcSwap::from_pointee(transport_settings(&config.server, &config.database)?));
+        if let Err(expiry) = transport.load().check_expiry() {
+            tracing::warn!("{expiry}");
+        }
         BUDGET.set_sizes(config.server.buffer_size, config.cache.local_size);
         let exporter = Exporter::install()?;
 

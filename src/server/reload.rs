@@ -61,6 +61,7 @@ impl Reloader {
             "the file has no resources, so nothing would be served: add a [resources.NAME] section"
         );
         let transport = transport_settings(&config.server, &started.database)?;
+        transport.check_expiry()?;
         let is_limit_same = !config.differs_in(&before.config, "rate_limit");
         let layers = Arc::new(Layers::new(&config, is_limit_same.then_some(&before.layers))?);
         let mut auth = before.auth.clone();

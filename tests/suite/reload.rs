@@ -252,3 +252,15 @@ fn a_setting_of_the_file_that_a_variable_overrides_is_named_without_its_value() 
         assert!(["hunter2", "rotated", TOKEN, "DRAIN"].iter().all(|word| !output.contains(word)), "{output}");
     }
 }
+
+#[test]
+fn an_expired_certificate_fails_a_check_and_a_reload_and_a_start_warns_of_it() {
+    let (world, certificates) = (World::new(), Certificates::new());
+    let config = certificates.added_to(world.config());
+    let levee = Levee::start(config.clone());
+    certificates.expire();
+    config.run(&["check"]).fails_with(&["server.tls_cert", "expired"]);
+    assert!(levee.try_reload(&config).unwrap().contains("expired"));
+    let started = Levee::start(config);
+    eventually("it warns", || started.log().contains("expired"));
+}

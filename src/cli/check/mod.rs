@@ -38,9 +38,11 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
         findings.ok("the configuration is valid");
     }
     config.overrides.iter().for_each(|notice| findings.note(notice));
-    match Settings::new(&config.server, config.server.max_connections) {
-        Ok(_) if config.server.tls_cert.is_some() => findings.ok("server.tls_cert and its key can be used"),
-        Ok(_) => {}
+    match Settings::new(&config.server, config.server.max_connections)
+        .and_then(|settings| settings.check_expiry())
+    {
+        Ok(()) if config.server.tls_cert.is_some() => findings.ok("server.tls_cert and its key can be used"),
+        Ok(()) => {}
         Err(error) => findings.fault(format!("{error:#}")),
     }
     auth::check(config, &mut findings).await;

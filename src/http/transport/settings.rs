@@ -4,10 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{InconsistentKeys, ServerConfig};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, InconsistentKeys, RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
 use crate::config;
@@ -20,16 +22,35 @@ pub struct Settings {
     pub(super) speaks_http2: bool,
     pub(super) idle_timeout: Duration,
     pub(super) most_connections: usize,
+    pub(super) has_expired: bool,
 }
 
 impl Settings {
     /// The API's settings. This reads the certificate and its key, and checks that they belong together.
     pub fn new(server: &config::Server, most_connections: usize) -> anyhow::Result<Self> {
-        let tls = match (&server.tls_cert, &server.tls_key) {
-            (Some(certificate), Some(key)) => Some(acceptor(certificate, key, server.http2)?),
-            _ => None,
-        };
-        Ok(Self { tls, speaks_http2: server.http2, idle_timeout: server.idle_timeout, most_connections })
+        let (mut tls, mut has_expired) = (None, false);
+        if let (Some(certificate_file), Some(key_file)) = (&server.tls_cert, &server.tls_key) {
+            let certificate_name = format!("server.tls_cert ({})", certificate_file.display());
+            let chain = read_chain(certificate_file, &certificate_name)?;
+            has_expired = chain.first().is_some_and(is_expired);
+            tls = Some(acceptor(chain, &certificate_name, key_file, server.http2)?);
+        }
+        Ok(Self {
+            tls,
+            speaks_http2: server.http2,
+            idle_timeout: server.idle_timeout,
+            most_connections,
+            has_expired,
+        })
+    }
+
+    /// Fails if the certificate had expired when it was read.
+    pub fn check_expiry(&self) -> anyhow::Result<()> {
+        ensure!(
+            !self.has_expired,
+            "the certificate in server.tls_cert has expired, so clients will refuse it: renew it"
+        );
+        Ok(())
     }
 
     pub fn admin() -> Self {
@@ -38,20 +59,40 @@ impl Settings {
             speaks_http2: false,
             idle_timeout: ADMIN_IDLE_TIMEOUT,
             most_connections: ADMIN_CONNECTIONS,
+            has_expired: false,
         }
     }
 }
 
-fn acceptor(certificate_file: &Path, key_file: &Path, offers_http2: bool) -> anyhow::Result<TlsAcceptor> {
-    let certificate_name = format!("server.tls_cert ({})", certificate_file.display());
-    let key_name = format!("server.tls_key ({})", key_file.display());
+// The PEM parser's errors quote the file, which may hold a key, so they are not passed on.
+fn read_chain(file: &Path, name: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let pem = std::fs::read(file).with_context(|| format!("cannot read {name}"))?;
+    match CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>() {
+        Ok(chain) if !chain.is_empty() => Ok(chain),
+        _ => bail!("{name} must hold whole certificates in PEM format, the server's own first"),
+    }
+}
 
-    // The PEM parser's errors quote the file, which may hold a key, so they are not passed on.
-    let pem = std::fs::read(certificate_file).with_context(|| format!("cannot read {certificate_name}"))?;
-    let chain = match CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>() {
-        Ok(chain) if !chain.is_empty() => chain,
-        _ => bail!("{certificate_name} must hold whole certificates in PEM format, the server's own first"),
-    };
+/// rustls checks a certificate's dates before it looks for the issuer, so this needs no authority.
+fn is_expired(certificate: &CertificateDer<'_>) -> bool {
+    let verdict = ParsedCertificate::try_from(certificate).and_then(|parsed| {
+        verify_server_cert_signed_by_trust_anchor(&parsed, &RootCertStore::empty(), &[], UnixTime::now(), &[])
+    });
+    matches!(
+        verdict,
+        Err(rustls::Error::InvalidCertificate(
+            CertificateError::Expired | CertificateError::ExpiredContext { .. }
+        ))
+    )
+}
+
+fn acceptor(
+    chain: Vec<CertificateDer<'static>>,
+    certificate_name: &str,
+    key_file: &Path,
+    offers_http2: bool,
+) -> anyhow::Result<TlsAcceptor> {
+    let key_name = format!("server.tls_key ({})", key_file.display());
     let pem = std::fs::read(key_file).with_context(|| format!("cannot read {key_name}"))?;
     let Ok(key) = PrivateKeyDer::from_pem_slice(&pem) else {
         bail!("{key_name} must hold a private key in PEM format, without a passphrase");

@@ -18,7 +18,13 @@ use super::*;
 const SILENCE: Duration = Duration::from_millis(1600);
 
 fn settings(idle_timeout: Duration) -> Arc<Settings> {
-    Arc::new(Settings { tls: None, speaks_http2: true, idle_timeout, most_connections: 10 })
+    Arc::new(Settings {
+        tls: None,
+        speaks_http2: true,
+        idle_timeout,
+        most_connections: 10,
+        has_expired: false,
+    })
 }
 
 /// Serves a body of two words, each after a silence.

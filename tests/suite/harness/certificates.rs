@@ -28,6 +28,15 @@ impl Certificates {
         Self(home)
     }
 
+    /// Replaces the server's certificate with one that has just expired.
+    pub fn expire(&self) {
+        let arguments = "x509 -req -sha256 -in server.csr -CA ca.crt -CAkey ca.key -set_serial 3 -days 0 \
+                         -extfile names -out server.crt";
+        assert!(self.0.command("openssl").args(arguments.split(' ')).output().unwrap().status.success());
+        // It is valid for the second in which it was made.
+        std::thread::sleep(std::time::Duration::from_millis(1100));
+    }
+
     pub fn path(&self, name: &str) -> String {
         self.0.path().join(name).display().to_string()
     }
