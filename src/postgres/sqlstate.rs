@@ -50,6 +50,8 @@ const CONFLICTS: &[&str] = &[UNIQUE_VIOLATION, "23503", "23001", "23P01"];
 const TIMEOUTS: &[&str] = &["55P03", "57014", "40P01"];
 /// No such schema, table or function.
 const MISSING_OBJECTS: &[&str] = &["3F000", "42P01", "42883"];
+/// A prepared statement exists already, or does not exist.
+const STATEMENT_MIX_UPS: &[&str] = &["42P05", "26000"];
 /// Cardinality, data and PL/pgSQL errors.
 const DATA: &[&str] = &["21", "22", "P0"];
 /// Integrity, a row that a trigger changed twice, an exception in another language, and CHECK OPTION.
@@ -143,11 +145,16 @@ impl From<sqlx::Error> for Error {
         else {
             return Self::Connection(error.to_string());
         };
-        let error = SqlError {
+        let mut error = SqlError {
             code: reported.code().into(),
             message: reported.message().into(),
             routine: reported.routine().unwrap_or_default().into(),
         };
+        if error.is(STATEMENT_MIX_UPS) {
+            error.message.push_str(
+                ". A pooler seems to share this session with others: set database.pooler = \"transaction\"",
+            );
+        }
         let ends_session = matches!(reported.severity(), PgSeverity::Fatal | PgSeverity::Panic);
         if ends_session || error.is(&[CONNECTION_EXCEPTION]) {
             Self::Connection(error.message)

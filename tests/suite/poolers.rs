@@ -132,3 +132,13 @@ fn the_feed_can_bypass_the_pooler() {
     assert_reads_writes_and_changes_work(&world, &levee);
     assert_eq!((direct.connections(FEED), direct.connections(READ)), (1, 0));
 }
+
+#[test]
+fn a_pooler_that_the_configuration_denies_is_named_as_the_cause() {
+    let world = World::new();
+    let pooler = PgBouncer::start(&world.postgres, 1, "pool_mode = transaction");
+    let config = pooler.config(&world).set("database.pooler", "none");
+    // The first run leaves its prepared statements in the pooler's sessions.
+    config.run(&["check"]);
+    config.run(&["check"]).fails_with(&["prepared statement", "database.pooler"]);
+}
