@@ -15,7 +15,7 @@ const POOL_SIZE: u64 = 10;
 const FIXED_MIB: u64 = 96;
 const MIB_PER_LOAD: u64 = 20;
 const WORST_HTTP1_KIB: u64 = 256;
-const WORST_HTTP2_MIB: u64 = 16;
+const WORST_HTTP2_KIB: u64 = 768;
 /// These floods send ordinary heads, so each connection is allowed far less than the worst case.
 const CONNECTION_KIB: u64 = 64;
 
@@ -242,7 +242,7 @@ fn the_kubernetes_limit_fits_the_manuals_formula() {
         format!("| the program | {FIXED_MIB} MiB |"),
         format!("| `database.pool_size` × {MIB_PER_LOAD} MiB |"),
         format!(
-            "× {WORST_HTTP1_KIB} KiB with `server.http2 = false`, and otherwise × {WORST_HTTP2_MIB} MiB |"
+            "× {WORST_HTTP1_KIB} KiB with `server.http2 = false`, and otherwise × {WORST_HTTP2_KIB} KiB |"
         ),
     ] {
         assert!(manual.contains(&term), "the manual lacks {term}");
@@ -251,7 +251,7 @@ fn the_kubernetes_limit_fits_the_manuals_formula() {
     let database = [("DATABASE_URL".to_owned(), "postgres://localhost/shop".to_owned())];
     let config =
         levee::config::Config::parse(include_str!("../../deploy/kubernetes/levee.toml"), database).unwrap();
-    let per_connection = if config.server.http2 { WORST_HTTP2_MIB << 20 } else { WORST_HTTP1_KIB << 10 };
+    let per_connection = if config.server.http2 { WORST_HTTP2_KIB << 10 } else { WORST_HTTP1_KIB << 10 };
     // The manifest leaves room for the gates of ten million rows.
     let gates = 40 << 20;
     let needed = config.cache.local_size.as_u64()
@@ -269,4 +269,61 @@ fn the_kubernetes_limit_fits_the_manuals_formula() {
         "the formula gives {} MiB, and the limit is {limit_mib}",
         needed >> 20
     );
+}
+
+/// Opens connections that each `send` something, keeps them open, and checks what they cost beyond `budget_mib`.
+#[track_caller]
+fn assert_http2_is_small(levee: &Levee, budget_mib: u64, send: impl Fn() -> Frames) {
+    const CONNECTIONS: u64 = 40;
+    drop(send());
+    let before = levee.resident_mib();
+    let _open: Vec<_> = (0..CONNECTIONS).map(|_| send()).collect();
+    let rise = levee.resident_mib().saturating_sub(before);
+    println!("{CONNECTIONS} connections took {rise} MiB");
+    assert!(rise <= budget_mib + CONNECTIONS * WORST_HTTP2_KIB / 1024, "they took {rise} MiB");
+}
+
+#[test]
+fn http2_headers_that_are_built_to_waste_memory_do_not_stay() {
+    let world = World::new();
+    let levee = small_gateway(&world);
+    assert_http2_is_small(&levee, 0, || {
+        let mut client = Frames::connect(levee.address());
+        (0..40).for_each(|n| client.wasteful_get(&format!("/{n}")));
+        client.round_trip().unwrap();
+        client
+    });
+}
+
+#[test]
+fn http2_headers_are_charged_to_the_budget_until_the_settings_are_acknowledged() {
+    let world = World::new();
+    let levee = small_gateway(&world);
+    assert_http2_is_small(&levee, BUFFER_MIB / 2, || {
+        let mut client = Frames::without_acknowledgement(levee.address());
+        (0..40).for_each(|n| client.wasteful_get(&format!("/{n}")));
+        // The connection is closed if the budget has no room for it.
+        let _ = client.round_trip();
+        client
+    });
+    levee.await_metric("levee_buffer_bytes", |bytes| bytes == 0.0);
+    assert_eq!(Http2::connect(levee.address()).send("/products/1").name(), "product 1");
+}
+
+#[test]
+fn http2_requests_that_wait_do_not_keep_the_frames_that_they_came_in() {
+    let world = World::new();
+    // Requests with a JWT wait for this provider's keys, and it never answers.
+    let provider = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let config =
+        world.config().with("resources.users.read = 'user'\nauth.issuer = 'shop'\nauth.audience = 'shop'");
+    let levee =
+        Levee::start(config.set("auth.jwks_url", format!("http://{}/keys", provider.local_addr().unwrap())));
+    // The budget has 4 KiB and a little more for each of the 4,000 streams.
+    assert_http2_is_small(&levee, 20, || {
+        let mut client = Frames::connect(levee.address());
+        (0..99).for_each(|_| client.padded_get("/users/1", "Bearer eyJhbGciOiJSUzI1NiJ9.e30.AAAA"));
+        client.round_trip().unwrap();
+        client
+    });
 }

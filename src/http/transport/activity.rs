@@ -27,6 +27,8 @@ pub struct Activity {
     was_used: AtomicBool,
     /// Whether some of a reply has left since the last look.
     has_progressed: AtomicBool,
+    /// Whether the budget pays for the connection's table of HTTP/2 headers.
+    is_charged: AtomicBool,
 }
 
 /// Counts as an open request until it is dropped.
@@ -49,6 +51,14 @@ impl Activity {
 
     pub fn set_blocked(&self, is_blocked: bool) {
         self.is_blocked.store(is_blocked, Relaxed);
+    }
+
+    pub fn set_charged(&self, is_charged: bool) {
+        self.is_charged.store(is_charged, Relaxed);
+    }
+
+    pub fn is_charged(&self) -> bool {
+        self.is_charged.load(Relaxed)
     }
 
     pub fn record_progress(&self) {

@@ -81,7 +81,8 @@ async fn serve_until_idle(
         request: Some(activity.open_request()),
         response: service.borrow_mut().call(request),
     });
-    let socket = Socket { stream, received: received.into(), protocol: Protocol::Http1, activity };
+    let socket =
+        Socket { stream, received: received.into(), protocol: Protocol::Http1, activity, header_table: None };
     let mut connection = Builder::new()
         .header_read_timeout(None)
         .max_header_size(MOST_HEAD_BYTES)

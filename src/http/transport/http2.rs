@@ -1,8 +1,6 @@
 //! An HTTP/2 connection. It ends with a GOAWAY, so that its client knows which requests were taken.
 //!
-//! The settings here keep a connection small, with one exception. The `h2` crate's table of
-//! compressed headers holds slices of its read buffers, and a client can arrange for each of about a
-//! hundred entries to keep a large one. `docs/operations.md` counts this, and `server.http2` avoids it.
+//! The settings here keep a connection small, and [`HeaderTable`] enforces the one that `h2` does not.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -18,6 +16,7 @@ use tokio::time::Instant;
 
 use super::activity::{Activity, Monitor, State};
 use super::connection::Shared;
+use super::header_table::HeaderTable;
 use super::idle::CloseReason;
 use super::socket::{Protocol, Socket, Stream};
 use super::{Ending, Handler, MOST_HEAD_BYTES, http2_stream};
@@ -52,12 +51,21 @@ pub async fn serve(
     let service = RefCell::new(service);
     let service =
         service_fn(move |request| http2_stream::start(request, &mut *service.borrow_mut(), activity));
-    let socket = Socket { stream, received: received.into(), protocol: Protocol::Http2, activity };
+    let mut table = Box::new(HeaderTable::new());
+    let Ok(received) = table.pass(&received) else { return Ending::Close };
+    let socket = Socket {
+        stream,
+        received: received.into(),
+        protocol: Protocol::Http2,
+        activity,
+        header_table: Some(table),
+    };
     // hyper calls the service even for a stream that is reset at once, so the rate limit counts it. A
     // client that resets more streams in one go than it may have open loses its connection.
     let mut connection = Builder::new(TokioExecutor::new())
         .max_concurrent_streams(MOST_STREAMS)
         .max_pending_accept_reset_streams(MOST_STREAMS as usize)
+        .header_table_size(0)
         .max_header_list_size(MOST_HEAD_BYTES as u32)
         .initial_connection_window_size(RECEIVE_WINDOW)
         .initial_stream_window_size(RECEIVE_WINDOW)
@@ -94,6 +102,10 @@ async fn serve_streams(
     loop {
         if let Some(ending) = serve_until_idle(connection, monitor, PERIOD).await {
             return Stop::Ended(ending);
+        }
+        // An idle connection must not keep a share of the budget.
+        if monitor.activity.is_charged() {
+            return Stop::Gracefully;
         }
         tokio::select! {
             biased;

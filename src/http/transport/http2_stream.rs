@@ -11,7 +11,7 @@ use std::task::{Context, Poll, ready};
 
 use axum::body::{Body, HttpBody};
 use axum::http::header::CONTENT_LENGTH;
-use axum::http::{Method, StatusCode};
+use axum::http::{Method, StatusCode, Uri};
 use bytes::{Buf, Bytes};
 use hyper::body::{Frame, Incoming};
 use hyper::{Request, Response};
@@ -60,6 +60,9 @@ pub fn start<S: Handler>(
     activity: &Arc<Activity>,
 ) -> impl Future<Output = Result<Response<ReplyBody>, h2::Error>> + use<S> {
     let is_head = request.method() == Method::HEAD;
+    if let Some(uri) = copy_of(request.uri()) {
+        *request.uri_mut() = uri;
+    }
     let admission = admit(&request, activity);
     if let Some(Admission::Overloaded { .. }) = admission {
         request.extensions_mut().insert(OutOfMemory);
@@ -77,6 +80,18 @@ pub fn start<S: Handler>(
         let stream = Arc::new(OpenStream { request, _admission: admission });
         Ok(response.map(|body| ReplyBody { body: Some(body), rest: Bytes::new(), stream }))
     }
+}
+
+/// The URI that `h2` gives is a slice of a far larger buffer, which a request that waits would keep alive.
+fn copy_of(uri: &Uri) -> Option<Uri> {
+    let mut parts = uri.clone().into_parts();
+    if let Some(authority) = &mut parts.authority {
+        *authority = authority.as_str().parse().ok()?;
+    }
+    if let Some(path) = &mut parts.path_and_query {
+        *path = path.as_str().parse().ok()?;
+    }
+    Uri::from_parts(parts).ok()
 }
 
 /// `None` means that there is no memory even for a 503.

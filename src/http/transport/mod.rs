@@ -10,6 +10,7 @@
 //! | `connection` | does the TLS handshake, and tells the protocol from the first bytes |
 //! | `http1`, `http2` | run hyper on a connection; `http2_stream` is one request on the latter |
 //! | `socket` | is what hyper reads and writes |
+//! | `header_table` | keeps HTTP/2's compressed headers from holding memory |
 //! | `activity` | tells whether a connection is busy, idle or stalled |
 //! | `idle` | lists the idle connections, so that the oldest can be closed |
 //! | `settings` | holds what a reload may change, including the certificate |
@@ -17,6 +18,7 @@
 mod accept;
 mod activity;
 mod connection;
+mod header_table;
 mod http1;
 mod http2;
 mod http2_stream;

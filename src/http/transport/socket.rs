@@ -3,12 +3,13 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use super::activity::Activity;
+use super::header_table::HeaderTable;
 
 /// hyper doubles its read buffer whenever a read fills all 8 KiB of it, as a client that pipelines would.
 const MOST_BYTES_PER_READ: u64 = 8000;
@@ -31,9 +32,34 @@ pub struct Socket<'a> {
     pub received: Bytes,
     pub protocol: Protocol,
     pub activity: &'a Activity,
+    /// Present in HTTP/2, until the table is empty for good.
+    pub header_table: Option<Box<HeaderTable>>,
 }
 
 impl Socket<'_> {
+    /// Fills `received` through the header table, for as long as there is one.
+    fn poll_header_table(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while let Some(table) = &mut self.header_table
+            && self.received.is_empty()
+        {
+            // `h2` asks for more only when it has dealt with every whole frame that it has.
+            if table.is_emptied() {
+                self.header_table = None;
+                self.activity.set_charged(false);
+                break;
+            }
+            let mut bytes = [0; MOST_BYTES_PER_READ as usize];
+            let mut buffer = ReadBuf::new(&mut bytes);
+            ready!(Pin::new(&mut self.stream).poll_read(context, &mut buffer))?;
+            if buffer.filled().is_empty() {
+                return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
+            }
+            self.received = table.pass(buffer.filled())?.into();
+            self.activity.set_charged(table.is_charged());
+        }
+        Poll::Ready(Ok(()))
+    }
+
     fn record(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if written.is_pending() {
             self.activity.set_blocked(true);
@@ -51,6 +77,9 @@ impl AsyncRead for Socket<'_> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if self.header_table.is_some() {
+            ready!(self.poll_header_table(context))?;
+        }
         if self.received.is_empty() {
             let mut limited = (&mut self.stream).take(MOST_BYTES_PER_READ);
             return Pin::new(&mut limited).poll_read(context, buffer);

@@ -85,6 +85,10 @@ const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
 const SETTINGS: u8 = 4;
 const GOAWAY: u8 = 7;
+const CONTINUATION: u8 = 9;
+const ACK: u8 = 1;
+const END_STREAM: u8 = 1;
+const END_HEADERS: u8 = 4;
 const END_STREAM_AND_HEADERS: u8 = 5;
 const CANCEL: u32 = 8;
 
@@ -97,6 +101,13 @@ pub struct Frames {
 
 impl Frames {
     pub fn connect(address: SocketAddr) -> Self {
+        let mut frames = Self::without_acknowledgement(address);
+        frames.add(SETTINGS, ACK, 0, &[]);
+        frames
+    }
+
+    /// A connection that never acknowledges the server's settings.
+    pub fn without_acknowledgement(address: SocketAddr) -> Self {
         let unsent = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec();
         let mut frames = Self { client: Client::connect(address).unwrap(), unsent, next_stream: 1 };
         frames.add(SETTINGS, 0, 0, &[]);
@@ -125,6 +136,43 @@ impl Frames {
         self.next_stream += 2;
         self.add(HEADERS, END_STREAM_AND_HEADERS, stream, &head);
         stream
+    }
+
+    /// Adds a GET whose short path asks for a place in the table of headers, in a block of 90 KB.
+    pub fn wasteful_get(&mut self, path: &str) {
+        // 0x44 is the name `:path` with indexing, and 0x0f 0x2b is `user-agent`.
+        let mut head = vec![0x82, 0x86, 0x0f, 0x2b];
+        // The value is 25,600 bytes of 0xf9, each of which has a Huffman code of 28 bits.
+        let value = [0xff, 0xff, 0xff, 0xef, 0xff, 0xff, 0xfe].repeat(12_800);
+        let rest = value.len() - 127;
+        head.extend([0xff, rest as u8 | 128, (rest >> 7) as u8 | 128, (rest >> 14) as u8]);
+        head.extend(value);
+        // h2 refuses a path that follows another header, but only after it has entered the table.
+        head.extend([0x44, path.len() as u8]);
+        head.extend(path.bytes());
+        self.add_block(&head);
+    }
+
+    /// Adds a well-formed GET whose path lies at the end of a full frame.
+    pub fn padded_get(&mut self, path: &str, authorization: &str) {
+        // 0x20 sets the size of the table of headers, and may be repeated.
+        let mut head = vec![0x20; 15_900];
+        head.extend([0x82, 0x86, 4, path.len() as u8]);
+        head.extend(path.bytes());
+        // 0x0f 0x08 is the name `authorization`.
+        head.extend([0x0f, 0x08, authorization.len() as u8]);
+        head.extend(authorization.bytes());
+        self.add_block(&head);
+    }
+
+    fn add_block(&mut self, block: &[u8]) {
+        let stream = self.next_stream;
+        self.next_stream += 2;
+        let last = (block.len() - 1) / 16_000;
+        for (place, part) in block.chunks(16_000).enumerate() {
+            let (kind, flags) = if place == 0 { (HEADERS, END_STREAM) } else { (CONTINUATION, 0) };
+            self.add(kind, if place == last { flags | END_HEADERS } else { flags }, stream, part);
+        }
     }
 
     pub fn reset(&mut self, stream: u32) {
