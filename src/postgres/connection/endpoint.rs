@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 use sqlx::{Connection, Executor, PgConnection, Row};
+use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::address::{Address, Host, Startup};
@@ -31,6 +32,8 @@ pub struct Endpoint {
     pooler: Pooler,
     /// The host that was last found writable, which is tried first.
     preferred: AtomicUsize,
+    /// Held while a connection is opened beyond its pool's size, so that there is one such at a time.
+    pub extra_connection: Mutex<()>,
     pub timeout: Duration,
 }
 
@@ -65,6 +68,7 @@ impl Endpoint {
             address,
             pooler: database.pooler,
             preferred: AtomicUsize::new(0),
+            extra_connection: Mutex::new(()),
             timeout: database.timeout,
         };
         let patience = database.timeout.max(FIRST_PATIENCE);
@@ -161,6 +165,7 @@ impl Endpoint {
     /// They come from the writable host; if there is none, from the one that last was.
     pub async fn application_settings(&self, application_name: &'static str) -> Result<String, Error> {
         let patience = self.timeout / self.address.hosts().len().max(1) as u32;
+        let _turn = self.extra_connection.lock().await;
         let mut first = None;
         for (_, host) in self.hosts_in_turn() {
             let answer = timeout(patience, settings_of(host, application_name)).await;

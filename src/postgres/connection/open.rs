@@ -121,10 +121,13 @@ impl Connections {
                         }
                     }
                 }
-                Step::Renew(old) => match self.open().await {
-                    Ok(connection) => return Ok(connection),
-                    Err(_) => self.keep_unrenewed(old),
-                },
+                Step::Renew(old) => {
+                    let _turn = self.endpoint.extra_connection.lock().await;
+                    match self.open().await {
+                        Ok(connection) => return Ok(connection),
+                        Err(_) => self.keep_unrenewed(old),
+                    }
+                }
                 Step::Open => match self.open().await {
                     Ok(connection) => return Ok(connection),
                     Err(error) => self.note_refusal(error)?,
