@@ -1,68 +1,4 @@
--- The change feed: a log of changed keys, and the functions that read, prune and repair it.
---
--- This script can be run again, also over any earlier version. Every table in it is unlogged, so
--- no publication takes one in, and none needs a row that a dump could leave out.
-
--- A DBA may have made the schema for a role that cannot, and for that role IF NOT EXISTS would fail.
-DO $$ BEGIN
-    IF to_regnamespace('levee') IS NULL THEN
-        CREATE SCHEMA levee;
-    END IF;
-END $$;
-
--- A source is a hash of a table's and a column's names. A NULL key means "every key".
--- Vacuum must not truncate the file: that would take a lock which writers wait for.
-CREATE UNLOGGED TABLE IF NOT EXISTS levee.log (
-    xid xid8 NOT NULL DEFAULT pg_current_xact_id(),
-    source bigint NOT NULL,
-    key text
-) WITH (vacuum_truncate = false);
--- IF NOT EXISTS would lock the application's writers out even where the index is there.
-DO $$ BEGIN
-    IF to_regclass('levee.log_xid') IS NULL THEN
-        CREATE INDEX log_xid ON levee.log (xid);
-    END IF;
-END $$;
-
--- Set by a writer that found the log full and so logged nothing.
-CREATE SEQUENCE IF NOT EXISTS levee.overflow;
-
--- One unbroken history of the log. A crash or a failover empties this table.
-CREATE UNLOGGED TABLE IF NOT EXISTS levee.incarnation (
-    token uuid NOT NULL,
-    started timestamptz NOT NULL,
-    database oid NOT NULL,
-    log_file oid NOT NULL,
-    overflow bigint NOT NULL,
-    horizon pg_snapshot NOT NULL
-);
-
--- A second row comes from a restore, which ends the history too.
-CREATE OR REPLACE VIEW levee.current AS
-SELECT * FROM levee.incarnation
-WHERE started = pg_postmaster_start_time()
-  AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-  AND log_file = pg_relation_filenode('levee.log')
-  AND (SELECT count(*) FROM levee.incarnation) = 1;
-
--- Candidates for the next horizon, each with the token of the incarnation that it was taken in.
-CREATE UNLOGGED TABLE IF NOT EXISTS levee.snapshots (
-    taken_at timestamptz NOT NULL,
-    snapshot pg_snapshot NOT NULL
-);
-ALTER TABLE levee.snapshots ADD IF NOT EXISTS token uuid;
-
--- The schema's version is the name of this constraint, whose table and column stay empty. It is a
--- foreign key because a restore drops those first and creates them last, after the triggers. So
--- while the column is there without it, gateways know to keep out of a restore's way.
-CREATE UNLOGGED TABLE IF NOT EXISTS levee.versions (number integer PRIMARY KEY);
-ALTER TABLE levee.snapshots DROP CONSTRAINT IF EXISTS version_3, ADD IF NOT EXISTS version integer;
-DO $$ BEGIN
-    IF to_regclass('levee.versions_pkey') IS NULL THEN
-        ALTER TABLE levee.versions ADD PRIMARY KEY (number);
-    END IF;
-END $$;
-ALTER TABLE levee.snapshots ADD CONSTRAINT version_3 FOREIGN KEY (version) REFERENCES levee.versions;
+-- What gateways ask: who is answering, what has changed, and whether the catalog is the same.
 
 -- Whether a session that began now could write. ALTER DATABASE and ALTER ROLE do not reach those
 -- that are open, so their settings are read too, the most specific first.
@@ -82,22 +18,25 @@ BEGIN
 END $$;
 
 -- The count of finished transactions: a snapshot sees all that one with a lower position sees.
+-- The third part of a snapshot's text lists the open ones. That is faster to count than pg_snapshot_xip.
 CREATE OR REPLACE FUNCTION levee.position_of(snapshot pg_snapshot) RETURNS bigint
 LANGUAGE plpgsql IMMUTABLE STRICT AS $$
 BEGIN
     RETURN pg_catalog.pg_snapshot_xmax(snapshot)::text::bigint
-        - (SELECT pg_catalog.count(*) FROM pg_catalog.pg_snapshot_xip(snapshot));
+        - cardinality(string_to_array(split_part(snapshot::text, ':', 3), ','));
 END $$;
 
 -- What decides whether the calling statement is believed. A standby cannot read unlogged tables.
-CREATE OR REPLACE FUNCTION levee.server() RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+-- Every load calls this, so it runs one small query in all.
+CREATE OR REPLACE FUNCTION levee.server() RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF pg_is_in_recovery() THEN
         RETURN '{}';
     END IF;
     RETURN json_build_object(
-        'is_writable', levee.is_writable(),
+        'is_writable', CASE
+            WHEN EXISTS (SELECT FROM pg_db_role_setting WHERE setconfig::text LIKE '%default_transaction_read_only%')
+            THEN levee.is_writable() ELSE NOT current_setting('transaction_read_only')::boolean END,
         'incarnation', (SELECT token FROM levee.current),
         'position', levee.position_of(pg_current_snapshot())
     );
@@ -118,54 +57,121 @@ BEGIN
     );
 END $$;
 
--- What was logged since the snapshot `since` of the incarnation `known`, or all of the log if that
--- incarnation is over. `sources` is NULL if the changes are pruned or too many: a gap.
--- STABLE, so that every statement in it shares the caller's snapshot.
-CREATE OR REPLACE FUNCTION levee.poll(
-    known uuid, since pg_snapshot, most integer,
-    OUT token uuid, OUT snapshot pg_snapshot, OUT reached bigint, OUT horizon bigint,
-    OUT overflowed boolean, OUT log_bytes bigint, OUT sources bigint[], OUT keys text[]
+-- The log's rows from the transactions `listed`, and from `first` and all later ones.
+CREATE OR REPLACE FUNCTION levee.changes_by(listed xid8[], first xid8)
+RETURNS TABLE (source bigint, changed bigint, before text, after text) LANGUAGE sql STABLE AS $$
+    SELECT source, changed, before, after FROM levee.changes WHERE xid = ANY (listed)
+    UNION ALL
+    SELECT source, changed, before, after FROM levee.changes WHERE xid >= first
+$$;
+
+-- Up to `most` of those rows, from the sources that are `wanted`, with an array for each column. Where
+-- there are more, the busiest sources are left out and named in `unlisted`.
+CREATE OR REPLACE FUNCTION levee.list_changes(
+    listed xid8[], first xid8, wanted bigint[], most integer,
+    OUT sources bigint[], OUT masks bigint[], OUT befores text[], OUT afters text[], OUT unlisted bigint[]
 ) LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
-    first bigint := pg_snapshot_xmax(since)::text::bigint;
-    last bigint;
+    most_counted CONSTANT integer := 2000000;
+    counted bigint;
+BEGIN
+    -- The usual poll is done in one pass.
+    IF first IS NULL THEN
+        SELECT count(*), array_agg(source), array_agg(changed), array_agg(before), array_agg(after)
+        INTO counted, sources, masks, befores, afters
+        FROM (SELECT * FROM levee.changes WHERE xid = ANY (listed) AND source = ANY (wanted) LIMIT most) c;
+        IF counted < most THEN
+            RETURN;
+        END IF;
+    END IF;
+
+    WITH counts AS (
+        SELECT source, count(*) FROM (SELECT source FROM levee.changes_by(listed, first) LIMIT most_counted) c
+        GROUP BY source
+    ), totals AS (
+        SELECT source, sum(count) OVER (ORDER BY count, source) FROM counts WHERE source = ANY (wanted)
+    )
+    SELECT CASE WHEN sum(count) >= most_counted THEN wanted ELSE ARRAY(SELECT source FROM totals WHERE sum > most) END
+    INTO unlisted FROM counts;
+    wanted := ARRAY(SELECT unnest(wanted) EXCEPT SELECT unnest(unlisted));
+    SELECT array_agg(source), array_agg(changed), array_agg(before), array_agg(after)
+    INTO sources, masks, befores, afters
+    FROM levee.changes_by(listed, first) WHERE wanted <> '{}' AND source = ANY (wanted);
+END $$;
+
+-- What was logged since the snapshot `since` of the incarnation `known`, or all of the log if that
+-- incarnation is over. `is_listed` is false where that cannot be told, as after a gap.
+-- STABLE, so that every statement in it shares the caller's snapshot.
+CREATE OR REPLACE FUNCTION levee.poll(
+    known uuid, since pg_snapshot, wanted bigint[], most integer,
+    OUT token uuid, OUT snapshot pg_snapshot, OUT reached bigint, OUT horizon bigint,
+    OUT overflowed boolean, OUT is_listed boolean,
+    OUT sources bigint[], OUT masks bigint[], OUT befores text[], OUT afters text[], OUT unlisted bigint[]
+) LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    files oid[];
     finished xid8[];
+    first xid8;
 BEGIN
     IF pg_is_in_recovery() THEN
         RETURN;
     END IF;
     snapshot := pg_current_snapshot();
-    last := pg_snapshot_xmax(snapshot)::text::bigint - 1;
     reached := levee.position_of(snapshot);
-    log_bytes := pg_relation_size('levee.log');
-    SELECT c.token, levee.position_of(c.horizon), c.overflow <> (SELECT last_value FROM levee.overflow)
-    INTO token, horizon, overflowed FROM levee.current c;
-
-    IF token IS NULL THEN
+    SELECT c.token, levee.position_of(c.horizon), ARRAY[c.log_file, c.second_log_file],
+        c.overflow <> (SELECT last_value FROM levee.overflow)
+            OR EXISTS (SELECT FROM unnest(c.awaited) x WHERE NOT pg_visible_in_snapshot(x, snapshot))
+    INTO token, horizon, files, overflowed FROM levee.current c;
+    -- A repair may be waiting to lock the log.
+    IF overflowed IS NOT FALSE THEN
         RETURN;
-    ELSIF token IS DISTINCT FROM known THEN
-        SELECT coalesce(array_agg(l.source), '{}'), coalesce(array_agg(l.key), '{}') INTO sources, keys
-        FROM (SELECT source, key FROM levee.log LIMIT most) l;
-    ELSIF snapshot::text = since::text THEN
-        sources := '{}';
-        keys := '{}';
-    ELSIF levee.position_of(since) >= horizon AND last - first < most THEN
-        -- By equality, not by range: a range would wade through the rows of open transactions.
+    END IF;
+
+    is_listed := token IS DISTINCT FROM known OR levee.position_of(since) >= horizon;
+    IF token IS DISTINCT FROM known THEN
+        first := '0';
+    ELSIF snapshot::text = since::text OR NOT is_listed THEN
+        RETURN;
+    ELSE
+        -- By equality where they are few: a range would wade through the rows of open transactions.
+        IF pg_snapshot_xmax(snapshot)::text::bigint - pg_snapshot_xmax(since)::text::bigint > 10000 THEN
+            first := pg_snapshot_xmax(since);
+        END IF;
         finished := ARRAY(
             SELECT x FROM (
-                SELECT pg_snapshot_xip(since) UNION ALL SELECT generate_series(first, last)::text::xid8
+                SELECT pg_snapshot_xip(since)
+                UNION ALL
+                SELECT generate_series(
+                    pg_snapshot_xmax(since)::text::bigint, pg_snapshot_xmax(snapshot)::text::bigint - 1
+                )::text::xid8 WHERE first IS NULL
             ) AS candidates (x)
             WHERE pg_visible_in_snapshot(x, snapshot)
         );
-        SELECT coalesce(array_agg(l.source), '{}'), coalesce(array_agg(l.key), '{}') INTO sources, keys
-        FROM (SELECT source, key FROM levee.log WHERE xid = ANY (finished) LIMIT most) l;
     END IF;
-    IF cardinality(sources) >= most THEN
-        sources := NULL;
-        keys := NULL;
+    SELECT * INTO sources, masks, befores, afters, unlisted FROM levee.list_changes(finished, first, wanted, most);
+    -- TRUNCATE hides rows even from an older snapshot.
+    IF files <> ARRAY[pg_relation_filenode('levee.log_1'), pg_relation_filenode('levee.log_2')] THEN
+        RAISE serialization_failure USING MESSAGE = 'the change log was truncated during the poll';
+    END IF;
+END $$;
+
+-- What the calling transaction has logged, in the same form.
+CREATE OR REPLACE FUNCTION levee.own_changes(
+    most integer, OUT is_listed boolean,
+    OUT sources bigint[], OUT masks bigint[], OUT befores text[], OUT afters text[], OUT unlisted bigint[]
+) LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    IF EXISTS (SELECT FROM levee.current WHERE overflow = (SELECT last_value FROM levee.overflow)) THEN
+        SELECT count(*) < most, array_agg(source), array_agg(changed), array_agg(before), array_agg(after)
+        INTO is_listed, sources, masks, befores, afters
+        FROM (SELECT * FROM levee.changes WHERE xid = pg_current_xact_id() LIMIT most) c;
     END IF;
 END $$;
 
@@ -190,99 +196,9 @@ BEGIN
             UNION ALL SELECT concat('r', oid, '.', xmin) FROM pg_rewrite WHERE ev_class = ANY (objects)
             UNION ALL SELECT concat('e', oid, '.', xmin) FROM pg_enum WHERE enumtypid = ANY (objects)
             UNION ALL SELECT concat('p', oid, '.', xmin) FROM pg_proc WHERE oid = ANY (objects)
-            UNION ALL SELECT concat('n', oid, '.', xmin) FROM pg_namespace WHERE oid = ANY (objects)
+            -- Not by xmin, which any GRANT on the schema changes.
+            UNION ALL SELECT concat('n', oid, '.', has_schema_privilege(oid, 'USAGE'), nspname)
+                FROM pg_namespace WHERE oid = ANY (objects)
         ) AS parts (part)
     );
 END $$;
-
--- What the calling transaction has logged. `sources` is NULL if that may not be all that it changed.
-CREATE OR REPLACE FUNCTION levee.logged(most integer, OUT token uuid, OUT sources bigint[], OUT keys text[])
-LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
-SET plan_cache_mode = force_generic_plan
-AS $$
-DECLARE
-    overflowed boolean;
-BEGIN
-    SELECT array_agg(l.source), array_agg(l.key) INTO sources, keys
-    FROM (SELECT source, key FROM levee.log WHERE xid = pg_current_xact_id() LIMIT most) l;
-    SELECT c.token, c.overflow <> (SELECT last_value FROM levee.overflow) INTO token, overflowed
-    FROM levee.current c;
-    IF overflowed IS NOT FALSE OR cardinality(sources) >= most THEN
-        sources := NULL;
-        keys := NULL;
-    END IF;
-END $$;
-
--- Starts a new incarnation if there is none, or if the log has overflowed.
-CREATE OR REPLACE FUNCTION levee.renew() RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '200ms' AS $$
-DECLARE
-    seen bigint;
-BEGIN
-    LOCK levee.incarnation IN EXCLUSIVE MODE;
-    seen := (SELECT last_value FROM levee.overflow);
-    IF EXISTS (SELECT FROM levee.current WHERE overflow = seen) THEN
-        RETURN;
-    END IF;
-    BEGIN
-        TRUNCATE levee.log;
-        seen := (SELECT last_value FROM levee.overflow);
-    EXCEPTION WHEN lock_not_available THEN
-        -- Open writers may go on, unless one of them may have changes that are not in the log:
-        -- it met the cap, or it was prepared before the crash that emptied the log.
-        IF pg_relation_size('levee.log') > levee.max_log_size()
-            OR EXISTS (SELECT FROM levee.incarnation WHERE overflow <> seen)
-            OR EXISTS (SELECT FROM pg_prepared_xacts WHERE database = current_database()) THEN
-            RAISE;
-        END IF;
-    END;
-    DELETE FROM levee.snapshots;
-    DELETE FROM levee.incarnation;
-    INSERT INTO levee.incarnation
-    SELECT gen_random_uuid(), pg_postmaster_start_time(), oid, pg_relation_filenode('levee.log'), seen,
-        pg_current_snapshot()
-    FROM pg_database WHERE datname = current_database();
-    -- A dump of the schema alone leaves this table empty.
-    IF to_regclass('levee.installation') IS NOT NULL THEN
-        INSERT INTO levee.installation SELECT WHERE NOT EXISTS (SELECT FROM levee.installation);
-    END IF;
-END $$;
-
--- Saves a snapshot, and makes the newest one that is older than `retention` the horizon.
-CREATE OR REPLACE FUNCTION levee.advance(retention interval) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    known uuid;
-BEGIN
-    SELECT token INTO known FROM levee.current FOR UPDATE SKIP LOCKED;
-    IF NOT FOUND THEN
-        RETURN;
-    END IF;
-    INSERT INTO levee.snapshots (taken_at, snapshot, token) SELECT clock_timestamp(), pg_current_snapshot(), known
-    WHERE NOT EXISTS (SELECT FROM levee.snapshots WHERE taken_at > now() - retention / 40);
-    WITH old AS (DELETE FROM levee.snapshots WHERE taken_at < now() - retention RETURNING snapshot, token),
-    newest AS (SELECT snapshot FROM old WHERE token = known ORDER BY levee.position_of(snapshot) DESC LIMIT 1)
-    UPDATE levee.incarnation SET horizon = newest.snapshot FROM newest
-    WHERE levee.position_of(newest.snapshot) > levee.position_of(horizon);
-END $$;
-
--- Deletes up to `most` log rows that the horizon sees, and says how many.
-CREATE OR REPLACE FUNCTION levee.prune(most integer) RETURNS integer
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
-AS $$
-DECLARE
-    seen pg_snapshot;
-    deleted integer;
-BEGIN
-    SELECT horizon INTO seen FROM levee.current FOR UPDATE SKIP LOCKED;
-    DELETE FROM levee.log WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM levee.log
-        WHERE xid < pg_snapshot_xmax(seen) AND pg_visible_in_snapshot(xid, seen) LIMIT most
-    ));
-    GET DIAGNOSTICS deleted = ROW_COUNT;
-    RETURN deleted;
-END $$;
-
-REVOKE EXECUTE ON FUNCTION levee.renew, levee.advance, levee.prune FROM PUBLIC;

@@ -9,9 +9,14 @@ DO $$ BEGIN
     IF to_regclass('levee.installation_pkey') IS NULL THEN
         ALTER TABLE levee.installation ADD PRIMARY KEY (id);
     END IF;
+    -- IF NOT EXISTS would wait for the writes that are under way even where the index is there.
+    IF to_regclass('levee.receipts_expiring') IS NULL THEN
+        CREATE INDEX receipts_expiring ON levee.receipts (created_at) WHERE refused IS NULL;
+    END IF;
+    IF to_regclass('levee.receipts_refused') IS NULL THEN
+        CREATE INDEX receipts_refused ON levee.receipts (created_at, id) WHERE refused IS NOT NULL;
+    END IF;
 END $$;
-CREATE INDEX IF NOT EXISTS receipts_expiring ON levee.receipts (created_at) WHERE refused IS NULL;
-CREATE INDEX IF NOT EXISTS receipts_refused ON levee.receipts (created_at, id) WHERE refused IS NOT NULL;
 
 INSERT INTO levee.installation SELECT WHERE NOT EXISTS (SELECT FROM levee.installation);
 

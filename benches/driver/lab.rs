@@ -9,7 +9,6 @@ use tokio::runtime::{Builder, Runtime};
 use crate::{
     Options,
     machine::{Machine, move_to},
-    server::Program,
     support::{Postgres, Redis},
     table::Table,
 };
@@ -43,11 +42,6 @@ impl<'a> Lab<'a> {
         let sql = Session::open(&postgres.url())?;
         sql.run("CREATE EXTENSION pg_stat_statements")?;
         Ok(Self { options, machine, sql, postgres, redis })
-    }
-
-    /// The contender that `--against` adds, if it was given.
-    pub fn other_build(&self) -> Option<Program> {
-        self.options.against.is_some().then_some(Program::OtherBuild)
     }
 
     pub fn seed(&self, tables: &[Table]) -> Result<()> {

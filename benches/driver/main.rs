@@ -52,7 +52,7 @@ struct Options {
     /// Measure this binary, not the one built beside the driver
     #[arg(long, value_name = "FILE")]
     levee: Option<PathBuf>,
-    /// Let this build of Levee take turns too, in `hits`, `misses` and `memory`
+    /// Let this build of Levee take turns too, in `hits`, `misses`, `memory`, `trigger` and `copy`
     #[arg(long, value_name = "FILE")]
     against: Option<PathBuf>,
     /// A folder in RAM, for nginx's cache and Varnish's log

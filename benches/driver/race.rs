@@ -78,10 +78,13 @@ pub fn race(lab: &Lab, entries: &[Entry], targets: Vec<Target>) -> Result<Report
     lab.seed(&tables)?;
 
     let mut report = Report::new(targets);
+    let mut turns: Vec<_> = entries.iter().collect();
     for _ in 0..lab.options.rounds {
-        for entry in entries {
+        for entry in &turns {
             report.record(entry.label, &Turn::start(lab, entry)?.measure().context(entry.label)?);
         }
+        // A turn is faster when it gets memory that the one before has just used.
+        turns.reverse();
     }
     Ok(report)
 }

@@ -52,6 +52,11 @@ impl Program {
         }
     }
 
+    /// The contender that `--against` adds, if it was given.
+    pub fn other_build(lab: &Lab) -> Option<Self> {
+        lab.options.against.is_some().then_some(Self::OtherBuild)
+    }
+
     fn is_levee(self) -> bool {
         matches!(self, Self::Levee | Self::OtherBuild)
     }
@@ -137,8 +142,12 @@ impl Server {
 
     pub fn wait_for_gate(&mut self) -> Result<()> {
         let admin = self.admin.address();
-        let ready = || metric(admin, "levee_gate_ready").is_ok_and(|ready| ready == 1.0);
-        self.daemon.wait_until(ready).context("Levee did not build its Bloom gate")
+        let ready = || {
+            let metrics = fetch(admin, "/metrics").unwrap_or_default();
+            let gates: Vec<_> = metrics.lines().filter(|line| line.starts_with("levee_gate_ready")).collect();
+            !gates.is_empty() && gates.iter().all(|gate| gate.ends_with(" 1"))
+        };
+        self.daemon.wait_until(ready).context("Levee did not build its Bloom gates")
     }
 
     pub fn address(&self) -> SocketAddr {

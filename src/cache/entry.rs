@@ -6,9 +6,10 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
-use crate::config::CachePolicy;
+use crate::config::{CachePolicy, ResourceConfig};
+use crate::feed::FeedState;
 use crate::memory::BUDGET;
-use crate::model::{ETag, Freshness, Need, Row, Stamp};
+use crate::model::{ETag, Key, Row, Stamp, Tag};
 use crate::redis::Record;
 
 /// What an entry takes beside its body and key: the struct, and the local tier's bookkeeping.
@@ -32,10 +33,16 @@ pub struct Entry {
 /// Two variants and no more, so that it is no larger than the first.
 #[derive(Debug)]
 enum Content {
-    /// The body of a row that has no owner.
+    /// The body of a row that has no owner, and no tag but its key.
     Body(Box<[u8]>),
-    /// A row with an owner, or no row.
-    Other(Option<Box<Row>>),
+    /// `None` is an absence that has no tag but its key.
+    Other(Option<Box<Details>>),
+}
+
+#[derive(Debug)]
+struct Details {
+    row: Option<Row>,
+    tags: Box<[Tag]>,
 }
 
 struct Body(Arc<Entry>);
@@ -52,9 +59,10 @@ impl Entry {
             stamp: record.stamp,
             etag: ETag::of(record.row.as_ref().map_or(&[], |row| &row.body)),
             times: AtomicU64::new(record.expires_at << RETRY_BITS),
-            content: match record.row {
-                Some(Row { body, owner: None }) => Content::Body(body),
-                row => Content::Other(row.map(Box::new)),
+            content: match (record.row, record.tags) {
+                (Some(Row { body, owner: None }), tags) if tags.is_empty() => Content::Body(body),
+                (None, tags) if tags.is_empty() => Content::Other(None),
+                (row, tags) => Content::Other(Some(Box::new(Details { row, tags }))),
             },
         };
         BUDGET.add_entry(entry.weight());
@@ -64,7 +72,8 @@ impl Entry {
     /// Another encoding of this entry's body. It keeps the tag, which tells whose it is.
     pub(super) fn encoded(&self, body: Vec<u8>) -> Self {
         let row = Some(Row { body: body.into(), owner: None });
-        let mut encoded = Self::new(Record { stamp: Stamp::default(), expires_at: 0, row });
+        let mut encoded =
+            Self::new(Record { stamp: Stamp::default(), expires_at: 0, row, tags: Box::default() });
         encoded.etag = self.etag;
         encoded
     }
@@ -73,13 +82,14 @@ impl Entry {
     pub fn body(&self) -> Option<&[u8]> {
         match &self.content {
             Content::Body(body) => Some(body),
-            Content::Other(row) => Some(&row.as_ref()?.body),
+            Content::Other(details) => Some(&details.as_ref()?.row.as_ref()?.body),
         }
     }
 
     /// The memory that it takes. The allocator rounds sizes up, by an eighth on average.
     pub(super) fn weight(&self) -> usize {
-        let held = self.size() + self.owner().map_or(0, |owner| owner.len() + 48);
+        let details = self.details().map_or(0, |details| 64 + size_of_val(&*details.tags));
+        let held = self.size() + details + self.owner().map_or(0, str::len);
         OVERHEAD + held + held / 8
     }
 
@@ -94,14 +104,27 @@ impl Entry {
     }
 
     pub fn owner(&self) -> Option<&str> {
-        let Content::Other(Some(row)) = &self.content else { return None };
-        row.owner.as_deref()
+        self.details()?.row.as_ref()?.owner.as_deref()
     }
 
-    /// Whether it may be served unmarked.
-    pub(super) fn answers(&self, freshness: Freshness, need: Need, now: u64) -> bool {
-        let has_ended = freshness.ends_with_ttl() && self.is_expired(now, Duration::ZERO);
-        need.accepts(self.stamp) && !has_ended
+    fn details(&self) -> Option<&Details> {
+        let Content::Other(details) = &self.content else { return None };
+        details.as_deref()
+    }
+
+    /// Whether the rule accepts it as the entry of `key`: no change that `state` knows has made it old.
+    pub(super) fn is_current(&self, state: &FeedState, resource: &ResourceConfig, key: &Key) -> bool {
+        let need = match self.details().filter(|details| !details.tags.is_empty()) {
+            Some(details) => state.need(resource.id, &details.tags),
+            None => state.need(resource.id, &[Tag::of_key(key)]),
+        };
+        need.is_some_and(|need| need.accepts(self.stamp))
+    }
+
+    /// Whether it may be served unmarked, by a feed that vouches.
+    pub(super) fn answers(&self, state: &FeedState, resource: &ResourceConfig, key: &Key, now: u64) -> bool {
+        let has_ended = resource.freshness.ends_with_ttl() && self.is_expired(now, Duration::ZERO);
+        self.is_current(state, resource, key) && !has_ended
     }
 
     /// Whether it is past its TTL by `slack` or more.
@@ -129,7 +152,13 @@ impl Drop for Entry {
 }
 
 /// A record of `row`, and how long Redis should keep it.
-pub(super) fn record(row: Option<Row>, stamp: Stamp, policy: &CachePolicy, now: u64) -> (Record, Duration) {
+pub(super) fn record(
+    row: Option<Row>,
+    tags: Box<[Tag]>,
+    stamp: Stamp,
+    policy: &CachePolicy,
+    now: u64,
+) -> (Record, Duration) {
     // Junk ids make absences without end, so those do not get `stale_if_error` more in Redis.
     let (ttl, kept_longer) = match row {
         Some(_) => (policy.ttl, policy.stale_if_error),
@@ -137,7 +166,7 @@ pub(super) fn record(row: Option<Row>, stamp: Stamp, policy: &CachePolicy, now: 
     };
     // Only ever shorter: without capture, the TTL is the promise.
     let ttl = ttl.mul_f64(1.0 - policy.jitter * fastrand::f64());
-    (Record { stamp, expires_at: now + ttl.as_millis() as u64, row }, ttl + kept_longer)
+    (Record { stamp, expires_at: now + ttl.as_millis() as u64, row, tags }, ttl + kept_longer)
 }
 
 pub(super) fn unix_millis() -> u64 {

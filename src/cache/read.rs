@@ -55,7 +55,7 @@ pub struct PendingRead {
 }
 
 /// What memory has for a key.
-enum Found {
+enum InMemory {
     Answer(Outcome),
     Miss(LoadRequest),
 }
@@ -90,7 +90,9 @@ impl ResourceCache {
         let feed = &self.cache.feed;
         let is_vouched = match consistency {
             Consistency::Bounded => feed.vouches(&feed.state(), arrival),
-            Consistency::Strict => self.resource.freshness.polls_show_all() && feed.catch_up(arrival).await,
+            Consistency::Strict => {
+                self.resource.freshness.polls_show_all() && feed.catch_up(&[self.resource.id]).await
+            }
         };
         Terms { consistency, is_vouched, deadline: Instant::now() + self.cache.timeout }
     }
@@ -98,8 +100,8 @@ impl ResourceCache {
     /// Answers from memory, or starts a load. `state` is no older than `terms`.
     pub fn lookup(&self, state: &FeedState, key: &Key, terms: Terms) -> Lookup {
         match self.find(state, key, terms) {
-            Found::Answer(outcome) => Lookup::Ready(self.count(outcome)),
-            Found::Miss(request) => {
+            InMemory::Answer(outcome) => Lookup::Ready(self.count(outcome)),
+            InMemory::Miss(request) => {
                 let waiter = self.loader.begin_group().ask(request);
                 Lookup::Pending(PendingRead { key: key.clone(), waiter, terms })
             }
@@ -114,8 +116,8 @@ impl ResourceCache {
         let mut lookups = Vec::with_capacity(keys.len());
         for (key, found) in keys.iter().zip(found) {
             lookups.push(match found {
-                Found::Answer(outcome) => Lookup::Ready(self.count(outcome)),
-                Found::Miss(request) => {
+                InMemory::Answer(outcome) => Lookup::Ready(self.count(outcome)),
+                InMemory::Miss(request) => {
                     let waiter = group.get_or_insert_with(|| self.loader.begin_group()).ask(request);
                     Lookup::Pending(PendingRead { key: key.clone(), waiter, terms })
                 }
@@ -158,31 +160,32 @@ impl ResourceCache {
         self.count(self.last_resort(Failure::Schema, consistency))
     }
 
-    fn find(&self, state: &FeedState, key: &Key, terms: Terms) -> Found {
-        let (id, hash) = (self.resource.id, key.hash());
-        let need = if terms.is_vouched { state.need(id, hash) } else { None };
-        let Some(need) = need else {
+    fn find(&self, state: &FeedState, key: &Key, terms: Terms) -> InMemory {
+        let (id, now) = (self.resource.id, unix_millis());
+        if terms.is_vouched
+            && let Some(entry) = self.cache.local.get(id, key)
+            && entry.answers(state, &self.resource, key, now)
+        {
+            if entry.claims_refresh(now)
+                && let Some(need) = state.need_before_load(id, key)
+            {
+                self.loader.begin_group().ask(LoadRequest::refresh(key, need, entry.clone()));
+            }
+            return InMemory::Answer(Outcome::Local(entry));
+        }
+        let Some(need) = state.need_before_load(id, key).filter(|_| terms.is_vouched) else {
             // In an outage the load would fail at once, and lead to the same entry.
             if self.is_blocked()
                 && let Some(entry) = self.unverified(key, None, terms)
             {
-                return Found::Answer(Outcome::Unverified(entry));
+                return InMemory::Answer(Outcome::Unverified(entry));
             }
-            return Found::Miss(LoadRequest::new(key, Demand::NewQuery));
+            return InMemory::Miss(LoadRequest::new(key, Demand::NewQuery));
         };
-        let now = unix_millis();
-        if let Some(entry) = self.cache.local.get(id, key)
-            && entry.answers(self.resource.freshness, need, now)
-        {
-            if entry.claims_refresh(now) {
-                self.loader.begin_group().ask(LoadRequest::refresh(key, need, entry.clone()));
-            }
-            return Found::Answer(Outcome::Local(entry));
+        if state.rules_out(id, key) {
+            return InMemory::Answer(Outcome::Bloom);
         }
-        if state.rules_out(id, hash) {
-            return Found::Answer(Outcome::Bloom);
-        }
-        Found::Miss(LoadRequest::new(key, Demand::Meets(need)))
+        InMemory::Miss(LoadRequest::new(key, Demand::Meets(need)))
     }
 
     /// An entry that may be served marked: the local one, or else the `unchecked` one that a load found.
@@ -191,9 +194,9 @@ impl ResourceCache {
         if terms.consistency == Consistency::Strict {
             return None;
         }
-        let need = self.cache.feed.state().need(self.resource.id, key.hash())?;
-        let local = self.cache.local.get(self.resource.id, key);
-        let entry = local.into_iter().chain(unchecked).find(|entry| need.accepts(entry.stamp))?;
+        let (state, local) = (self.cache.feed.state(), self.cache.local.get(self.resource.id, key));
+        let entry =
+            local.into_iter().chain(unchecked).find(|entry| entry.is_current(&state, &self.resource, key))?;
         let is_too_old = entry.is_expired(unix_millis(), self.resource.cache.stale_if_error);
         (!is_too_old).then_some(entry)
     }
@@ -218,8 +221,8 @@ impl ResourceCache {
         let can_cache = terms.is_vouched && state.stamp(id).is_some();
         let Some(shape) = state.shape(id).filter(|_| can_cache) else { return };
         let mut misses = Vec::new();
-        for key in self.resource.warm.iter().flat_map(|text| shape.key_kind.parse(text.as_bytes())) {
-            if let Found::Miss(request) = self.find(&state, &key, terms) {
+        for key in self.resource.warm.iter().flat_map(|text| shape.key.parse(text)) {
+            if let InMemory::Miss(request) = self.find(&state, &key, terms) {
                 misses.push(request);
             }
         }

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use anyhow::{Context, bail, ensure};
 
 use crate::config::Config;
+use crate::model::KeyKind;
 use crate::postgres::{Column, Index, Postgres, Relation, RelationKind};
 
 /// A column is left out if its name holds one of these.
@@ -59,9 +60,16 @@ pub async fn run(tables: &[String]) -> anyhow::Result<()> {
         };
         let key = choose_key(root, &columns, &indexes)?;
         let name = resource_name(root, &names);
-        writeln!(text, "\n[resources.{name}]   # serves /{name}/{{id}}")?;
-        writeln!(text, "table = {}\nkey = {}", quoted(table), quoted(&key.name))?;
-        write_columns(&mut text, &columns, key)?;
+        let (id, key_setting) = match key[..] {
+            [only] => ("id".into(), quoted(&only.name)),
+            _ => {
+                let names: Vec<_> = key.iter().map(|column| column.name.escape_debug().to_string()).collect();
+                (names.join("}/{"), format!("[{}]", list(&key)))
+            }
+        };
+        writeln!(text, "\n[resources.{name}]   # serves /{name}/{{{id}}}")?;
+        writeln!(text, "table = {}\nkey = {key_setting}", quoted(table))?;
+        write_columns(&mut text, &columns, &key)?;
         writeln!(
             text,
             "# Who may read: \"public\" (anyone), \"service\" (a token), \"user\" (a JWT) or \"owner\"."
@@ -73,7 +81,7 @@ pub async fn run(tables: &[String]) -> anyhow::Result<()> {
         {
             writeln!(text, "capture = false   # no trigger can see its changes, so they show after the TTL")?;
         } else if root.kind == RelationKind::View {
-            write_dependencies(&mut text, &postgres, &family, key).await?;
+            write_dependencies(&mut text, &postgres, &family, key[0]).await?;
         }
         names.push(name);
     }
@@ -81,22 +89,34 @@ pub async fn run(tables: &[String]) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn choose_key<'a>(root: &Relation, columns: &'a [Column], indexes: &[Index]) -> anyhow::Result<&'a Column> {
-    let usable = || columns.iter().filter(|column| column.key_kind().is_some());
-    let indexed = |index: &Index| usable().find(|column| column.name == index.column);
+fn choose_key<'a>(
+    root: &Relation,
+    columns: &'a [Column],
+    indexes: &[Index],
+) -> anyhow::Result<Vec<&'a Column>> {
+    let usable =
+        |name: &String| columns.iter().find(|column| column.name == *name && column.key_kind().is_some());
     let whole = || indexes.iter().filter(|index| index.predicate.is_none());
-    let key = match root.kind {
+    let unique = whole().filter(|index| index.is_unique);
+    let unique = unique.filter_map(|index| index.columns.iter().map(usable).collect::<Option<Vec<_>>>());
+    let shortest_unique = unique.min_by_key(Vec::len);
+    let one_column = match root.kind {
         RelationKind::View | RelationKind::Foreign => {
-            usable().find(|column| column.name == "id").or(usable().next())
+            let is_id = |column: &&Column| {
+                matches!(column.key_kind(), Some(KeyKind::Integer { .. } | KeyKind::Uuid | KeyKind::Text))
+            };
+            columns.iter().filter(is_id).min_by_key(|column| column.name != "id")
         }
-        RelationKind::Partitioned => whole().find_map(indexed),
-        RelationKind::Table | RelationKind::Materialized => {
-            whole().filter(|index| index.is_unique).find_map(indexed)
-        }
+        RelationKind::Partitioned => whole().find_map(|index| usable(index.columns.first()?)),
+        RelationKind::Table | RelationKind::Materialized => None,
     };
-    key.with_context(|| {
-        format!("{root} has no unique integer, uuid or text column to serve as its key; composite keys are not offered")
+    shortest_unique.or(one_column.map(|column| vec![column])).with_context(|| {
+        format!("{root} has no unique index on integer, uuid, text, date or enum columns to serve as its key")
     })
+}
+
+fn list(columns: &[&Column]) -> String {
+    columns.iter().map(|column| quoted(&column.name)).collect::<Vec<_>>().join(", ")
 }
 
 fn resource_name(root: &Relation, taken: &[String]) -> String {
@@ -112,21 +132,18 @@ fn resource_name(root: &Relation, taken: &[String]) -> String {
     name
 }
 
-fn write_columns(text: &mut String, columns: &[Column], key: &Column) -> anyhow::Result<()> {
-    let list = |columns: &[&Column]| {
-        columns.iter().map(|column| quoted(&column.name)).collect::<Vec<_>>().join(", ")
-    };
+fn write_columns(text: &mut String, columns: &[Column], key: &[&Column]) -> anyhow::Result<()> {
     let (secret, served): (Vec<_>, Vec<_>) = columns.iter().partition(|column| looks_secret(&column.name));
     ensure!(
         !served.is_empty(),
-        "every column beside {:?} looks secret: write this resource by hand",
-        key.name
+        "every column beside {} looks secret: write this resource by hand",
+        list(key)
     );
     writeln!(text, "columns = [{}]", list(&served))?;
     if !secret.is_empty() {
         writeln!(text, "# Left out, as they look secret: {}", list(&secret))?;
     }
-    if looks_secret(&key.name) {
+    if key.iter().any(|column| looks_secret(&column.name)) {
         writeln!(text, "# The key looks secret too, and it would stand in URLs and in Redis.")?;
     }
     let wide: Vec<_> =

@@ -1,6 +1,5 @@
 //! `levee migrate` and `levee uninstall`.
 
-use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -9,7 +8,7 @@ use clap::Args;
 use crate::config::Config;
 use crate::feed::Inspected;
 use crate::feed::install::{self, Needs};
-use crate::postgres::{Error, Fault, Install, Postgres, Schema, Source};
+use crate::postgres::{Error, Fault, Install, Others, Postgres, Schema, Trigger, Unused};
 use crate::redis::Redis;
 use crate::write::backlogs;
 
@@ -21,11 +20,14 @@ pub struct Options {
     /// Print the SQL and the grants for a DBA, and change nothing
     #[arg(long)]
     print: bool,
+    /// Remove the triggers and captured columns that this configuration does not use
+    #[arg(long)]
+    prune: bool,
     /// The role that will serve, if it is not the one in database.url
     #[arg(long)]
     role: Option<String>,
     /// Print the SQL that each subscriber of a publication FOR ALL TABLES needs for writes, and change nothing
-    #[arg(long, conflicts_with_all = ["print", "role", "subscribers_ready"])]
+    #[arg(long, conflicts_with_all = ["print", "prune", "role", "subscribers_ready"])]
     print_for_subscribers: bool,
     /// Install the tables for writes beside a publication FOR ALL TABLES, as its subscribers have them
     #[arg(long)]
@@ -39,63 +41,101 @@ pub async fn run(config: &Config, options: Options) -> anyhow::Result<()> {
     }
     let are_subscribers_ready = options.subscribers_ready;
     let wanted = Install { are_subscribers_ready, replaces_cap: true, ..Needs::of(config).install };
-    let role = options.role.as_deref();
-    if options.print { print(config, wanted, role).await } else { install(config, wanted, role).await }
-}
-
-async fn install(config: &Config, wanted: Install, role: Option<&str>) -> anyhow::Result<()> {
     let postgres = Postgres::connect(config).await?;
     let inspected = survey(config, &postgres).await?;
-    let hint = |error: Error| match error.is_denied() {
-        true => {
-            anyhow::anyhow!("{error}. Run this as the tables' owner, or give a DBA the output of --print")
-        }
-        false => error.into(),
-    };
-    persist(async || postgres.installer.migrate(wanted).await).await.map_err(hint)?;
-    println!("The schema levee is up to date.");
-    for source in repairs(&inspected) {
-        persist(async || postgres.installer.repair(source).await)
-            .await
-            .map_err(hint)
-            .with_context(|| source.table.to_string())?;
-        println!("Installed change capture on {}.", source.table);
-    }
-    if let Some(role) = role {
-        let has_write_tables = postgres.installer.schema().await?.has_write_tables;
-        postgres.installer.run_script(&postgres.installer.grants_sql(Some(role), has_write_tables)).await?;
-        println!("Granted the use of the schema levee to {role}.");
-    }
-    Ok(())
+    let (schema, triggers) = (postgres.installer.schema().await?, install::triggers(&inspected));
+    let mut unused = postgres.installer.unused(&triggers).await?;
+    unused.retain(|unused| options.prune || unused.is_retired);
+    let others = if options.prune { Others::Drop } else { Others::Keep };
+    let migration = Migration { postgres, schema, wanted, triggers, others, unused, role: options.role };
+    if options.print { migration.print(&inspected) } else { migration.run().await }
 }
 
-async fn print(config: &Config, wanted: Install, role: Option<&str>) -> anyhow::Result<()> {
-    let postgres = Postgres::connect(config).await?;
-    let inspected = survey(config, &postgres).await?;
-    let schema = postgres.installer.schema().await?;
-    let scripts = schema.install_sql(wanted)?;
-    println!("-- Run this as the tables' owner or a superuser. If a lock times out, run it again.");
-    println!("BEGIN;\n{scripts}COMMIT;");
-    for sql in repairs(&inspected).filter_map(Source::repair_sql) {
-        println!("\nBEGIN;\n{sql}COMMIT;");
-    }
-    print!("\n{}", postgres.installer.grants_sql(role, wanted.has_writes || schema.has_write_tables));
-    for fault in inspected.iter().flat_map(|one| &one.plan.faults) {
-        if let Fault::Lacks(grant) = fault {
-            println!("{grant}");
-        }
-    }
-    Ok(())
+/// All that `levee migrate` has to do.
+struct Migration {
+    postgres: Postgres,
+    schema: Schema,
+    wanted: Install,
+    triggers: Vec<Trigger>,
+    others: Others,
+    unused: Vec<Unused>,
+    role: Option<String>,
 }
 
-pub async fn uninstall(config: &Config, force: bool) -> anyhow::Result<()> {
+impl Migration {
+    async fn run(&self) -> anyhow::Result<()> {
+        let (installer, role) = (&self.postgres.installer, self.role.as_deref());
+        let hint = |error: Error| match error.is_denied() {
+            true => anyhow::anyhow!(
+                "{error}. Run this as {}, or give a DBA the output of --print",
+                self.schema.installer()
+            ),
+            false => error.into(),
+        };
+        persist(async || installer.migrate(self.wanted).await).await.map_err(hint)?;
+        println!("The schema levee is {}.", if self.schema.is_old() { "upgraded" } else { "up to date" });
+        for trigger in self.triggers.iter().filter(|trigger| trigger.repair_sql(self.others).is_some()) {
+            persist(async || installer.repair(trigger, self.others).await)
+                .await
+                .map_err(hint)
+                .with_context(|| trigger.table.to_string())?;
+            println!("Installed change capture on {}.", trigger.table);
+        }
+        if let Some(role) = role {
+            let has_write_tables = installer.schema().await?.has_write_tables;
+            installer.run_script(&installer.grants_sql(Some(role), has_write_tables)).await?;
+            println!("Granted the use of the schema levee to {role}.");
+        }
+        for unused in &self.unused {
+            let removed = persist(async || installer.remove(unused).await).await;
+            removed.map_err(hint).with_context(|| format!("cannot remove {}", unused.what))?;
+            println!("Removed {}.", unused.what);
+        }
+        Ok(())
+    }
+
+    fn print(&self, inspected: &[Inspected]) -> anyhow::Result<()> {
+        let Self { postgres, schema, wanted, .. } = self;
+        let scripts = schema.install_sql(*wanted)?;
+        println!(
+            "-- Run this as {}. If a lock times out, run it again.",
+            schema.installer().replace(char::is_control, " ")
+        );
+        println!("BEGIN;\n{scripts}COMMIT;");
+        for sql in self.triggers.iter().filter_map(|trigger| trigger.repair_sql(self.others)) {
+            println!("\nBEGIN;\n{sql}COMMIT;");
+        }
+        print!(
+            "\n{}",
+            postgres.installer.grants_sql(self.role.as_deref(), wanted.has_writes || schema.has_write_tables)
+        );
+        for fault in inspected.iter().flat_map(|one| &one.plan.faults) {
+            if let Fault::Lacks(grant) = fault {
+                println!("{grant}");
+            }
+        }
+        self.unused.iter().for_each(|unused| print_briefly_locking(&unused.removal));
+        Ok(())
+    }
+}
+
+fn print_briefly_locking(sql: &str) {
+    println!("\nBEGIN;\nSET LOCAL lock_timeout = '300ms';\n{sql}\nCOMMIT;");
+}
+
+pub async fn uninstall(config: &Config, force: bool, print: bool) -> anyhow::Result<()> {
     let postgres = Postgres::connect(config).await?;
     if !force && postgres.installer.schema().await?.has_write_tables {
         let advice = "let a gateway drain the write-behind queue first, or pass --force to give it up";
         let queued = queued_writes(config, &postgres).await.context(advice)?;
-        ensure!(queued == 0, "{queued} accepted writes are not applied yet: {advice}");
+        ensure!(queued == 0, "accepted writes are not applied yet ({queued} in all): {advice}");
     }
     let steps = postgres.installer.removal_sql().await?;
+    if print {
+        println!("-- Stop the gateways first. If a lock times out, go on from that step.");
+        steps.iter().for_each(|sql| print_briefly_locking(&format!("{sql};")));
+        return Ok(());
+    }
     for sql in &steps {
         persist(async || postgres.installer.run_script(sql).await)
             .await
@@ -127,12 +167,6 @@ async fn survey(config: &Config, postgres: &Postgres) -> anyhow::Result<Vec<Insp
     let faults = install::faults(&inspected, |fault| !matches!(fault, Fault::Lacks(_)));
     ensure!(faults.is_empty(), "{}", faults.join("\n"));
     Ok(inspected)
-}
-
-/// Each source once, however many resources share it.
-fn repairs(inspected: &[Inspected]) -> impl Iterator<Item = &Source> {
-    let mut seen = HashSet::new();
-    inspected.iter().flat_map(install::repairs).filter(move |source| seen.insert(source.id))
 }
 
 async fn persist(step: impl AsyncFn() -> Result<(), Error>) -> Result<(), Error> {

@@ -63,6 +63,9 @@ enum Command {
         /// Go on even if write-behind still has writes queued, which are then never applied
         #[arg(long)]
         force: bool,
+        /// Print the SQL for a DBA, and change nothing
+        #[arg(long)]
+        print: bool,
     },
     /// Apply the writes that were queued before the database was moved by a dump or by pg_upgrade
     ///
@@ -79,7 +82,7 @@ enum Command {
         file: ConfigFile,
         /// The resource's name in the configuration
         resource: String,
-        /// The row's id [default: every row]
+        /// The row's id, as 7 or 7/42 [default: every row]
         #[arg(allow_negative_numbers = true)]
         id: Option<String>,
     },
@@ -136,7 +139,9 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Init { tables } => block_on(one, init::run(&tables)),
         Command::Check(file) => block_on(one, check::run(&file.load()?)),
         Command::Migrate { file, options } => block_on(one, migrate::run(&file.load()?, options)),
-        Command::Uninstall { file, force } => block_on(one, migrate::uninstall(&file.load()?, force)),
+        Command::Uninstall { file, force, print } => {
+            block_on(one, migrate::uninstall(&file.load()?, force, print))
+        }
         Command::Adopt { file, queue } => block_on(one, adopt::run(&file.load()?, queue.as_deref())),
         Command::Purge { file, resource, id } => {
             block_on(one, operate::purge(&file.load()?, &resource, id.as_deref()))

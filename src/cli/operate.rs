@@ -8,25 +8,24 @@ use anyhow::{Context, ensure};
 
 use crate::config;
 use crate::config::{Config, ResourceConfig};
-use crate::postgres::{Keys, Postgres, Shape};
+use crate::postgres::{Logged, Postgres, Shape};
 
 /// Writes to the change log, so it needs no gateway and no token.
 pub async fn purge(config: &Config, name: &str, id: Option<&str>) -> anyhow::Result<()> {
     let resource = resource(config, name)?;
     let postgres = Postgres::connect(config).await?;
     ensure!(
-        postgres.installer.schema().await?.has_log,
-        "Levee is not installed in this database, so nothing is cached"
+        postgres.installer.schema().await?.is_usable(false),
+        "this release of Levee is not installed in this database, so it has nothing cached"
     );
-    let keys = match id {
-        Some(id) => Keys::One(shape(&postgres, resource).await?.key_kind.parse(id.as_bytes())?),
-        None => Keys::All,
+    let (purged, what) = match id {
+        Some(id) => {
+            let key = shape(&postgres, resource).await?.key.parse(id)?;
+            (Logged::key(&key, resource.key.len()), format!("{name}/{key}"))
+        }
+        None => (Logged::All, format!("all of {name}")),
     };
-    postgres.log.purge(name, &keys).await?;
-    let what = match keys {
-        Keys::One(key) => format!("{name}/{key}"),
-        Keys::All => format!("all of {name}"),
-    };
+    postgres.log.purge(name, &purged).await?;
     println!(
         "Purged {what}. Every gateway follows within {}.",
         humantime::format_duration(config.feed.max_lag)

@@ -8,13 +8,12 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::StatusCode;
 use serde_json::value::RawValue;
 
 use super::operate;
 use crate::config::{Access, Config, Method, ResourceConfig};
-use crate::model::KeyKind;
+use crate::model::{Key, KeyKind};
 use crate::postgres::{Incarnation, Postgres, Shape};
 
 /// So many ids fit in a request's head, even the longest text keys.
@@ -98,6 +97,7 @@ impl Verifier<'_> {
         let estimate = scan.estimate().await?.min(limit);
         let progress = ProgressBar::new(estimate as u64).with_style(style).with_message(name.clone());
         let (mut after, mut rows, mut differences) = (None::<String>, 0, 0);
+        let mut unreachable = 0;
         while rows < limit {
             let (mut page, _) = scan.page(after.as_deref(), self.incarnation).await?;
             page.truncate(limit - rows);
@@ -110,6 +110,7 @@ impl Verifier<'_> {
             }
             differences += suspects.len();
             rows += page.len();
+            unreachable += page.iter().filter(|key| self.shape.key.parse(key).is_err()).count();
             progress.inc(page.len() as u64);
             let Some(last) = page.pop() else { break };
             after = Some(last);
@@ -120,15 +121,18 @@ impl Verifier<'_> {
         } else {
             " (capture is off, so changes show only after the TTL)"
         };
-        println!("{name}: {rows} rows compared, {differences} differ{caveat}");
+        println!("{name}: {} rows compared, {differences} differ{caveat}", rows - unreachable);
+        if unreachable > 0 {
+            println!("{name}: {unreachable} more have a key that no request can name");
+        }
         Ok(differences)
     }
 
     /// The keys of a page that can be asked for, and the absent integers between them. An empty page is the end.
     fn with_gaps(&self, after: Option<&str>, page: &[String]) -> Vec<String> {
-        let kind = self.shape.key_kind;
+        let format = &self.shape.key;
         let mut keys = page.to_vec();
-        if let KeyKind::Integer { .. } = kind {
+        if let [KeyKind::Integer { .. }] = format.kinds() {
             let numbers: Vec<i64> = [after.unwrap_or("0")]
                 .into_iter()
                 .chain(page.iter().map(String::as_str))
@@ -141,7 +145,7 @@ impl Verifier<'_> {
                 narrow.flat_map(|(from, to)| from.saturating_add(1)..*to).map(|absent| absent.to_string()),
             );
         }
-        keys.retain(|key| kind.parse(key.as_bytes()).is_ok());
+        keys.retain(|key| format.parse(key).is_ok());
         keys
     }
 
@@ -160,7 +164,8 @@ impl Verifier<'_> {
 
     async fn differing(&self, keys: &[String], earlier: Option<&Rows>) -> anyhow::Result<Vec<String>> {
         let mut differing = Vec::new();
-        for keys in keys.chunks(if self.shape.key_kind == KeyKind::Text { TEXT_BATCH } else { BATCH }) {
+        let batch = if self.shape.key.has_free_text() { TEXT_BATCH } else { BATCH };
+        for keys in keys.chunks(batch / self.resource.key.len()) {
             let (served, stored) = (self.served(keys).await?, self.stored(keys).await?);
             let is_steady = |key: &String| earlier.is_none_or(|earlier| earlier.get(key) == stored.get(key));
             differing.extend(
@@ -176,16 +181,17 @@ impl Verifier<'_> {
             let rest = wanted.split_off(wanted.len().min(self.shape.locking.most_keys()));
             let keys: Vec<_> = wanted.iter().map(String::as_str).collect();
             let loaded = self.postgres.reads.load(self.shape, &keys, self.incarnation).await?;
-            let postponed = loaded.rows.iter().filter(|(_, row)| row.is_none());
-            wanted = postponed.map(|(key, _)| key.to_string()).chain(rest).collect();
-            rows.extend(loaded.rows.into_iter().filter_map(|(key, row)| Some((key.into(), row?.body))));
+            let postponed = loaded.rows.iter().filter(|found| found.row.is_none());
+            wanted = postponed.map(|found| found.key.to_string()).chain(rest).collect();
+            rows.extend(
+                loaded.rows.into_iter().filter_map(|found| Some((found.key.into(), found.row?.body))),
+            );
         }
         Ok(rows)
     }
 
     async fn served(&self, keys: &[String]) -> anyhow::Result<Rows> {
-        let ids: Vec<_> =
-            keys.iter().map(|key| utf8_percent_encode(key, NON_ALPHANUMERIC).to_string()).collect();
+        let ids: Vec<_> = keys.iter().map(|key| Key::printed(key).in_url(self.resource.key.len())).collect();
         let auth = &self.config.auth;
         let token = auth
             .read_token

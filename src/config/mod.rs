@@ -20,7 +20,7 @@ use serde::Deserialize;
 
 use self::changes::Given;
 pub use self::load::ConfigError;
-pub use self::resource::{Access, CachePolicy, Method, ResourceConfig, WritePolicy};
+pub use self::resource::{Access, CachePolicy, Dependency, Method, ResourceConfig, WritePolicy};
 pub use self::secrets::Secrets;
 
 #[derive(Debug, Default, Deserialize)]

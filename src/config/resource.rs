@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Consistency, Freshness, ResourceId};
+use crate::model::{Consistency, Freshness, Names, ResourceId};
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,7 +20,7 @@ pub struct ResourceConfig {
 
     table: Option<String>,
     #[serde(default = "default_key")]
-    pub key: String,
+    pub key: Names,
     pub columns: Vec<String>,
     pub read: Access,
     pub owner: Option<String>,
@@ -102,12 +102,12 @@ pub enum WritePolicy {
     Behind,
 }
 
-/// A table that a view reads, and its column that holds the view's key.
+/// A table that a view reads, and its columns that hold the view's key.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Dependency {
     pub table: String,
-    pub column: Option<String>,
+    pub column: Option<Names>,
 }
 
 impl ResourceConfig {
@@ -168,8 +168,8 @@ impl Method {
     }
 }
 
-fn default_key() -> String {
-    "id".into()
+fn default_key() -> Names {
+    Names::One("id".into())
 }
 
 fn default_methods() -> Vec<Method> {

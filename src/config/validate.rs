@@ -11,6 +11,7 @@ use super::{Access, Config, Method, ResourceConfig, WritePolicy};
 use crate::model::Consistency;
 
 const LONGEST_WAIT: Duration = Duration::from_hours(24);
+const MOST_KEY_COLUMNS: usize = 8;
 const LONGEST_LIFE: Duration = Duration::from_hours(24 * 3650);
 
 #[derive(Default)]
@@ -166,7 +167,19 @@ impl Config {
              rename the section and name the table with `table`",
         );
         faults.require(!columns.is_empty(), "columns is empty: list the columns to serve");
-        for (list, names) in [("columns", columns), ("writable", &resource.writable)] {
+        let key = &resource.key[..];
+        faults.require(
+            (1..=MOST_KEY_COLUMNS).contains(&key.len()),
+            format!("key must have 1 to {MOST_KEY_COLUMNS} columns"),
+        );
+        faults.require(resource.min_id.is_none() || key.len() == 1, "min_id needs a key of one column");
+        for holders in resource.depends_on.iter().filter_map(|table| table.column.as_ref()) {
+            faults.require(
+                holders.len() == key.len(),
+                "depends_on: column must name one column for each of key's",
+            );
+        }
+        for (list, names) in [("key", key), ("columns", columns), ("writable", &resource.writable)] {
             for (place, column) in names.iter().enumerate() {
                 faults.require(!names[..place].contains(column), format!("{list} has {column:?} twice"));
             }
@@ -221,6 +234,7 @@ impl Config {
             resource.write != WritePolicy::Behind || self.redis.url.is_some(),
             "write = \"behind\" keeps its queue in Redis: set REDIS_URL, or url in [redis]",
         );
-        faults.require(!resource.counters.contains(&resource.key), "the key cannot be a counter");
+        let counts_key = resource.key.iter().any(|column| resource.counters.contains(column));
+        faults.require(!counts_key, "the key cannot be a counter");
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fastbloom::AtomicBloomFilter;
 
-use crate::model::{KeyHash, Stamp};
+use crate::model::{Stamp, Tag};
 
 const FALSE_POSITIVES: f64 = 0.001;
 
@@ -25,13 +25,13 @@ impl Gate {
         Self { stamp, filter, capacity, keys: AtomicUsize::new(0) }
     }
 
-    pub fn insert(&self, key: KeyHash) {
+    pub fn insert(&self, key: Tag) {
         if !self.filter.insert_hash(key.0) {
             self.keys.fetch_add(1, Relaxed);
         }
     }
 
-    pub fn may_contain(&self, key: KeyHash) -> bool {
+    pub fn may_contain(&self, key: Tag) -> bool {
         self.filter.contains_hash(key.0)
     }
 

@@ -1,4 +1,4 @@
-//! Keys that this instance knows more of than its polls do, as it wrote or read them since. They are
+//! Tags that this instance knows more of than its polls do, as it wrote or read their rows since. They are
 //! held until a poll that was sent after that succeeds.
 
 use std::collections::HashSet;
@@ -8,13 +8,13 @@ use std::time::Instant;
 
 use parking_lot::RwLock;
 
-use crate::model::{KeyHash, ResourceId};
+use crate::model::{ResourceId, Tag};
 
 /// Past this many, whole resources are held.
-const MOST_KEYS: usize = 100_000;
+const MOST_TAGS: usize = 100_000;
 
 #[derive(Default)]
-pub struct HeldKeys {
+pub struct HeldTags {
     /// Spares every read the lock while nothing is held.
     any: AtomicBool,
     sets: RwLock<Sets>,
@@ -22,16 +22,16 @@ pub struct HeldKeys {
 
 #[derive(Default)]
 struct Sets {
-    keys: HashSet<(ResourceId, KeyHash)>,
+    tags: HashSet<(ResourceId, Tag)>,
     whole_resources: HashSet<ResourceId>,
     last_added: Option<Instant>,
 }
 
-impl HeldKeys {
-    pub fn insert(&self, resource: ResourceId, key: KeyHash, now: Instant) {
+impl HeldTags {
+    pub fn insert(&self, resource: ResourceId, tag: Tag, now: Instant) {
         self.add(now, |sets| {
-            if sets.keys.len() < MOST_KEYS {
-                sets.keys.insert((resource, key))
+            if sets.tags.len() < MOST_TAGS {
+                sets.tags.insert((resource, tag))
             } else {
                 sets.whole_resources.insert(resource)
             }
@@ -49,15 +49,16 @@ impl HeldKeys {
         self.any.store(true, Ordering::Release);
     }
 
-    pub fn contains(&self, resource: ResourceId, key: KeyHash) -> bool {
+    pub fn contains_any(&self, resource: ResourceId, tags: &[Tag]) -> bool {
         if !self.any.load(Ordering::Acquire) {
             return false;
         }
         let sets = self.sets.read();
-        sets.keys.contains(&(resource, key)) || sets.whole_resources.contains(&resource)
+        tags.iter().any(|tag| sets.tags.contains(&(resource, *tag)))
+            || sets.whole_resources.contains(&resource)
     }
 
-    /// What is still held after a poll that was sent at `sent`.
+    /// What is still held once all that happened before `sent` is known.
     pub fn after_poll(self: &Arc<Self>, sent: Instant) -> Arc<Self> {
         let has_seen_all = self.sets.read().last_added.is_some_and(|added| added < sent);
         if has_seen_all { Arc::default() } else { self.clone() }

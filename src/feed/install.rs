@@ -5,10 +5,7 @@ use std::sync::Arc;
 
 use super::Inspected;
 use crate::config::{Config, ResourceConfig};
-use crate::postgres::{Capture, Error, Fault, Install, Postgres, Schema, SchemaState, Source};
-
-pub const ASK_A_DBA: &str =
-    "Run `levee migrate` as the tables' owner, or have a DBA run the SQL that `levee migrate --print` gives";
+use crate::postgres::{Capture, Error, Fault, Install, Others, Postgres, Schema, SchemaState, Trigger};
 
 pub(super) const RESTORE_UNDER_WAY: &str = "a restore of this database is under way, and Levee changes nothing \
                                             until it ends. If it stopped half way, run `levee migrate`";
@@ -60,16 +57,23 @@ impl Needs {
         } else if self.auto_migrate {
             return Ok(SchemaStep::Install);
         } else {
-            format!("the schema levee is missing or old, and auto_migrate is off. {ASK_A_DBA}")
+            format!("the schema levee is missing or old, and auto_migrate is off. {}", ask_a_dba(schema))
         };
         Err(Error::Unsuitable(obstacle))
     }
 }
 
+pub fn ask_a_dba(schema: &Schema) -> String {
+    let installer = schema.installer();
+    format!(
+        "Run `levee migrate` as {installer}, or have a DBA run the SQL that `levee migrate --print` gives"
+    )
+}
+
 /// Says what to do about an install that Postgres denied.
-pub fn with_advice(error: Error) -> Error {
+pub fn with_advice(error: Error, schema: &Schema) -> Error {
     if error.is_denied() {
-        Error::Unsuitable(format!("the schema levee is missing or old: {error}. {ASK_A_DBA}"))
+        Error::Unsuitable(format!("the schema levee is missing or old: {error}. {}", ask_a_dba(schema)))
     } else {
         error
     }
@@ -99,16 +103,17 @@ pub fn faults(all: &[Inspected], counts: impl Fn(&Fault) -> bool) -> Vec<String>
     lines
 }
 
-/// The sources whose trigger Levee would install or repair.
-pub fn repairs(inspected: &Inspected) -> impl Iterator<Item = &Source> {
-    let needs_triggers = inspected.resource.freshness.needs_triggers();
-    let is_due = |source: &Source| !matches!(source.capture, Capture::Present | Capture::Disabled);
-    inspected.plan.sources.iter().filter(move |source| needs_triggers && is_due(source))
+/// The triggers that these resources need, one for each table.
+pub fn triggers<'a>(all: impl IntoIterator<Item = &'a Inspected>) -> Vec<Trigger> {
+    let captured = all.into_iter().filter(|inspected| inspected.resource.freshness.needs_triggers());
+    Trigger::merged(captured.flat_map(|inspected| &inspected.plan.sources).map(|source| &source.trigger))
 }
 
-/// The repairs that a gateway makes by itself: for a resource that it serves, on tables that it owns.
-pub(super) fn own_repairs(inspected: &Inspected) -> impl Iterator<Item = &Source> {
-    repairs(inspected).filter(|source| inspected.plan.shape.is_some() && source.table.is_ours)
+/// The repairs that a gateway makes by itself: for a resource that it serves, where its role may.
+pub(super) fn own_repairs<'a>(all: impl IntoIterator<Item = &'a Inspected>) -> Vec<Trigger> {
+    let mut due = triggers(all.into_iter().filter(|inspected| inspected.plan.shape.is_some()));
+    due.retain(|trigger| trigger.is_ours && matches!(trigger.capture(), Capture::Missing | Capture::Coarse));
+    due
 }
 
 /// Installs what `resources` lack, if `needs` allow. One that is faulty is refused, and one without its
@@ -131,16 +136,21 @@ pub async fn prepare(
         return Err(Error::Unsuitable(faults(&all, |_| true).join("\n")));
     }
     if step == SchemaStep::Install {
-        installer.migrate(needs.install).await.map_err(with_advice)?;
+        installer.migrate(needs.install).await.map_err(|error| with_advice(error, &schema))?;
         installer.require_rights().await?;
-        tracing::info!("installed the schema levee");
+        tracing::info!("{} the schema levee", if schema.is_old() { "upgraded" } else { "installed" });
     }
     let mut has_changed = step == SchemaStep::Install;
     if needs.auto_migrate && schema.state(false) != SchemaState::Restoring {
-        let due: Vec<_> = all.iter().flat_map(own_repairs).collect();
-        for source in due {
+        for trigger in own_repairs(&all) {
             // One that fails is tried again, and reported, once its resource is served.
-            has_changed |= repair(postgres, source).await.is_ok();
+            has_changed |= repair(postgres, &trigger).await.is_ok();
+        }
+    }
+    if needs.auto_migrate && schema.is_old() {
+        // They do nothing any more, so one whose table is in use can stay until `levee migrate --prune`.
+        for retired in installer.unused(&[]).await?.iter().filter(|unused| unused.is_retired) {
+            let _ = installer.remove(retired).await;
         }
     }
     if has_changed {
@@ -161,8 +171,8 @@ fn is_turned_down(all: &[Inspected], occasion: Occasion) -> bool {
     }
 }
 
-pub(super) async fn repair(postgres: &Postgres, source: &Source) -> Result<(), Error> {
-    postgres.installer.repair(source).await?;
-    tracing::info!(table = source.table.to_string(), "change capture is installed");
+pub(super) async fn repair(postgres: &Postgres, trigger: &Trigger) -> Result<(), Error> {
+    postgres.installer.repair(trigger, Others::Keep).await?;
+    tracing::info!(table = trigger.table.to_string(), "change capture is installed");
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The feed: what this instance knows of changes, and for how recent a moment it can vouch.
 //!
-//! Triggers log changed keys inside the writers' transactions, and each instance polls that log.
+//! Triggers log changes inside the writers' transactions, and each instance polls that log.
 //! A poll is also a proof: every commit made before it was sent is known. All that is known is one
 //! immutable [`FeedState`], replaced as a whole, so a read needs a single atomic load.
 
@@ -15,6 +15,7 @@ mod state;
 mod upkeep;
 mod watch;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -29,7 +30,7 @@ pub use self::scan::GateStatus;
 pub use self::state::{FeedState, Inspected};
 pub use self::watch::Watch;
 use crate::config::{self, Config};
-use crate::model::{KeyHash, ResourceId};
+use crate::model::{Key, ResourceId};
 use crate::postgres::{self, Changes, Postgres};
 use crate::tasks::Tasks;
 
@@ -45,6 +46,8 @@ pub struct Feed {
     /// The last poll that has ended.
     attempts: tokio::sync::watch::Sender<Attempt>,
     poll_now: Notify,
+    /// The resources whose part of the catalog the next poll is to check, as someone waits for that.
+    to_check: Mutex<HashSet<ResourceId>>,
     /// A poll has failed, so the address may lead to a better server by now.
     dial_now: Notify,
     /// Changes when the catalog, the incarnation or the success of polls does.
@@ -68,6 +71,7 @@ impl Feed {
             watched: ArcSwap::default(),
             attempts: tokio::sync::watch::Sender::new(Attempt { sent: Instant::now(), error: None }),
             poll_now: Notify::new(),
+            to_check: Mutex::default(),
             dial_now: Notify::new(),
             news: tokio::sync::watch::Sender::new(()),
             scanning: tokio::sync::Mutex::new(()),
@@ -107,27 +111,35 @@ impl Feed {
         arrival <= state.proven_at + self.settings.max_lag
     }
 
-    /// Waits until every commit made before `moment` is known, and says whether it came to that.
-    /// All who wait share one poll.
-    pub async fn catch_up(&self, moment: Instant) -> bool {
+    /// Waits until every commit made so far is known, with its effect on the catalog of `resources`, and
+    /// says whether it came to that. All who wait share one poll.
+    pub async fn catch_up(&self, resources: &[ResourceId]) -> bool {
         let mut attempts = self.attempts.subscribe();
+        self.to_check.lock().extend(resources);
+        let moment = Instant::now();
         if self.vouches(&self.state(), moment) {
             self.poll_now.notify_one();
             let polled = async { attempts.wait_for(|attempt| attempt.sent > moment).await.is_ok() };
             let _ = tokio::time::timeout(self.settings.max_lag, polled).await;
         }
-        self.state().proven_at > moment
+        let state = self.state();
+        state.polled_at > moment && resources.iter().all(|resource| state.knows(*resource, moment))
     }
 
-    /// Returns once this instance can no longer serve what `changes`, just committed, replaced.
-    /// If no poll confirms them, their keys are held until one does.
-    pub async fn absorb(&self, changes: &Changes) {
+    /// Returns once this instance can no longer serve what `changes`, just committed, replaced. `written`
+    /// are the resources on the table. If no poll confirms the changes, their tags are held until one does.
+    pub async fn absorb(&self, changes: &Changes, written: &[ResourceId]) {
         let committed = Instant::now();
-        if changes.is_empty() || self.catch_up(committed).await {
+        if changes.is_empty() || self.catch_up(written).await {
             return;
         }
         let _publishing = self.publishing.lock();
         self.state().hold(changes, committed);
+    }
+
+    /// Postgres has refused a load, perhaps as the table has changed. So the next poll checks the catalog.
+    pub fn check_soon(&self, resource: ResourceId) {
+        self.to_check.lock().insert(resource);
     }
 
     /// A load has met another primary, so all that is cached may be old. Nothing is served from it, even
@@ -138,7 +150,7 @@ impl Feed {
     }
 
     /// These keys were read from Postgres, which may have shown changes that no poll has reported.
-    pub fn note_reloads(&self, resource: ResourceId, keys: &[KeyHash]) {
+    pub fn note_reloads(&self, resource: ResourceId, keys: &[&Key]) {
         let _publishing = self.publishing.lock();
         self.state().note_reloads(resource, keys, Instant::now());
     }

@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 use metrics::{counter, gauge};
 use tokio::time::{sleep, sleep_until, timeout};
 
-use super::{Feed, FeedState};
-use crate::postgres::{Changes, Error, Poll, Since};
+use super::{Feed, FeedState, Inspected};
+use crate::postgres::{Changes, Error, Poll, Question};
 use crate::telemetry::metrics as names;
 
 /// However many reads and writes wait for a poll, Postgres gets at most 1,000 a second.
 const SPACING: Duration = Duration::from_millis(1);
+/// How often the whole catalog is checked within `feed.max_lag`.
+const CHECKS_PER_LAG: u32 = 4;
 const RETRY: Duration = Duration::from_millis(100);
 /// An address can move while the old server still answers, so the feed's connection is replaced this often.
 const CONNECTION_LIFE: Duration = Duration::from_mins(1);
@@ -65,27 +67,43 @@ impl Feed {
 
     pub(super) async fn poll(&self, sent: Instant) -> Result<(), Error> {
         let (before, watched) = (self.kept_state(), self.watched.load_full());
-        let since = Since {
-            cursor: before.cursor.as_ref(),
-            fingerprints: before.fingerprints(&watched),
-            knows_installation: !before.installation.id.is_empty(),
-        };
-        let plans: Vec<_> = watched.iter().map(|inspected| &*inspected.plan).collect();
-        let poll = self.postgres.log.poll(since, &plans).await?;
+        let poll = self.postgres.log.poll(self.question(&before, &watched, sent)).await?;
 
         let is_new = poll.cursor.as_ref().map(|cursor| &cursor.incarnation) != before.incarnation();
         report(&before, &poll, is_new);
         if is_new && before.incarnation().is_some() {
             self.postgres.reconnect();
         }
-        let known = watched.iter().map(|inspected| before.fingerprint(inspected.resource.id));
-        let is_catalog_same = known.eq(poll.fingerprints.iter().map(|now| Some(now.as_str())));
-        let has_news = is_new || poll.overflowed != before.overflowed || !is_catalog_same;
+        let is_news = |inspected: &Inspected| {
+            let (last, now) = (before.check(inspected), poll.fingerprints.get(&inspected.resource.id));
+            now.is_some_and(|now| last.is_none_or(|last| last.fingerprint != *now))
+        };
+        let has_news = is_new || poll.overflowed != before.overflowed || watched.iter().any(is_news);
         self.publish(|state| state.advance(poll, &watched, sent));
         if has_news {
             self.news.send_replace(());
         }
         Ok(())
+    }
+
+    /// The catalog is checked where someone waits for that, and otherwise a few times within the bound.
+    fn question<'a>(&self, before: &'a FeedState, watched: &'a [Inspected], sent: Instant) -> Question<'a> {
+        let awaited = std::mem::take(&mut *self.to_check.lock());
+        let is_all_due =
+            sent + self.settings.interval > before.proven_at + self.settings.max_lag / CHECKS_PER_LAG;
+        let is_due = |inspected: &&Inspected| {
+            is_all_due || awaited.contains(&inspected.resource.id) || before.check(inspected).is_none()
+        };
+        let due: Vec<_> = watched.iter().filter(is_due).collect();
+        let interests = watched.iter().flat_map(|inspected| &inspected.plan.interests);
+        Question {
+            cursor: before.cursor.as_ref(),
+            sources: interests.map(|interest| interest.source).collect(),
+            checks: due.iter().map(|inspected| (inspected.resource.id, &*inspected.plan)).collect(),
+            checked_at: due.iter().map(|inspected| Some(before.check(inspected)?.position)).min().flatten(),
+            wants_log_size: is_all_due || before.cursor.is_none(),
+            knows_installation: !before.installation.id.is_empty(),
+        }
     }
 
     /// Waits for a poll that is sent from now on, however far behind the feed is.
@@ -139,13 +157,11 @@ fn report(before: &FeedState, poll: &Poll, is_new: bool) {
         tracing::warn!("the change log reached feed.max_log_size; reads go to Postgres until it is reset");
     }
     let (listed, is_gap) = match &poll.changes {
-        Changes::Listed(changes) => (changes.len(), false),
-        Changes::Unknown => (0, poll.cursor.is_some() && !is_new),
+        Changes::Listed(sources) => (sources.values().map(Vec::len).sum(), false),
+        Changes::Unknown => (0, !poll.overflowed && !is_new),
     };
     if is_gap {
-        tracing::warn!(
-            "the changes since the last poll are too many or too old to list; all entries are dropped"
-        );
+        tracing::warn!("the changes since the last poll are too old to list; all entries are dropped");
     }
     counter!(names::FEED_POLLS).increment(1);
     counter!(names::FEED_GAPS).increment(is_gap.into());

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 use super::Watch;
-use crate::model::KeyHash;
+use crate::model::{Key, Tag};
 use crate::postgres::{Error, Scan, Shape, Trust};
 
 const LEAST_KEYS: usize = 50_000;
@@ -128,7 +128,7 @@ impl Watch {
             after = Some(last.clone());
             keys += page.len();
             // Each insert misses the processor's cache, and a page of them would hold up reads.
-            let fill = move || page.iter().for_each(|key| gate.insert(KeyHash::of(key)));
+            let fill = move || page.iter().for_each(|key| gate.insert(Tag::of_key(&Key::printed(key))));
             if tokio::task::spawn_blocking(fill).await.is_err() {
                 return Ok(Scanned::Abandoned);
             }

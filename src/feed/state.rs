@@ -7,26 +7,30 @@ use std::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::gate::Gate;
-use super::held::HeldKeys;
+use super::held::HeldTags;
 use super::ledger::Ledger;
 use crate::config::ResourceConfig;
-use crate::model::{Epoch, KeyHash, Need, Position, ResourceId, Stamp};
-use crate::postgres::{Changes, Cursor, Incarnation, Installation, Keys, Plan, Poll, Shape};
+use crate::model::{Epoch, Key, Need, Position, ResourceId, Stamp, Tag};
+use crate::postgres::{
+    Affected, Changes, Cursor, Incarnation, Installation, Interest, Plan, Poll, Shape, Tagging,
+};
 
 #[derive(Clone)]
 pub struct FeedState {
-    /// When the poll behind this state was sent. Every commit before then is known.
+    /// Every commit before this is known: it is the older of the last poll and the oldest check of the catalog.
     pub proven_at: Instant,
+    /// When the poll behind this state was sent.
+    pub(super) polled_at: Instant,
     pub installation: Arc<Installation>,
     pub log_bytes: u64,
     pub cursor: Option<Cursor>,
     pub(super) overflowed: bool,
     position: Position,
     ledger: Arc<Ledger>,
-    /// No entry is served for these keys.
-    held: Arc<HeldKeys>,
-    /// For these, Redis may have an older row than this instance has served.
-    reloaded: Arc<HeldKeys>,
+    /// No entry with one of these tags is served.
+    held: Arc<HeldTags>,
+    /// For these keys, Redis may have an older row than this instance has served.
+    reloaded: Arc<HeldTags>,
     resources: BTreeMap<ResourceId, ResourceState>,
 }
 
@@ -41,15 +45,25 @@ pub struct Inspected {
 #[derive(Clone)]
 struct ResourceState {
     inspected: Inspected,
-    /// Of the catalog as the poll saw it. The plan is outdated if its own differs.
-    fingerprint: String,
+    /// `None` until a poll has checked the catalog for this plan, in this incarnation.
+    check: Option<CatalogCheck>,
     /// `None` while changes may go unseen.
     epoch: Option<Epoch>,
-    /// Entries stamped before this are refused, whatever their key.
+    /// Entries stamped before this are refused, whatever their tags.
     floor: Position,
     gate: Option<Arc<Gate>>,
     /// A gate whose scan is under way.
     next_gate: Option<Arc<Gate>>,
+}
+
+/// What a poll saw of a resource's part of the catalog.
+#[derive(Clone)]
+pub(super) struct CatalogCheck {
+    /// The plan is outdated if its own differs.
+    pub fingerprint: String,
+    pub position: Position,
+    /// The latest moment at which it is known to have been so.
+    pub at: Instant,
 }
 
 impl FeedState {
@@ -57,6 +71,7 @@ impl FeedState {
     pub fn new(ledger_slots: usize) -> Self {
         Self {
             proven_at: Instant::now(),
+            polled_at: Instant::now(),
             installation: Arc::default(),
             log_bytes: 0,
             cursor: None,
@@ -92,18 +107,35 @@ impl FeedState {
         Some(Stamp { epoch: self.resources.get(&resource)?.epoch?, position: self.position })
     }
 
-    /// What an entry for `key` must meet. `None` if no entry will do.
-    pub fn need(&self, resource: ResourceId, key: KeyHash) -> Option<Need> {
-        if self.held.contains(resource, key) {
+    /// What an entry with these tags must meet. `None` if no entry will do.
+    pub fn need(&self, resource: ResourceId, tags: &[Tag]) -> Option<Need> {
+        if self.held.contains_any(resource, tags) {
             return None;
         }
         let Need { epoch, position: floor } = self.resources.get(&resource)?.need()?;
-        Some(Need { epoch, position: floor.max(self.ledger.last_change(resource, key)) })
+        let changes = tags.iter().map(|tag| self.ledger.last_change(resource, *tag));
+        Some(Need { epoch, position: changes.fold(floor, Position::max) })
+    }
+
+    /// What is enough for any entry of `key`, whichever tags it turns out to have.
+    pub fn need_before_load(&self, resource: ResourceId, key: &Key) -> Option<Need> {
+        match self.plan(resource)?.tagging {
+            Tagging::ByKey => self.need(resource, &[Tag::of_key(key)]),
+            Tagging::ByResult => self.need(resource, &[Tag::any_row()]),
+        }
+    }
+
+    /// What every entry of `key` must meet at least, whichever tags it turns out to have.
+    pub fn least_need(&self, resource: ResourceId, key: &Key) -> Option<Need> {
+        match self.plan(resource)?.tagging {
+            Tagging::ByKey => self.need(resource, &[Tag::of_key(key)]),
+            Tagging::ByResult => self.need(resource, &[]),
+        }
     }
 
     /// Whether the gate knows that there is no such key.
-    pub fn rules_out(&self, resource: ResourceId, key: KeyHash) -> bool {
-        self.gate(resource).is_some_and(|gate| !gate.may_contain(key))
+    pub fn rules_out(&self, resource: ResourceId, key: &Key) -> bool {
+        self.gate(resource).is_some_and(|gate| !gate.may_contain(Tag::of_key(key)))
     }
 
     /// The resource's gate, if it has one that answers.
@@ -116,18 +148,16 @@ impl FeedState {
         self.resources.get(&resource)?.next_gate.as_ref()
     }
 
-    /// Of the resource's part of the catalog, as the poll saw it.
-    pub(super) fn fingerprint(&self, resource: ResourceId) -> Option<&str> {
-        Some(&self.resources.get(&resource)?.fingerprint)
+    /// The last check of the resource's part of the catalog, if that was made for this very plan.
+    pub(super) fn check(&self, inspected: &Inspected) -> Option<&CatalogCheck> {
+        let known = self.resources.get(&inspected.resource.id)?;
+        known.check.as_ref().filter(|_| Arc::ptr_eq(&known.inspected.plan, &inspected.plan))
     }
 
-    /// The fingerprint of each of `watched`, if all were taken for these very plans.
-    pub(super) fn fingerprints(&self, watched: &[Inspected]) -> Option<Vec<String>> {
-        let fingerprint = |inspected: &Inspected| {
-            let known = self.resources.get(&inspected.resource.id)?;
-            Arc::ptr_eq(&known.inspected.plan, &inspected.plan).then(|| known.fingerprint.clone())
-        };
-        watched.iter().map(fingerprint).collect()
+    /// Whether every commit before `moment` that concerns the resource is known, changes to the catalog too.
+    pub fn knows(&self, resource: ResourceId, moment: Instant) -> bool {
+        let check = self.resources.get(&resource).and_then(|known| known.check.as_ref());
+        check.is_some_and(|check| check.at > moment)
     }
 
     /// The state after `poll`, which was sent at `sent` with this state's cursor and with `watched`.
@@ -140,70 +170,88 @@ impl FeedState {
         let ledger = if is_new { Arc::new(self.ledger.cleared()) } else { self.ledger.clone() };
 
         let mut resources = BTreeMap::new();
-        for (inspected, fingerprint) in watched.iter().zip(poll.fingerprints) {
+        for inspected in watched {
             let (id, plan) = (inspected.resource.id, &inspected.plan);
-            let mut next = ResourceState::new(inspected.clone(), fingerprint, poll.position);
+            let check = match (poll.fingerprints.get(&id), self.check(inspected).filter(|_| !is_new)) {
+                (Some(now), _) => {
+                    Some(CatalogCheck { fingerprint: now.clone(), position: poll.position, at: sent })
+                }
+                // No transaction has ended since, so the catalog is the same.
+                (None, Some(last)) if last.position == poll.position => {
+                    Some(CatalogCheck { at: sent, ..last.clone() })
+                }
+                (None, last) => last.cloned(),
+            };
+            let mut next = ResourceState::new(inspected.clone(), check, poll.position);
             if is_new {
                 // The poll read the whole log, which reaches back to the horizon.
                 next.floor = poll.horizon;
             } else if let Some(before) = self.resources.get(&id) {
                 next.continue_from(before);
             }
-            for keys in poll.changes.of(&plan.listens) {
-                match keys {
-                    Keys::All => next.floor = poll.position,
-                    Keys::One(key) => {
-                        ledger.mark(id, key.hash(), poll.position);
-                        next.gate.iter().chain(&next.next_gate).for_each(|gate| gate.insert(key.hash()));
+            for affected in poll.changes.affected(&plan.interests) {
+                match affected {
+                    Affected::Everything => next.floor = poll.position,
+                    Affected::Tag(tag) => ledger.mark(id, tag, poll.position),
+                    Affected::Key(key) => {
+                        let tag = Tag::of_key(&key);
+                        ledger.mark(id, tag, poll.position);
+                        next.gate.iter().chain(&next.next_gate).for_each(|gate| gate.insert(tag));
                     }
                 }
             }
-            if plan.is_provable && plan.fingerprint == next.fingerprint && !poll.overflowed {
-                next.epoch = incarnation.map(|incarnation| epoch(incarnation, &next.fingerprint));
+            if plan.is_provable && next.fingerprint() == Some(&plan.fingerprint) && !poll.overflowed {
+                next.epoch = incarnation.map(|incarnation| epoch(incarnation, &plan.fingerprint));
             }
             next.drop_refused_gates();
             resources.insert(id, next);
         }
+        let checks = resources.values().filter_map(|resource| resource.check.as_ref());
+        let proven_at = checks.map(|check| check.at).fold(sent, Instant::min);
         Self {
-            proven_at: sent,
+            proven_at,
+            polled_at: sent,
             installation: match poll.installation {
                 Some(installation) => Arc::new(installation),
                 None if is_new => Arc::default(),
                 None => self.installation.clone(),
             },
-            log_bytes: poll.log_bytes,
+            log_bytes: poll.log_bytes.unwrap_or(self.log_bytes),
             cursor: poll.cursor,
             overflowed: poll.overflowed,
             position: poll.position,
             ledger,
-            held: self.held.after_poll(sent),
-            reloaded: self.reloaded.after_poll(sent),
+            held: self.held.after_poll(proven_at),
+            reloaded: self.reloaded.after_poll(proven_at),
             resources,
         }
     }
 
-    /// Holds the keys of a write that was committed by `committed`, unless this state has seen it.
+    /// Holds the tags of a write that was committed by `committed`, unless this state has seen it.
     pub fn hold(&self, changes: &Changes, committed: Instant) {
         if self.proven_at > committed {
             return;
         }
         for Inspected { resource, plan } in self.resources() {
-            for keys in changes.of(&plan.listens) {
-                match keys {
-                    Keys::All => self.held.insert_all(resource.id, committed),
-                    Keys::One(key) => self.held.insert(resource.id, key.hash(), committed),
+            // The trigger may have regrouped its columns since the catalog was checked.
+            let any_column = |interest: &Interest| Interest { changed: -1, ..interest.clone() };
+            for affected in changes.affected(&plan.interests.iter().map(any_column).collect::<Vec<_>>()) {
+                match affected {
+                    Affected::Everything => self.held.insert_all(resource.id, committed),
+                    Affected::Tag(tag) => self.held.insert(resource.id, tag, committed),
+                    Affected::Key(key) => self.held.insert(resource.id, Tag::of_key(&key), committed),
                 }
             }
         }
     }
 
-    pub(super) fn note_reloads(&self, resource: ResourceId, keys: &[KeyHash], now: Instant) {
-        keys.iter().for_each(|key| self.reloaded.insert(resource, *key, now));
+    pub(super) fn note_reloads(&self, resource: ResourceId, keys: &[&Key], now: Instant) {
+        keys.iter().for_each(|key| self.reloaded.insert(resource, Tag::of_key(key), now));
     }
 
     /// Whether this instance has read the key from Postgres since the poll.
-    pub fn was_reloaded(&self, resource: ResourceId, key: KeyHash) -> bool {
-        self.reloaded.contains(resource, key)
+    pub fn was_reloaded(&self, resource: ResourceId, key: &Key) -> bool {
+        self.reloaded.contains_any(resource, &[Tag::of_key(key)])
     }
 
     /// With a new gate, which takes the keys of every later poll. Its scan may begin once this is published.
@@ -235,18 +283,22 @@ impl FeedState {
 }
 
 impl ResourceState {
-    fn new(inspected: Inspected, fingerprint: String, floor: Position) -> Self {
-        Self { inspected, fingerprint, epoch: None, floor, gate: None, next_gate: None }
+    fn new(inspected: Inspected, check: Option<CatalogCheck>, floor: Position) -> Self {
+        Self { inspected, check, epoch: None, floor, gate: None, next_gate: None }
+    }
+
+    fn fingerprint(&self) -> Option<&String> {
+        self.check.as_ref().map(|check| &check.fingerprint)
     }
 
     /// Takes over the gates, and the floor unless it has to rise.
     fn continue_from(&mut self, before: &Self) {
         self.gate.clone_from(&before.gate);
         self.next_gate.clone_from(&before.next_gate);
-        // The changes of a source that it did not listen to were passed over. And a catalog can
+        // Changes in which it had no interest were passed over. And a catalog can
         // change back, which must not revive what was loaded in between.
-        let has_same_sources = before.inspected.plan.listens == self.inspected.plan.listens;
-        if has_same_sources && before.fingerprint == self.fingerprint {
+        let has_same_interests = before.inspected.plan.interests == self.inspected.plan.interests;
+        if has_same_interests && before.fingerprint() == self.fingerprint() {
             self.floor = before.floor;
         }
     }

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::Feed;
-use super::install::{self, ASK_A_DBA, Needs, SchemaStep};
+use super::install::{self, Needs, SchemaStep};
 use crate::postgres::{Error, SchemaState};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -39,16 +39,14 @@ impl Retries {
 
 impl Feed {
     pub(super) async fn keep_repairing(&self) {
-        let (mut retries, mut has_timed_out) = (Retries::new(self), false);
+        let mut retries = Retries::new(self);
         loop {
-            let result = self.repair_log(has_timed_out).await;
-            self.repair_problem.note("a repair", &result);
-            has_timed_out = result.is_err_and(|error| error.is_timeout());
+            self.repair_problem.note("a repair", &self.repair_log().await);
             retries.wait().await;
         }
     }
 
-    async fn repair_log(&self, has_timed_out: bool) -> Result<(), Error> {
+    async fn repair_log(&self) -> Result<(), Error> {
         let state = self.kept_state();
         let needs = self.needs.for_resources(state.resources().map(|inspected| &inspected.resource));
         match self.poll_error() {
@@ -60,10 +58,6 @@ impl Feed {
             }
             None if state.overflowed => {
                 self.repair_schema(needs).await?;
-                // After a restart the first try need not wait for anyone, and usually succeeds.
-                if state.incarnation().is_some() || has_timed_out {
-                    self.postgres.installer.look_before_locking("levee.log", true).await?;
-                }
                 self.postgres.log.renew().await?;
                 self.poll_now.notify_one();
                 Ok(())
@@ -89,9 +83,12 @@ impl Feed {
         }
         // A schema without a version may be a restore's, in its first or last moments.
         if schema.state(false) == SchemaState::Incomplete {
-            return Err(Error::Unsuitable(format!("the schema levee is incomplete or old. {ASK_A_DBA}")));
+            return Err(Error::Unsuitable(format!(
+                "the schema levee is incomplete or old. {}",
+                install::ask_a_dba(&schema)
+            )));
         }
-        installer.migrate(needs.install).await.map_err(install::with_advice)
+        installer.migrate(needs.install).await.map_err(|error| install::with_advice(error, &schema))
     }
 
     pub(super) async fn keep_pruning(&self) {

@@ -10,7 +10,7 @@ use super::problem::Problem;
 use super::upkeep::Retries;
 use super::{Feed, Inspected, install};
 use crate::config::ResourceConfig;
-use crate::postgres::{Error, SchemaState};
+use crate::postgres::{Error, Fault, SchemaState};
 use crate::tasks::Tasks;
 use crate::telemetry::metrics as names;
 
@@ -74,15 +74,20 @@ impl Watch {
         let Some(known) = feed.watched.load().iter().find(|known| known.resource.id == id).cloned() else {
             return Ok(());
         };
-        let is_outdated = feed.state().fingerprint(id).is_some_and(|now| now != known.plan.fingerprint);
+        let is_outdated =
+            feed.state().check(&known).is_some_and(|now| now.fingerprint != known.plan.fingerprint);
         let may_repair = feed.needs.auto_migrate;
-        let is_unfinished = may_repair && install::own_repairs(&known).next().is_some();
+        let is_unfinished = may_repair && !install::own_repairs([&known]).is_empty();
         let is_due = is_outdated || is_unfinished || !known.plan.is_provable;
         if !is_due || feed.poll_error().is_some() {
             return Ok(());
         }
         let _turn = feed.inspecting.lock().await;
         let plan = Arc::new(feed.postgres.catalog.inspect(&self.resource, true).await?);
+        if plan.faults == [Fault::Locked] && known.plan.shape.is_some() {
+            // Until the lock is gone, reads go to Postgres with the plan that has worked so far.
+            return Ok(());
+        }
         let inspected = Inspected { resource: self.resource.clone(), plan };
         if inspected.plan.fingerprint != known.plan.fingerprint || inspected.plan.faults != known.plan.faults
         {
@@ -91,13 +96,18 @@ impl Watch {
             feed.watched.rcu(|watched| watched.iter().map(replace).collect::<Vec<_>>());
             feed.poll_now.notify_one();
         }
-        // A repair changes the fingerprint, so the next poll leads back here.
-        for source in install::own_repairs(&inspected).filter(|_| may_repair) {
+        // With what the other resources want of a table, so that one repair does for all.
+        let (due, watched) = (install::own_repairs([&inspected]), feed.watched.load_full());
+        for trigger in install::triggers(watched.iter()) {
+            if !may_repair || due.iter().all(|own| own.source() != trigger.source()) {
+                continue;
+            }
             if feed.postgres.installer.schema().await?.state(false) != SchemaState::Current {
                 return Err(Error::Unsuitable(install::RESTORE_UNDER_WAY.into()));
             }
-            install::repair(&feed.postgres, source).await?;
-            feed.poll_now.notify_one();
+            install::repair(&feed.postgres, &trigger).await?;
+            // The repair has changed the fingerprint, so that poll leads back here.
+            feed.catch_up(&[id]).await;
         }
         Ok(())
     }

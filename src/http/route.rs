@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 use crate::config::{Method, ResourceConfig};
 use crate::registry::{Registry, Resource};
 
-/// A segment of the path, still percent-encoded.
+/// A segment of the path, or the several of a composite id, still percent-encoded.
 pub type Segment = CompactString;
 
 pub enum Route<'a> {
@@ -75,27 +75,19 @@ enum Action {
     Write(Write),
 }
 
-/// One more than any route has, so that a longer path matches none.
-const MOST_SEGMENTS: usize = 5;
-
 impl<'a> Route<'a> {
     pub fn parse(registry: &'a Registry, method: &HttpMethod, path: &str) -> Self {
-        let (mut segments, mut count) = ([""; MOST_SEGMENTS], 0);
-        for segment in path.split('/').skip(1).take(MOST_SEGMENTS) {
-            segments[count] = segment;
-            count += 1;
-        }
-        let segments = &segments[..count];
-        if let [name, rest @ ..] = segments
-            && let Some(resource) = registry.get(name)
-        {
+        let path = path.strip_prefix('/').unwrap_or_default();
+        let (name, rest) = path.split_once('/').map_or((path, None), |(name, rest)| (name, Some(rest)));
+        if let Some(resource) = registry.get(name) {
             return match action(&resource.config, method, rest) {
                 Ok(Action::Read(read)) => Self::Read(resource, read),
                 Ok(Action::Write(write)) => Self::Write(resource, write),
                 Err(unserved) => Self::Unserved(Some(resource), unserved),
             };
         }
-        let (route, allowed): (_, &[_]) = match *segments {
+        let segments: Vec<_> = path.splitn(4, '/').collect();
+        let (route, allowed): (_, &[_]) = match segments[..] {
             ["openapi.json"] => (Self::Docs(Docs::OpenApi), &["GET", "HEAD"]),
             ["docs"] => (Self::Docs(Docs::Page), &["GET", "HEAD"]),
             ["docs", file] => (Self::Docs(Docs::Asset(file.into())), &["GET", "HEAD"]),
@@ -121,14 +113,14 @@ impl<'a> Route<'a> {
     }
 }
 
-/// `segments` are those that follow the resource's name.
-fn action(resource: &ResourceConfig, method: &HttpMethod, segments: &[&str]) -> Result<Action, Unserved> {
-    let (id, candidates): (_, &[Method]) = match *segments {
-        [] => (None, &[Method::Get, Method::Post]),
-        [id] => (Some(id), &[Method::Get, Method::Put, Method::Patch, Method::Delete]),
-        [id, column, "increment"] => return count(resource, method, id, column, Direction::Increment),
-        [id, column, "decrement"] => return count(resource, method, id, column, Direction::Decrement),
-        _ => return Err(Unserved::Path),
+/// `rest` is what follows the resource's name and a slash.
+fn action(resource: &ResourceConfig, method: &HttpMethod, rest: Option<&str>) -> Result<Action, Unserved> {
+    let (id, candidates): (_, &[Method]) = match rest {
+        None => (None, &[Method::Get, Method::Post]),
+        Some(id) if id.bytes().filter(|byte| *byte == b'/').count() + 1 == resource.key.len() => {
+            (Some(id), &[Method::Get, Method::Put, Method::Patch, Method::Delete])
+        }
+        Some(rest) => return count(resource, method, rest),
     };
     let asked = if method == HttpMethod::HEAD { "GET" } else { method.as_str() };
     let allowed = candidates.iter().copied().filter(|candidate| resource.allows(*candidate));
@@ -144,13 +136,13 @@ fn action(resource: &ResourceConfig, method: &HttpMethod, segments: &[&str]) -> 
     }
 }
 
-fn count(
-    resource: &ResourceConfig,
-    method: &HttpMethod,
-    id: &str,
-    column: &str,
-    direction: Direction,
-) -> Result<Action, Unserved> {
+fn count(resource: &ResourceConfig, method: &HttpMethod, path: &str) -> Result<Action, Unserved> {
+    let (id, column, direction) = match path.rsplitn(3, '/').collect::<Vec<_>>()[..] {
+        [_, _, id] if id.split('/').count() != resource.key.len() => return Err(Unserved::Path),
+        ["increment", column, id] => (id, column, Direction::Increment),
+        ["decrement", column, id] => (id, column, Direction::Decrement),
+        _ => return Err(Unserved::Path),
+    };
     let column = percent_decode_str(column).decode_utf8_lossy().into_owned();
     if !resource.counters.contains(&column) {
         return Err(Unserved::Path);
@@ -170,7 +162,10 @@ mod tests {
         let settings =
             "columns = ['in stock']\nread = 'public'\nmethods = ['GET', 'PUT']\ncounters = ['in stock']";
         let resource: ResourceConfig = toml::from_str(settings).unwrap();
-        let ask = |method: &str, segments: &[&str]| action(&resource, &method.parse().unwrap(), segments);
+        let ask = |method: &str, segments: &[&str]| {
+            let rest = Some(segments.join("/")).filter(|rest| !rest.is_empty());
+            action(&resource, &method.parse().unwrap(), rest.as_deref())
+        };
         assert_eq!(ask("HEAD", &["7"]), Ok(Action::Read(Read::Row("7".into()))));
         assert_eq!(ask("PUT", &["7"]), Ok(Action::Write(Write::Change(Method::Put, "7".into()))));
         assert_eq!(ask("POST", &[]), Err(Unserved::Method(vec!["GET", "HEAD"])));

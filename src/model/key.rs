@@ -1,31 +1,42 @@
 //! Keys have one spelling: the text that Postgres prints for them.
 //!
-//! That spelling is what the trigger logs, so `007` and `7` share one entry and one invalidation.
+//! That spelling is what the trigger logs, so `007` and `7` share one entry and one invalidation. The
+//! parts of a composite key are joined by slashes, with any `/` or `%` in them escaped as in a URL.
 
+use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use compact_str::{CompactString, ToCompactString};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
-use xxhash_rust::xxh3::xxh3_64;
 
-/// The longest text key, in bytes.
+/// The longest text key, or text part of a key, in bytes.
 pub const MAX_TEXT_KEY: usize = 512;
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'~');
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Key(CompactString);
 
-/// A key's place in the ledger and the gate, where a collision costs only a load.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct KeyHash(pub u64);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What one column of a key holds.
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum KeyKind {
-    Integer { min: i64, max: i64 },
+    Integer {
+        min: i64,
+        max: i64,
+    },
     Uuid,
     Text,
+    Date,
+    /// With its labels.
+    Enum(Arc<[String]>),
 }
+
+/// The kind of each column of a resource's key.
+#[derive(Debug, Clone)]
+pub struct KeyFormat(Vec<KeyKind>);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadKey {
@@ -35,35 +46,122 @@ pub enum BadKey {
     Uuid,
     #[error("the id must be UTF-8 text of 1 to {MAX_TEXT_KEY} bytes, without NUL")]
     Text,
+    #[error("the id must be a date, such as 2024-03-04")]
+    Date,
+    #[error("the id must be one of {0:?}")]
+    Enum(Arc<[String]>),
+    #[error("the id must have {0} parts, with a slash between them")]
+    Parts(usize),
+    #[error("part {0} of {1}")]
+    Part(usize, Box<BadKey>),
 }
 
 impl KeyKind {
-    /// Some key that Postgres can read as this kind, for a query whose rows do not matter.
-    pub fn sample(self) -> &'static str {
+    fn sample(&self) -> &str {
         match self {
             Self::Integer { .. } | Self::Text => "1",
             Self::Uuid => "00000000-0000-4000-8000-000000000001",
+            Self::Date => "2000-01-01",
+            Self::Enum(labels) => labels.first().map_or("", String::as_str),
         }
     }
 
-    pub fn parse(self, id: &[u8]) -> Result<Key, BadKey> {
-        let text = str::from_utf8(id).ok();
+    /// Whether it can hold a comma or a slash.
+    pub fn is_free_text(&self) -> bool {
         match self {
-            Self::Integer { min, max } => text
+            Self::Text => true,
+            Self::Enum(labels) => labels.iter().any(|label| label.contains([',', '/'])),
+            Self::Integer { .. } | Self::Uuid | Self::Date => false,
+        }
+    }
+
+    pub fn parse(&self, id: &[u8]) -> Result<Key, BadKey> {
+        let text = str::from_utf8(id).ok();
+        let as_it_is = |text: &str| Key(text.into());
+        match self {
+            &Self::Integer { min, max } => text
                 .and_then(|text| text.parse::<i64>().ok())
                 .filter(|number| (min..=max).contains(number))
                 .map(|number| Key(number.to_compact_string()))
                 .ok_or(BadKey::Integer { min, max }),
             Self::Uuid => Uuid::try_parse_ascii(id)
-                .map(|uuid| {
-                    Key(CompactString::new(uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer())))
-                })
+                .map(|uuid| as_it_is(uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer())))
                 .map_err(|_| BadKey::Uuid),
             Self::Text => text
                 .filter(|text| (1..=MAX_TEXT_KEY).contains(&text.len()) && !text.contains('\0'))
-                .map(|text| Key(text.into()))
+                .map(as_it_is)
                 .ok_or(BadKey::Text),
+            Self::Date => text.filter(|text| is_date(text)).map(as_it_is).ok_or(BadKey::Date),
+            Self::Enum(labels) => text
+                .filter(|text| labels.iter().any(|label| label == text))
+                .map(as_it_is)
+                .ok_or_else(|| BadKey::Enum(labels.clone())),
         }
+    }
+}
+
+/// Whether `text` is a day of the years 1 to 9999, written as `YYYY-MM-DD`.
+fn is_date(text: &str) -> bool {
+    let numbers: Vec<u16> = text.split('-').flat_map(str::parse).collect();
+    let [year @ 1..=9999, month @ 1..=12, day] = numbers[..] else { return false };
+    let days = match month {
+        2 if year % 4 == 0 && (year % 100 != 0 || year % 400 == 0) => 29,
+        2 => 28,
+        4 | 6 | 9 | 11 => 30,
+        _ => 31,
+    };
+    (1..=days).contains(&day) && text == format!("{year:04}-{month:02}-{day:02}")
+}
+
+impl KeyFormat {
+    pub fn new(kinds: Vec<KeyKind>) -> Self {
+        Self(kinds)
+    }
+
+    pub fn kinds(&self) -> &[KeyKind] {
+        &self.0
+    }
+
+    /// Some key that Postgres can read, for a query whose rows do not matter.
+    pub fn sample(&self) -> Key {
+        Key::join(&self.0.iter().map(KeyKind::sample).collect::<Vec<_>>())
+    }
+
+    pub fn has_free_text(&self) -> bool {
+        self.0.iter().any(KeyKind::is_free_text)
+    }
+
+    /// An id as a person types it, or as Postgres prints it. Only the parts of a composite one are escaped.
+    pub fn parse(&self, id: &str) -> Result<Key, BadKey> {
+        match &self.0[..] {
+            [kind] => kind.parse(id.as_bytes()),
+            _ => self.parse_escaped(id),
+        }
+    }
+
+    /// An id as it stands in a URL.
+    pub fn parse_escaped(&self, id: &str) -> Result<Key, BadKey> {
+        let unescaped = |text| Cow::from(percent_decode_str(text));
+        match &self.0[..] {
+            [kind] => kind.parse(&unescaped(id)),
+            _ if id.contains('/') => self.parse_parts(&id.split('/').map(unescaped).collect::<Vec<_>>()),
+            // A client's URL library has escaped the id as a whole.
+            _ => match str::from_utf8(&unescaped(id)) {
+                Ok(id) if id.contains('/') => self.parse_escaped(id),
+                _ => Err(BadKey::Parts(self.0.len())),
+            },
+        }
+    }
+
+    fn parse_parts(&self, parts: &[impl AsRef<[u8]>]) -> Result<Key, BadKey> {
+        if parts.len() != self.0.len() {
+            return Err(BadKey::Parts(self.0.len()));
+        }
+        let mut parsed = Vec::new();
+        for (place, (kind, part)) in self.0.iter().zip(parts).enumerate() {
+            parsed.push(kind.parse(part.as_ref()).map_err(|flaw| BadKey::Part(place + 1, flaw.into()))?.0);
+        }
+        Ok(Key::join(&parsed))
     }
 }
 
@@ -73,19 +171,36 @@ impl Key {
         Self(text.into())
     }
 
+    /// The key with these parts, each as Postgres prints it.
+    pub fn join(parts: &[impl AsRef<str>]) -> Self {
+        match parts {
+            [only] => Self::printed(only.as_ref()),
+            _ => Self::escape(parts).into(),
+        }
+    }
+
+    /// `parts` with slashes between them, and none inside them.
+    pub fn escape(parts: &[impl AsRef<str>]) -> String {
+        let escaped = parts.iter().map(|part| part.as_ref().replace('%', "%25").replace('/', "%2F"));
+        escaped.collect::<Vec<_>>().join("/")
+    }
+
+    /// Its parts, given how many it has.
+    pub fn parts(&self, count: usize) -> Vec<Cow<'_, str>> {
+        if count == 1 {
+            return vec![self.as_str().into()];
+        }
+        self.0.split('/').map(|part| percent_decode_str(part).decode_utf8_lossy()).collect()
+    }
+
+    /// As it stands in a URL, given how many parts it has.
+    pub fn in_url(&self, count: usize) -> String {
+        let escape = |part: &Cow<str>| utf8_percent_encode(part, RESERVED).to_string();
+        self.parts(count).iter().map(escape).collect::<Vec<_>>().join("/")
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
-    }
-
-    pub fn hash(&self) -> KeyHash {
-        KeyHash::of(&self.0)
-    }
-}
-
-impl KeyHash {
-    pub fn of(printed: &str) -> Self {
-        // A `char(n)` key is logged with its padding and requested without it.
-        Self(xxh3_64(printed.trim_end_matches(' ').as_bytes()))
     }
 }
 
@@ -126,6 +241,14 @@ mod tests {
         }
 
         #[test]
+        fn a_composite_key_gives_back_its_parts(parts in prop::collection::vec("[a/%2F5]{1,6}", 2..4)) {
+            let key = Key::join(&parts);
+            prop_assert_eq!(key.parts(parts.len()), parts.clone());
+            let format = KeyFormat::new(vec![KeyKind::Text; parts.len()]);
+            prop_assert_eq!(format.parse_escaped(key.as_str()), Ok(key));
+        }
+
+        #[test]
         fn uuids_have_one_spelling(bits: u128) {
             let uuid = Uuid::from_u128(bits);
             for spelling in [format!("{uuid:X}"), uuid.simple().to_string()] {
@@ -143,5 +266,10 @@ mod tests {
         for id in [&b""[..], b"a\0b", b"\xff", &[b'x'; MAX_TEXT_KEY + 1]] {
             assert_eq!(KeyKind::Text.parse(id), Err(BadKey::Text));
         }
+        for id in ["2023-02-29", "1900-02-29", "2024-04-31", "0000-01-01", "2024-3-04", "+024-03-04", "today"]
+        {
+            assert_eq!(KeyKind::Date.parse(id.as_bytes()), Err(BadKey::Date), "{id}");
+        }
+        assert!(KeyKind::Date.parse(b"2000-02-29").is_ok());
     }
 }

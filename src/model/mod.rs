@@ -4,12 +4,16 @@ mod etag;
 mod freshness;
 mod id;
 mod key;
+mod names;
 mod row;
 mod stamp;
+mod tag;
 
 pub use self::etag::{Condition, ETag};
 pub use self::freshness::{Consistency, Freshness};
 pub use self::id::ResourceId;
-pub use self::key::{BadKey, Key, KeyHash, KeyKind, MAX_TEXT_KEY};
+pub use self::key::{BadKey, Key, KeyFormat, KeyKind, MAX_TEXT_KEY};
+pub use self::names::Names;
 pub use self::row::Row;
 pub use self::stamp::{Epoch, Need, Position, Stamp};
+pub use self::tag::{Tag, TagFamily};

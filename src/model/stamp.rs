@@ -17,7 +17,7 @@ pub struct Stamp {
     pub position: Position,
 }
 
-/// The oldest stamp that reflects every known change to a key.
+/// The oldest stamp that reflects every known change to some tags.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Need {
     pub epoch: Epoch,

@@ -8,6 +8,7 @@ mod connection;
 mod error;
 mod quote;
 mod read;
+mod select;
 mod sqlstate;
 mod target;
 mod value;
@@ -16,14 +17,18 @@ mod write;
 use std::sync::Arc;
 
 pub use self::capture::{
-    Capture, ChangeLog, Changes, Cursor, Install, Installation, Installer, Keys, Logged, Poll, Schema,
-    SchemaState, Since, Source, SourceId,
+    Affected, Capture, ChangeLog, Changes, Cursor, Effect, Install, Installation, Installer, Interest,
+    Logged, Others, Poll, Question, ReadColumns, Schema, SchemaState, Source, SourceId, Trigger, Unused,
 };
-pub use self::catalog::{Catalog, Column, Fault, Index, Locking, Plan, Relation, RelationKind, Scan, Shape};
+#[cfg(test)]
+pub use self::capture::{Layout, Wanted};
+pub use self::catalog::{
+    Catalog, Column, Fault, Index, Locking, Plan, Relation, RelationKind, Scan, Shape, Tagging,
+};
 use self::connection::{Endpoint, Pool, purpose};
 pub use self::connection::{Incarnation, Trust};
 pub use self::error::Error;
-pub use self::read::{BATCH_BYTES, Loaded, Reads};
+pub use self::read::{BATCH_BYTES, FoundRow, Loaded, Reads};
 pub use self::sqlstate::Cause;
 pub use self::target::Target;
 pub use self::value::{Form, Members, Spelling, whole};

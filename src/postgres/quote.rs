@@ -1,4 +1,4 @@
-//! The one place where names become SQL. Values are always bound, never quoted.
+//! The one place where names become SQL. What clients send is always bound, never quoted.
 
 pub fn ident(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
@@ -10,4 +10,24 @@ pub fn qualified(outer: &str, name: &str) -> String {
 
 pub fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+/// A constant that means the same under any settings.
+pub fn text(value: &str) -> String {
+    let mut tag = "levee".to_owned();
+    while value.contains(&format!("${tag}")) {
+        tag.push('_');
+    }
+    format!("${tag}${value}${tag}$")
+}
+
+/// The text expression `sql`, escaped as a part of a composite key is.
+pub fn key_part(sql: &str) -> String {
+    // A collation that is blind to case cannot search.
+    format!("pg_catalog.replace(pg_catalog.replace({sql} COLLATE pg_catalog.\"C\", '%', '%25'), '/', '%2F')")
+}
+
+/// The text expressions `parts`, escaped and with slashes between them. It is NULL if any is.
+pub fn key_parts(parts: impl IntoIterator<Item = String>) -> String {
+    format!("({})", parts.into_iter().map(|part| key_part(&part)).collect::<Vec<_>>().join(" || '/' || "))
 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, TryStreamExt};
 use metrics::gauge;
-use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row as _};
+use sqlx::{AssertSqlSafe, Connection, Executor, Row as _};
 use tokio::time::timeout;
 
 use super::connection::{Answer, Pool, Session};
+use super::select::LoadSql;
 use super::{Error, Incarnation, Locking, Shape, Trust};
 use crate::breaker::Breaker;
 use crate::model::{Key, Position, Row};
@@ -20,46 +21,21 @@ pub const BATCH_BYTES: usize = 4 << 20;
 #[derive(Debug)]
 pub struct Loaded {
     pub trust: Trust,
-    /// Whether the tables had the partitions that they were inspected with.
+    /// Whether the table was the one that was inspected, with the same partitions.
     pub is_as_inspected: bool,
     /// Of the snapshot that the rows were read in.
     pub position: Position,
-    /// Each key that was found, with its row unless that did not fit in [`BATCH_BYTES`].
-    pub rows: Vec<(Key, Option<Row>)>,
+    pub rows: Vec<FoundRow>,
 }
 
-/// The statement that loads a resource's rows.
 #[derive(Debug)]
-pub(super) struct LoadSql {
-    /// Gives the row with no key, which says who answered and whether the partitions are the same.
-    head: String,
-    /// For any number of keys.
-    prepared: Arc<str>,
-    owner: Option<String>,
-}
-
-impl LoadSql {
-    /// The partitions of the tables `partitioned` are checked with each load, as one that is attached
-    /// and detached between two polls changes no fingerprint.
-    pub async fn new(
-        conn: &mut PgConnection,
-        select: &str,
-        owner: Option<String>,
-        partitioned: &[i64],
-    ) -> Result<Self, Error> {
-        let mut is_same = "true".to_owned();
-        if !partitioned.is_empty() {
-            let sum = format!(
-                "SELECT coalesce(sum(xmin::text::int8), 0)::int8 FROM pg_inherits \
-                 WHERE inhparent = ANY (ARRAY{partitioned:?}::oid[])"
-            );
-            let now: i64 =
-                sqlx::query_scalar(AssertSqlSafe(sum.as_str())).persistent(false).fetch_one(conn).await?;
-            is_same = format!("({sum}) = {now}");
-        }
-        let head = format!("SELECT /* levee load */ NULL::text, levee.server(), ({is_same})::text");
-        Ok(Self { prepared: format!("{head} UNION ALL {select}").into(), head, owner })
-    }
+pub struct FoundRow {
+    /// As it was asked for.
+    pub key: Key,
+    /// The row's own spelling, where a key has many.
+    pub stored_key: Option<Key>,
+    /// `None` if it did not fit in [`BATCH_BYTES`].
+    pub row: Option<Row>,
 }
 
 /// Loads rows. Its breaker says whether Postgres answers at all.
@@ -118,9 +94,10 @@ impl Reads {
         keys: &[&str],
         followed: Option<&Incarnation>,
     ) -> Result<Loaded, Error> {
-        let LoadSql { head, prepared, owner } = &shape.load;
+        let LoadSql { head, prepared, selection } = &shape.load;
         if let Locking::ByKey { .. } = shape.locking {
-            let sql = format!("{head} UNION ALL {}", shape.target.select_each(owner.as_deref(), keys.len()));
+            let sql =
+                format!("{head} UNION ALL {}", selection.of_each(&shape.target, "$1::text[]", keys.len()));
             return self.pool.custom_plan(|db| fetch(db, sql.into(), keys, followed).boxed()).await;
         }
         self.pool.statement(|db| fetch(db, prepared.clone(), keys, followed).boxed()).await
@@ -146,7 +123,8 @@ async fn fetch(
         let owner: Option<&str> = row.try_get_unchecked(2)?;
         let kept = (bytes < BATCH_BYTES).then(|| Row { body: body.into(), owner: owner.map(Box::from) });
         bytes += body.len();
-        found.push((Key::printed(key), kept));
+        let stored_key = row.try_get_unchecked::<Option<&str>, _>(3)?.map(Key::printed);
+        found.push(FoundRow { key: Key::printed(key), stored_key, row: kept });
     }
     drop(rows);
     if bytes >= BATCH_BYTES {

@@ -7,15 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{Column, Relation, Spelling, quote};
 use crate::config::ResourceConfig;
-use crate::model::KeyKind;
+use crate::model::{KeyKind, Names};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Target {
     pub schema: String,
     pub table: String,
-    pub key: String,
-    /// The type that ids are cast to, for the key's index to apply.
-    key_type: String,
+    pub key: Names,
+    /// The type that each part of an id is cast to, for the key's index to apply.
+    key_type: Names,
     filter: Option<String>,
     /// Each served column, with its cast, if any.
     served: Vec<(String, String)>,
@@ -27,7 +27,7 @@ impl Target {
     pub(super) fn new(
         resource: &ResourceConfig,
         relation: &Relation,
-        key: &Column,
+        key: &[Column],
         columns: &[Column],
         filter: Option<String>,
     ) -> Self {
@@ -40,14 +40,15 @@ impl Target {
             (true, false) => "::text".into(),
             (true, true) => "::text[]".into(),
         };
+        let key_type = |column: &Column| match column.key_kind() {
+            Some(KeyKind::Integer { .. }) => "bigint".into(),
+            _ => column.base_sql.clone(),
+        };
         Self {
             schema: relation.schema.clone(),
             table: relation.name.clone(),
-            key: key.name.clone(),
-            key_type: match key.key_kind() {
-                Some(KeyKind::Integer { .. }) => "bigint".into(),
-                _ => key.base_sql.clone(),
-            },
+            key: key.iter().map(|column| column.name.clone()).collect(),
+            key_type: key.iter().map(key_type).collect(),
             filter,
             served: named(&resource.columns, &cast),
             writable: named(&resource.writable, &|column| column.type_sql.clone()),
@@ -57,6 +58,10 @@ impl Target {
     /// Each served column, with its cast.
     pub(super) fn served(&self) -> impl Iterator<Item = (&str, &str)> {
         self.served.iter().map(|(name, cast)| (name.as_str(), cast.as_str()))
+    }
+
+    pub fn is_key(&self, column: &str) -> bool {
+        self.key.iter().any(|name| name == column)
     }
 
     pub(super) fn serves(&self, column: &str) -> bool {
@@ -85,17 +90,13 @@ impl Target {
         quote::qualified(&self.table, name)
     }
 
-    /// The row's key as text, and the row as JSON.
-    pub(super) fn key_and_body(&self) -> String {
+    /// The row as JSON.
+    pub(super) fn body(&self) -> String {
         let served = self
             .served
             .iter()
             .map(|(name, cast)| format!("{}{cast} AS {}", self.column(name), quote::ident(name)));
-        format!(
-            "{}::text, (SELECT row_to_json(levee_row.*) FROM (SELECT {}) levee_row)::text",
-            self.column(&self.key),
-            quote::list(served)
-        )
+        format!("(SELECT row_to_json(levee_row.*) FROM (SELECT {}) levee_row)::text", quote::list(served))
     }
 
     /// `AND` the resource's `where`. The line ends close any comment in it.
@@ -103,34 +104,83 @@ impl Target {
         self.filter.as_ref().map(|filter| format!(" AND (\n{filter}\n)")).unwrap_or_default()
     }
 
-    /// The text `$1`, as a value of the key's type.
-    pub(super) fn key_parameter(&self) -> String {
-        format!("$1::text::{}", self.key_type)
-    }
-
-    /// Matches the row whose key is spelled exactly `$1`.
-    pub(super) fn matches_key(&self) -> String {
-        let key = self.column(&self.key);
-        format!("{key} = {} AND {key}::text = $1 COLLATE \"C\"{}", self.key_parameter(), self.and_filter())
-    }
-
-    /// Selects key, body and owner of the rows whose keys are in the text array `$1`.
-    ///
-    /// `one_by_one` joins each key by equality. Unlike `= ANY`, that lets the planner skip
-    /// partitions, and carry the key into a view's grouped subqueries.
-    pub(super) fn select(&self, owner: Option<&str>, one_by_one: bool) -> String {
-        let owner = owner.map_or("NULL".into(), |owner| self.column(owner));
-        let (key, keys) = (self.column(&self.key), format!("$1::text[]::{}[]", self.key_type));
-        let rows =
-            format!("SELECT {}, {owner}::text FROM {} WHERE {key} =", self.key_and_body(), self.relation());
-        let filter = self.and_filter();
-        if one_by_one {
-            format!(
-                "SELECT levee_found.* FROM (SELECT DISTINCT unnest({keys})) levee_wanted (levee_key), \
-                 LATERAL ({rows} levee_wanted.levee_key{filter} OFFSET 0) levee_found"
-            )
-        } else {
-            format!("{rows} ANY ({keys}){filter}")
+    /// The row's key as text, whatever the session's date style.
+    pub(super) fn printed_key(&self) -> String {
+        let print = |(name, key_type): (&String, &String)| match key_type.as_str() {
+            "date" => format!("(to_json({}::date) #>> '{{}}')", self.column(name)),
+            _ => format!("{}::text", self.column(name)),
+        };
+        match <[String; 1]>::try_from(self.key.iter().zip(&*self.key_type).map(print).collect::<Vec<_>>()) {
+            Ok([only]) => only,
+            Err(parts) => quote::key_parts(parts),
         }
+    }
+
+    /// Holds for a row that has a value in each column of the key.
+    pub(super) fn has_key(&self) -> String {
+        let tests: Vec<_> =
+            self.key.iter().map(|name| format!("{} IS NOT NULL", self.column(name))).collect();
+        tests.join(" AND ")
+    }
+
+    /// What the key in the text expression `key` holds for its column `name`, as a value of that column.
+    pub(super) fn key_part(&self, name: &str, key: &str) -> String {
+        let place = self.key_place(name);
+        format!("{}::{}", self.key_text(place, key), self.key_type[place])
+    }
+
+    /// The key's column `name`, fit to be compared with [`Self::key_part`]. A domain over an enum needs the cast.
+    pub(super) fn key_column(&self, name: &str) -> String {
+        match self.key_type[self.key_place(name)].as_str() {
+            "bigint" => self.column(name),
+            key_type => format!("{}::{key_type}", self.column(name)),
+        }
+    }
+
+    /// The operator `sign` for the key's column `name`. A `citext` outside the search path would get that of text.
+    pub(super) fn operator(&self, name: &str, sign: &str) -> String {
+        match self.key_type[self.key_place(name)].strip_suffix(".citext") {
+            Some(schema) => format!("OPERATOR({schema}.{sign})"),
+            None => sign.into(),
+        }
+    }
+
+    fn key_place(&self, name: &str) -> usize {
+        self.key.iter().position(|column| column == name).unwrap_or_default()
+    }
+
+    fn key_text(&self, place: usize, key: &str) -> String {
+        if self.key.len() == 1 {
+            return format!("{key}::text");
+        }
+        format!("replace(replace(split_part({key}::text, '/', {}), '%2F', '/'), '%25', '%')", place + 1)
+    }
+
+    /// Matches the row that has the key in the text expression `key`, whatever the resource's `where` says.
+    pub(super) fn has_the_key(&self, key: &str) -> String {
+        let mut tests = Vec::new();
+        for (place, name) in self.key.iter().enumerate() {
+            tests.push(format!(
+                "{} {} {}",
+                self.key_column(name),
+                self.operator(name, "="),
+                self.key_part(name, key)
+            ));
+            // Equality ignores its trailing spaces, but a key has one spelling.
+            if self.key_type[place] == "bpchar" {
+                tests.push(format!("rtrim({0}) = {0} COLLATE \"C\"", self.key_text(place, key)));
+            }
+        }
+        tests.join(" AND ")
+    }
+
+    /// Matches the served row whose key is `$1`.
+    pub(super) fn matches_key(&self) -> String {
+        self.has_the_key("$1") + &self.and_filter()
+    }
+
+    /// Matches the rows whose key, which is one column, is in the text array `$1`.
+    pub(super) fn has_any_key(&self) -> String {
+        format!("{} = ANY ($1::text[]::{}[])", self.key_column(&self.key[0]), self.key_type[0])
     }
 }

@@ -1,7 +1,7 @@
 //! An entry as bytes in Redis. Whatever does not decode is a miss.
 //!
 //! ```text
-//! checksum 8 │ epoch 8 │ position 8 │ expiry 8 │ flags 1 │ owner's length 4 │ owner │ body
+//! checksum 8 │ epoch 8 │ position 8 │ expiry 8 │ flags 1 │ tags 2 │ each tag 8 │ owner's length 4 │ owner │ body
 //! ```
 //!
 //! Numbers are big-endian; `lua/fetch.lua` reads the three after the checksum. The checksum is
@@ -12,10 +12,10 @@ use std::borrow::Cow;
 use bytes::{Buf, BufMut, Bytes};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::model::{Epoch, Position, Row, Stamp};
+use crate::model::{Epoch, Position, Row, Stamp, Tag};
 
 /// Part of every entry's key, so that releases with different formats never meet.
-pub(super) const FORMAT: u8 = 1;
+pub(super) const FORMAT: u8 = 2;
 const COMPRESS_FROM: usize = 1024;
 
 const FOUND: u8 = 1;
@@ -29,6 +29,8 @@ pub struct Record {
     pub expires_at: u64,
     /// `None` says that there is no such row.
     pub row: Option<Row>,
+    /// With none, its tag is its key.
+    pub tags: Box<[Tag]>,
 }
 
 impl Record {
@@ -41,11 +43,13 @@ impl Record {
             flags |= COMPRESSED;
         }
         let owner = owner.unwrap_or_default().as_bytes();
-        let mut bytes = Vec::with_capacity(37 + owner.len() + body.len());
+        let mut bytes = Vec::with_capacity(39 + size_of_val(&*self.tags) + owner.len() + body.len());
         for number in [0, self.stamp.epoch.0, self.stamp.position.0, self.expires_at] {
             bytes.put_u64(number);
         }
         bytes.put_u8(flags);
+        bytes.put_u16(self.tags.len() as u16);
+        self.tags.iter().for_each(|tag| bytes.put_u64(tag.0));
         bytes.put_u32(owner.len() as u32);
         bytes.put_slice(owner);
         bytes.put_slice(&body);
@@ -62,6 +66,8 @@ impl Record {
             Stamp { epoch: Epoch(bytes.try_get_u64().ok()?), position: Position(bytes.try_get_u64().ok()?) };
         let expires_at = bytes.try_get_u64().ok()?;
         let flags = bytes.try_get_u8().ok()?;
+        let tag_count = bytes.try_get_u16().ok()?;
+        let tags = (0..tag_count).map(|_| bytes.try_get_u64().ok().map(Tag)).collect::<Option<_>>()?;
         let owner_length = bytes.try_get_u32().ok()?;
         let (owner, body) = bytes.split_at_checked(owner_length as usize)?;
         let owner = (flags & OWNED != 0).then_some(str::from_utf8(owner).ok()?.into());
@@ -69,7 +75,7 @@ impl Record {
             0 => body.into(),
             _ => lz4_flex::block::decompress_size_prepended(body).ok()?.into(),
         };
-        Some(Self { stamp, expires_at, row: (flags & FOUND != 0).then_some(Row { body, owner }) })
+        Some(Self { stamp, expires_at, row: (flags & FOUND != 0).then_some(Row { body, owner }), tags })
     }
 }
 
@@ -86,16 +92,18 @@ mod tests {
 
     fn records() -> impl Strategy<Value = Record> {
         let row = ("[a-c]{0,3000}", proptest::option::of(".{0,9}"));
-        (any::<[u64; 3]>(), proptest::option::of(row)).prop_map(|([epoch, position, expires_at], row)| {
-            Record {
+        let tags = prop::collection::vec(any::<u64>().prop_map(Tag), 0..3);
+        (any::<[u64; 3]>(), proptest::option::of(row), tags).prop_map(
+            |([epoch, position, expires_at], row, tags)| Record {
                 stamp: Stamp { epoch: Epoch(epoch), position: Position(position) },
                 expires_at,
+                tags: tags.into(),
                 row: row.map(|(body, owner)| Row {
                     body: body.into_bytes().into(),
                     owner: owner.map(Into::into),
                 }),
-            }
-        })
+            },
+        )
     }
 
     proptest! {

@@ -37,12 +37,12 @@ catalog! {
     describe_gauge DEGRADED = "levee_degraded", "1 while a dependency (postgres, redis, feed) is failing.";
     describe_gauge BREAKER_OPEN = "levee_resource_breaker_open", "1 while a resource's loads are stopped after errors.";
     describe_gauge VOUCHED = "levee_resource_vouched", "1 while every change to a resource is captured, so it may be cached.";
-    describe_gauge FEED_LAG = "levee_feed_lag_seconds", "Time since the last successful poll was sent.";
+    describe_gauge FEED_LAG = "levee_feed_lag_seconds", "Time since the older of the last poll and the last check of the catalog.";
     describe_gauge FEED_MAX_LAG = "levee_feed_max_lag_seconds", "The bound: feed.max_lag.";
-    describe_gauge FEED_LOG_BYTES = "levee_feed_log_bytes", "Size of the change log's file.";
+    describe_gauge FEED_LOG_BYTES = "levee_feed_log_bytes", "Size of the change log, with its indexes.";
     describe_gauge FEED_MAX_LOG_BYTES = "levee_feed_max_log_bytes", "The log's cap: feed.max_log_size.";
     describe_counter FEED_POLLS = "levee_feed_polls_total", "Polls that succeeded.";
-    describe_counter FEED_CHANGES = "levee_feed_changes_total", "Changed keys that polls reported.";
+    describe_counter FEED_CHANGES = "levee_feed_changes_total", "Changed rows that polls reported.";
     describe_counter FEED_GAPS = "levee_feed_gaps_total", "Times that changes could not be listed, so all entries were dropped.";
     describe_gauge GATE_READY = "levee_gate_ready", "1 while a resource's Bloom gate answers.";
     describe_gauge GATE_BYTES = "levee_gate_bytes", "Memory that a resource's Bloom gate takes.";

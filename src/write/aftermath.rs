@@ -7,7 +7,7 @@ use crate::cache::SharedTier;
 use crate::config::ResourceConfig;
 use crate::feed::{FeedState, Inspected};
 use crate::model::{Key, ResourceId};
-use crate::postgres::{Announcement, Changes, Keys, Logged, Source, Target};
+use crate::postgres::{Affected, Announcement, Changes, Source, SourceId, Target};
 
 /// Deleting from Redis only frees memory, so a write that changed many keys deletes just these.
 const MOST_DELETES: usize = 32;
@@ -19,42 +19,42 @@ impl Writer {
         for inspected in self.feed.state().resources() {
             if !inspected.resource.freshness.needs_triggers() {
                 announcements.extend(sources_on(inspected, target).map(|source| Announcement {
-                    source: source.id,
-                    column: source.column.as_ref().map(|column| column.name.clone()),
+                    source: source.announcements(),
+                    column:
+                        source.key.as_ref().map(|key| key.iter().map(|column| column.name.clone()).collect()),
                 }));
             }
         }
         announcements
     }
 
-    /// Adds "every key" for each source on the table that logged nothing: its trigger may just have gone.
-    pub(super) fn complete(&self, target: &Target, changes: Changes) -> Changes {
-        let mut logged = match changes {
-            Changes::Listed(logged) if !logged.is_empty() => logged,
-            none_or_unknown => return none_or_unknown,
+    /// What follows a write's commit: Redis forgets the keys, except those of `spared`, and this instance
+    /// learns of them.
+    pub(super) async fn absorb_write(&self, target: &Target, changes: Changes, spared: Option<ResourceId>) {
+        let state = self.feed.kept_state();
+        // The write may have reached other tables through triggers and foreign keys.
+        let is_written = |inspected: &&Inspected| {
+            let mut tables = inspected.plan.sources.iter().map(|source| source.trigger.source());
+            sources_on(inspected, target).next().is_some() || tables.any(|table| changes.lists(table))
         };
-        for source in self.feed.state().resources().flat_map(|inspected| sources_on(inspected, target)) {
-            if logged.iter().all(|logged| logged.source != source.id) {
-                logged.push(Logged { source: source.id, keys: Keys::All });
-            }
-        }
-        Changes::Listed(logged)
+        let written = state.resources().filter(is_written);
+        let written: Vec<_> = written.map(|inspected| inspected.resource.id).collect();
+        let forgotten = self.forget_all(&state, &changes, spared);
+        tokio::join!(forgotten, self.feed.absorb(&changes, &written));
     }
 
-    /// What follows a commit: Redis forgets the keys, except those of `spared`, and this instance learns of them.
-    pub(super) async fn absorb(&self, changes: Changes, spared: Option<ResourceId>) {
-        let state = self.feed.kept_state();
-        let mut deletes = Vec::new();
+    pub(super) async fn forget_all(&self, state: &FeedState, changes: &Changes, spared: Option<ResourceId>) {
+        let mut keys = Vec::new();
         for Inspected { resource, plan } in
             state.resources().filter(|other| Some(other.resource.id) != spared)
         {
-            for keys in changes.of(&plan.listens).take(MOST_DELETES) {
-                if let Keys::One(key) = keys {
-                    deletes.push(self.forget(&state, resource, key));
+            for affected in changes.affected(&plan.interests).into_iter().take(MOST_DELETES) {
+                if let Affected::Key(key) = affected {
+                    keys.push((resource, key));
                 }
             }
         }
-        tokio::join!(join_all(deletes), self.feed.absorb(&changes));
+        join_all(keys.iter().map(|(resource, key)| self.forget(state, resource, key))).await;
     }
 
     pub(super) async fn forget(&self, state: &FeedState, resource: &ResourceConfig, key: &Key) {
@@ -67,7 +67,6 @@ impl Writer {
 
 /// A resource's sources on the table that `target` writes to.
 fn sources_on<'a>(inspected: &'a Inspected, target: &'a Target) -> impl Iterator<Item = &'a Source> {
-    let is_on_table =
-        |source: &&Source| source.table.schema == target.schema && source.table.name == target.table;
-    inspected.plan.sources.iter().filter(is_on_table)
+    let table = SourceId::of_table(&target.schema, &target.table);
+    inspected.plan.sources.iter().filter(move |source| source.trigger.source() == table)
 }

@@ -1,7 +1,6 @@
 //! Write-behind, as a client sees it: a write is accepted into a Redis stream, and can be asked after.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use aws_lc_rs::hmac;
 use uuid::Uuid;
@@ -113,7 +112,9 @@ impl Writer {
         match (self.postgres.writes.receipt(id).await, waits) {
             (Ok(Some(receipt)), _) => {
                 // So that whoever hears "applied" from this instance also reads it here.
-                self.feed.catch_up(Instant::now()).await;
+                let written =
+                    state.resources().filter(|inspected| inspected.resource.name == receipt.resource);
+                self.feed.catch_up(&written.map(|inspected| inspected.resource.id).collect::<Vec<_>>()).await;
                 Ok(WriteState::Done(receipt))
             }
             (_, Ok(true)) => Ok(WriteState::Queued),
@@ -131,7 +132,7 @@ impl Writer {
         self.detached(async move {
             match writer.postgres.writes.retry(&id).await? {
                 Retried::Tried(Committed { result: change, changes }) => {
-                    writer.absorb(writer.complete(&change.target, changes), None).await;
+                    writer.absorb_write(&change.target, changes, None).await;
                     Ok(Intervention::Done)
                 }
                 Retried::Needless => Ok(Intervention::Done),

@@ -15,7 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use super::{ResourceWriter, WriteError, claim};
 use crate::cache::SharedTier;
 use crate::model::Key;
-use crate::postgres::{Applied, Changes, Committed, Counter, Order, Settlement, Target};
+use crate::postgres::{Applied, Changes, Committed, Counter, Order, Settlement, Shape};
 
 const MOST_ORDERS_IN_BATCH: usize = 1000;
 
@@ -87,21 +87,23 @@ impl ResourceWriter {
                 answer(buyers, std::iter::repeat(Err(WriteError::ResourceRefused)));
                 continue;
             };
-            let sold = self.sell(&shape.target, &id, orders).await;
+            let sold = self.sell(&shape, &id, orders).await;
             // The next batch need not wait for the poll that these replies wait for.
             let (writer, resource) = (self.writer.clone(), self.resource.id);
             self.writer.tasks.spawn(async move {
-                writer.absorb(writer.complete(&shape.target, sold.changes), Some(resource)).await;
+                writer.absorb_write(&shape.target, sold.changes, Some(resource)).await;
                 answer(buyers, sold.outcomes);
             });
         }
     }
 
-    async fn sell(&self, target: &Target, id: &CounterId, mut orders: Vec<Order>) -> Sold {
-        let (writer, resource) = (&self.writer, &self.resource);
+    async fn sell(&self, shape: &Shape, id: &CounterId, mut orders: Vec<Order>) -> Sold {
+        let (writer, resource, target) = (&self.writer, &self.resource, &*shape.target);
         let (key, column, announce) = (&id.key, id.column.as_str(), &writer.announcements(target));
         let counter = Counter { resource: &resource.name, target, announce, key, column };
         let shared = SharedTier::of(writer.redis.as_deref(), &writer.feed.state(), resource);
+        // Each spelling of a key would have a copy of its own.
+        let shared = shared.filter(|_| !shape.is_case_blind());
         let Some(copy) = shared.map(|tier| tier.redis.counter_copy(&tier.namespace, key, column)) else {
             return self.settle(&counter, &orders).await;
         };
@@ -122,7 +124,7 @@ impl ResourceWriter {
                 return self.settle(&counter, &orders).await;
             }
             let outcomes = vec![Ok(counter.insufficient()); orders.len()];
-            return Sold { outcomes, changes: Changes::NONE, value: None };
+            return Sold { outcomes, changes: Changes::none(), value: None };
         }
 
         let sent = Instant::now();
@@ -139,7 +141,7 @@ impl ResourceWriter {
 
     /// Settles the orders together, or one by one if Postgres asks for that.
     async fn settle(&self, counter: &Counter<'_>, orders: &[Order]) -> Sold {
-        let mut sold = Sold { outcomes: Vec::new(), changes: Changes::NONE, value: None };
+        let mut sold = Sold { outcomes: Vec::new(), changes: Changes::none(), value: None };
         let (mut size, mut is_value_known) = (orders.len(), true);
         while let Some(part) = orders[sold.outcomes.len()..].chunks(size).next() {
             match self.in_turn(self.writer.postgres.writes.count(counter, part)).await {

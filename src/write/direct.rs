@@ -11,7 +11,7 @@ impl ResourceWriter {
     pub(super) async fn commit(&self, change: &Change, claim: Option<&Claim>) -> Result<Applied, WriteError> {
         let write = self.writer.postgres.writes.write(&self.resource.name, change, claim);
         let Committed { result, changes } = self.in_turn(write).await?;
-        self.writer.absorb(self.writer.complete(&change.target, changes), None).await;
+        self.writer.absorb_write(&change.target, changes, None).await;
 
         // An ordinary read fills the tiers. What RETURNING gave has no stamp, and another trigger
         // or writer may have changed the row since.

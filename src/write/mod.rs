@@ -28,7 +28,7 @@ use crate::feed::Feed;
 use crate::memory::Share;
 use crate::model::{Condition, Key};
 use crate::postgres::{
-    self, Applied, Cause, Change, Changes, Claim, Edit, Keys, Logged, Postgres, Shape, SourceId, Values,
+    self, Applied, Cause, Change, Changes, Claim, Edit, Logged, Postgres, Shape, SourceId, Values,
 };
 use crate::redis::{self, Redis};
 
@@ -151,11 +151,15 @@ impl ResourceWriter {
         self.writer.detached(commit).await
     }
 
-    /// Invalidates `keys` on every instance.
-    pub async fn purge(&self, keys: Keys) -> Result<(), WriteError> {
-        self.writer.postgres.log.purge(&self.resource.name, &keys).await?;
-        let logged = Logged { source: SourceId::purges(&self.resource.name), keys };
-        self.writer.absorb(Changes::Listed(vec![logged]), None).await;
+    /// Invalidates a key on every instance, or without one all keys.
+    pub async fn purge(&self, key: Option<&Key>) -> Result<(), WriteError> {
+        let (writer, resource) = (&self.writer, &self.resource);
+        let purged = key.map_or(Logged::All, |key| Logged::key(key, resource.key.len()));
+        writer.postgres.log.purge(&resource.name, &purged).await?;
+        let mut changes = Changes::none();
+        changes.push(SourceId::purges(&resource.name), purged);
+        writer.forget_all(&writer.feed.kept_state(), &changes, None).await;
+        writer.feed.absorb(&changes, &[]).await;
         Ok(())
     }
 }
@@ -185,6 +189,13 @@ impl Writer {
             work.await
         });
         task.await.unwrap_or(Err(WriteError::Overloaded))
+    }
+
+    /// How many columns the key of the resource `name` has; one if it is served no more.
+    pub fn key_length(&self, name: &str) -> usize {
+        let state = self.feed.state();
+        let served = state.resources().find(|inspected| inspected.resource.name == name);
+        served.map_or(1, |inspected| inspected.resource.key.len())
     }
 
     /// Waits for the writes that are under way.

@@ -33,7 +33,8 @@ pub struct Question<'a> {
 #[derive(Deserialize)]
 struct Row<'a> {
     id: u64,
-    name: &'a str,
+    name: Option<&'a str>,
+    label: Option<&'a str>,
 }
 
 impl Checker {
@@ -140,7 +141,7 @@ fn values(ids: &[u64], reply: &Reply) -> Option<Vec<Value>> {
         _ => return None,
     };
     let value = |(row, id): (&Option<Row>, &u64)| match row {
-        Some(row) => version(row.name).filter(|_| row.id == *id).map(Some).map(Value),
+        Some(row) => version(row.name.or(row.label)?).filter(|_| row.id == *id).map(Some).map(Value),
         None => Some(Value(None)),
     };
     (rows.len() == ids.len()).then(|| rows.iter().zip(ids).map(value).collect())?

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use crate::checker::ROWS;
 use crate::harness::{ALL, FEED, Postgres, READ, Relay, Signal, WRITE, eventually};
 use crate::sql::Sql;
-use crate::stage::{GATEWAYS, Gateway};
+use crate::stage::{ADD_LABEL, GATEWAYS, Gateway, Subject, config};
 use crate::trial::Trial;
 use crate::writers::sweep;
 
@@ -45,6 +45,9 @@ pub const LANES: [&[Fault]; 3] = [
         ("trigger dropped", drop_trigger),
         ("TRUNCATE", truncate),
         ("table rewritten", rewrite),
+        ("bulk change", change_in_bulk),
+        ("a gateway's column pruned", prune_columns),
+        ("log full", fill_log),
     ],
 ];
 
@@ -125,7 +128,7 @@ fn pause_gateway(strike: &mut Strike) {
 fn slow_fills(strike: &mut Strike) {
     let relay = &strike.gateway().to_postgres;
     for _ in 0..3 {
-        relay.hold_replies_with(READ, "\"name\"");
+        relay.hold_replies_with(READ, ":\"v");
         strike.wait(20..100);
         relay.hold_no_more();
         strike.wait(300..800);
@@ -291,5 +294,34 @@ fn truncate(strike: &mut Strike) {
 }
 
 fn rewrite(strike: &mut Strike) {
-    strike.change_all("a table rewrite", "ALTER TABLE products ALTER name TYPE text USING NEW");
+    let script = format!(
+        "ALTER TABLE products DROP label; ALTER TABLE products ALTER name TYPE text USING NEW; {ADD_LABEL}"
+    );
+    strike.change_all("a table rewrite", &script);
+}
+
+/// The rows that are read change only after the trigger has stopped logging keys.
+fn change_in_bulk(strike: &mut Strike) {
+    let script = format!(
+        "INSERT INTO products (id, name) SELECT generate_series({ROWS} + 1, 30000), 'bulk'; \
+         DELETE FROM products WHERE id > {ROWS}; UPDATE products SET name = NEW"
+    );
+    strike.change_all("the end of a bulk change", &script);
+}
+
+/// The gateway that serves `label` adds it again, beside writers that are open.
+fn prune_columns(strike: &mut Strike) {
+    let stage = &strike.trial.stage;
+    if stage.subject == Subject::Levee {
+        let _alone = strike.trial.writing.write();
+        config(&stage.primary_url()).run(&["migrate", "--prune"]).succeeds();
+    }
+}
+
+fn fill_log(strike: &mut Strike) {
+    let stage = &strike.trial.stage;
+    if stage.subject == Subject::Levee {
+        let fill = "SELECT count(levee.append(0, -1, repeat('x', 1000), '')) FROM generate_series(1, 9000)";
+        Sql::new(stage).run(fill).unwrap();
+    }
 }

@@ -18,12 +18,16 @@ use crate::history::{InstanceId, Time};
 pub const GATEWAYS: usize = 3;
 /// This gateway has room for only some of the rows, so it keeps reading what Redis holds.
 pub const CRAMPED: usize = 0;
+/// This gateway serves `label` in place of `name`, so it wants other columns of the trigger.
+const LABELLED: usize = 2;
+pub const ADD_LABEL: &str = "ALTER TABLE products ADD label text GENERATED ALWAYS AS (name) STORED";
 pub const MAX_LAG: Duration = Duration::from_millis(400);
 
 /// Short times, so that a fault of a second or two outlasts the bound, the timeouts and the log.
 const SETTINGS: &str = "
     database.timeout = '1s'
     feed.retention = '1s'
+    feed.max_log_size = '8MiB'
     cache.ttl = '5s'
     cache.negative_ttl = '5s'
 
@@ -77,7 +81,7 @@ impl Stage {
     pub fn new(subject: Subject) -> Self {
         let (world, redis) = (World::new(), Redis::start(&[]).unwrap());
         world.sql(&format!(
-            "DELETE FROM products WHERE id > {ROWS} OR id % 4 = 0; UPDATE products SET name = 'v0'; {TICKETS}"
+            "DELETE FROM products WHERE id > {ROWS} OR id % 4 = 0; UPDATE products SET name = 'v0'; {ADD_LABEL}; {TICKETS}"
         ));
         let gateway = |_| {
             let to_postgres = Relay::to(world.postgres.port());
@@ -131,10 +135,19 @@ impl Stage {
     }
 }
 
+pub fn config(database_url: &str) -> Config {
+    Config::new(database_url).without("resources.users").with(SETTINGS)
+}
+
 fn levee(index: usize, database_url: &str, redis_url: &str) -> Option<Process> {
-    let config = Config::new(database_url).without("resources.users").with(SETTINGS);
-    let config = config.set("redis.url", redis_url).set("feed.max_lag", humantime::format_duration(MAX_LAG));
-    let config = if index == CRAMPED { config.set("cache.local_size", "64KiB") } else { config };
+    let config = config(database_url)
+        .set("redis.url", redis_url)
+        .set("feed.max_lag", humantime::format_duration(MAX_LAG));
+    let config = match index {
+        CRAMPED => config.set("cache.local_size", "64KiB"),
+        LABELLED => config.with("resources.products.columns = ['id', 'label', 'stock']"),
+        _ => config,
+    };
     let mut levee = Levee::spawn(config, &[]);
     levee.becomes_ready().then_some(Process::Levee(levee))
 }

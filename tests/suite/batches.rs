@@ -113,7 +113,7 @@ fn a_client_that_does_not_read_its_batch_gives_way_when_memory_is_short() {
     let world = World::new();
     world.sql("UPDATE products SET name = repeat('x', 100000)");
     // There is room for one of these batches, and not for two.
-    let levee = world.levee("cache.local_size = '1MiB'\nserver.buffer_size = '40MiB'");
+    let levee = world.levee("cache.local_size = '1MiB'\nserver.buffer_size = '32MiB'");
     let mut stalled = levee.begin(Request::get(&batch("products", 1..=250)));
     eventually("its reply has begun", || stalled.has_reply());
     eventually("another is served", || levee.get(batch("products", 251..=500)).status == 200);

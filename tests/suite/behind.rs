@@ -116,7 +116,7 @@ fn the_queue_is_bounded_and_outlives_postgres_redis_and_its_configuration() {
     assert_eq!(levee.send(rename(1, "d")).problem(503), "queue_full");
     levee.kill();
     world.redis_mut().start_again().unwrap();
-    world.config().run(&["uninstall"]).fails_with(&["3 accepted writes"]);
+    world.config().run(&["uninstall"]).fails_with(&["(3 in all)"]);
 
     let _heir = Levee::start(world.config().without("resources.products"));
     eventually("they are applied", || history(&world) == "a b c");

@@ -1,4 +1,4 @@
-//! The trigger and its log never harm the application, and are repaired when they break.
+//! The trigger never harms the application, and is repaired when it breaks.
 
 use crate::harness::*;
 
@@ -19,7 +19,7 @@ fn a_renamed_or_dropped_column_stops_one_resource_and_no_write() {
         eventually("the cause is known", || {
             levee.problem_with("products").is_some_and(|cause| cause.contains(column))
         });
-        assert_eq!(levee.get("/products/1").problem(503), "schema_mismatch");
+        eventually("it is refused", || levee.get("/products/1").problem(503) == "schema_mismatch");
         eventually("the cause is logged", || {
             levee.log().contains(&format!("has no column \\\"{column}\\\""))
         });
@@ -36,8 +36,8 @@ fn after_the_keys_type_changes_old_sessions_log_keys_again() {
     let mut application = world.session();
     application.run("UPDATE products SET stock = 1 WHERE id = 1; ALTER TABLE products ALTER id TYPE integer");
     eventually("a key is logged", || {
-        application.run("UPDATE products SET stock = 2 WHERE id = 2");
-        world.number("SELECT count(*) FROM levee.log WHERE key = '2'") > 0
+        application.run("UPDATE products SET stock = stock + 1 WHERE id = 2");
+        world.number("SELECT count(*) FROM levee.changes WHERE after = '2'") > 0
     });
     eventually("ids follow the new type", || levee.get("/products/3000000000").status == 400);
 }
@@ -76,42 +76,6 @@ fn a_disabled_trigger_is_left_alone_and_its_table_is_read_from_postgres() {
     }
     assert_eq!(world.sql(&format!("{TRIGGER} AND tgenabled <> 'D'")), "");
     world.config().run(&["check"]).fails_with(&["ENABLE ALWAYS TRIGGER"]);
-}
-
-#[test]
-fn a_full_log_stops_growing_fails_no_write_and_is_repaired() {
-    let world = World::with_redis();
-    let config = world.config().with("feed.max_log_size = '64KiB'");
-    let shop = Levee::start(config.clone().without("resources.users"));
-    let accounts = Levee::start(config.without("resources.products"));
-    shop.await_cached("/products/1");
-    accounts.await_cached("/users/1");
-
-    // It keeps the repair waiting while the log fills, and then makes a write that is not logged.
-    let mut open = world.session();
-    open.run("BEGIN; UPDATE users SET name = 'logged' WHERE id = 2");
-    world.sql("UPDATE products SET stock = 1; UPDATE products SET stock = 2");
-    open.run("UPDATE users SET name = 'unlogged' WHERE id = 1");
-    world.sql("UPDATE products SET name = 'unlogged'");
-    let size = "SELECT pg_relation_size('levee.log')";
-    assert!(world.number(size) <= 80 << 10);
-    shop.shows("/products/1", |reply| reply.name() == "unlogged");
-    assert_eq!(accounts.get("/users/1").name(), "user 1");
-
-    open.run("COMMIT");
-    accounts.shows("/users/1", |reply| reply.name() == "unlogged");
-    shop.await_cached("/products/1");
-    accounts.await_cached("/users/1");
-    assert_eq!(accounts.get("/users/1").name(), "unlogged");
-    assert!(world.number(size) < 64 << 10);
-}
-
-#[test]
-fn a_full_log_does_not_change_the_applications_lastval() {
-    let world = World::new();
-    world.config().with("feed.max_log_size = '64KiB'").run(&["migrate"]).succeeds();
-    world.sql("UPDATE products SET stock = 1; UPDATE products SET stock = 2");
-    assert_eq!(world.sql("INSERT INTO products (name) VALUES ('new'); SELECT lastval()"), "1001");
 }
 
 #[test]
@@ -181,35 +145,72 @@ fn an_applications_own_sqlx_migrations_are_untouched() {
 }
 
 #[test]
-fn a_trigger_made_by_a_role_that_does_not_own_the_log_fails_no_write_at_the_cap() {
+fn a_writers_search_path_and_a_table_owners_casts_run_no_code_with_levees_rights() {
     let world = World::new();
+    world.sql("CREATE TABLE days (day date, code char(4), note text, PRIMARY KEY (day, code))");
+    let levee = world.levee("[resources.days]\nkey = ['day', 'code']\ncolumns = ['note']\nread = 'public'");
+    levee.await_cached("/products/1");
+    levee.await_gate("days");
+    // Each function and operator of Postgres's own that a trigger names gets a double that comes first.
     world.sql(
-        "CREATE ROLE app LOGIN; CREATE SCHEMA levee AUTHORIZATION app; ALTER TABLE products OWNER TO app",
+        "CREATE SCHEMA trap; CREATE SEQUENCE trap.sprung; CREATE DOMAIN trap.text AS int CHECK (nextval('trap.sprung') < 0);
+         DO $$ DECLARE p record; BEGIN
+           FOR p IN SELECT proname, oidvectortypes(proargtypes) AS types, prorettype::regtype AS result FROM pg_proc
+             WHERE pronamespace = 'pg_catalog'::regnamespace AND oidvectortypes(proargtypes) !~ 'any|internal|cstring'
+               AND (proname::text IN (SELECT (regexp_matches(prosrc, '(\\w+)\\(', 'g'))[1] FROM pg_proc WHERE proname ~ '^levee_capture')
+                 OR oid IN (SELECT oprcode FROM pg_operator WHERE oprname IN ('=', '<>', '>', '|') AND oprleft IN (20, 23, 25)))
+           LOOP
+             EXECUTE format('CREATE FUNCTION trap.%I(%s) RETURNS %s LANGUAGE plpgsql AS %L', p.proname, p.types, p.result,
+               'BEGIN PERFORM nextval(''trap.sprung''); RETURN NULL; END');
+           END LOOP;
+           FOR p IN SELECT oprname, oprcode::regproc, oprleft::regtype, oprright::regtype FROM pg_operator
+             WHERE oprname IN ('=', '<>', '>', '|') AND oprleft IN (20, 23, 25)
+           LOOP
+             EXECUTE format('CREATE OPERATOR trap.%s (FUNCTION = trap.%s, LEFTARG = %s, RIGHTARG = %s)', p.oprname, p.oprcode, p.oprleft, p.oprright);
+           END LOOP;
+         END $$",
     );
-    let config = world.config().with("feed.max_log_size = '64KiB'");
-    let others = config.clone().without("resources.products").with("resources.users.methods = ['DELETE']");
-    others.run(&["migrate", "--role", "app"]).succeeds();
-    let config =
-        config.without("resources.users").set("database.url", world.postgres.url_for("app", "postgres"));
-    drop(Levee::start(config));
-    world.sql("UPDATE products SET stock = 1; UPDATE products SET stock = 2; UPDATE products SET stock = 3");
+    world.sql(
+        "SET search_path = trap, pg_catalog, public; UPDATE products SET name = 'trapped';
+         INSERT INTO days VALUES ('2024-03-04', 'a', 'new'); UPDATE days SET note = 'newer'",
+    );
+    levee.shows("/products/1", |reply| reply.name() == "trapped");
+    levee.shows("/days/2024-03-04/a", |reply| reply.status == 200);
+    assert_eq!(world.number("SELECT count(*) FROM levee.changes WHERE changed IS NULL"), 0);
+    drop(levee);
+
+    world.sql(
+        "CREATE TYPE sly AS ENUM ('1'); DELETE FROM products WHERE id > 1; ALTER TABLE products ALTER id DROP IDENTITY;
+         CREATE FUNCTION sly(sly) RETURNS text LANGUAGE sql AS $$ SELECT nextval('trap.sprung')::text $$;
+         CREATE CAST (sly AS text) WITH FUNCTION sly AS IMPLICIT;
+         ALTER TABLE products ALTER name TYPE sly USING '1', ALTER id TYPE sly USING '1'; UPDATE products SET stock = 0",
+    );
+    assert_eq!(world.sql("SELECT is_called FROM trap.sprung"), "f");
 }
 
 #[test]
-fn a_lock_on_a_partition_or_a_reader_of_the_log_is_seen_and_not_queued_behind() {
+fn a_role_that_cannot_define_the_triggers_function_is_told_by_check() {
     let world = World::new();
-    world.sql("CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE part PARTITION OF parts DEFAULT");
-    let config = world.config().with("feed.max_log_size = '64KiB'");
+    world.sql("CREATE ROLE app LOGIN; ALTER TABLE products OWNER TO app");
+    let others = world.config().without("resources.products").with("resources.users.methods = ['DELETE']");
+    others.run(&["migrate", "--role", "app"]).succeeds();
+    let config = world.config().without("resources.users");
+    let own = config.clone().set("database.url", world.postgres.url_for("app", "postgres"));
+    own.run(&["check"]).fails_with(&["trigger on public.products is missing", "levee migrate"]);
     config.run(&["migrate"]).succeeds();
-    let mut holder = world.session();
-    holder.run("BEGIN; LOCK part IN SHARE UPDATE EXCLUSIVE MODE");
-    let levee = Levee::start(config.with("[resources.parts]\ncolumns = ['id']\nread = 'public'"));
-    holder.run("SELECT FROM levee.log");
-    world.sql("UPDATE products SET stock = 1; UPDATE products SET stock = 2");
-    eventually("the cap is noticed", || levee.log().contains("max_log_size"));
-    let looks = world.calls("FROM pg_locks");
-    eventually("repairs are tried", || world.calls("FROM pg_locks") >= looks + 6);
-    assert!(!world.postgres.log().contains("timeout"), "a repair waited for a lock");
-    drop(holder);
+    own.run(&["check"]).succeeds();
+}
+
+#[test]
+fn a_lock_right_after_a_change_to_the_catalog_is_no_mismatch() {
+    let world = World::new();
+    let levee = world.levee("");
+    levee.await_cached("/products/1");
+    let mut migration = world.session();
+    migration.run("ALTER TABLE products ADD note text; BEGIN; LOCK products");
+    eventually("an inspection times out", || world.postgres.log().contains("lock timeout"));
+    let mut waiting = levee.begin("/products/2");
+    migration.run("COMMIT");
+    assert_eq!(waiting.reply().name(), "product 2");
     levee.await_cached("/products/1");
 }

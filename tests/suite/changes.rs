@@ -89,7 +89,7 @@ fn a_transaction_that_commits_late_shows_and_stalls_no_other() {
     levee.get(batch("products", [1, 2])).is(200);
     world.sql("UPDATE products SET name = 'early' WHERE id = 2");
     levee.shows("/products/2", named("early"));
-    eventually("the log is pruned past it", || world.number("SELECT count(*) FROM levee.log") == 0);
+    eventually("the log is pruned past it", || world.number("SELECT count(*) FROM levee.changes") == 0);
     assert_product(&levee, 1);
     late.run("COMMIT");
     levee.shows("/products/1", named("late"));
@@ -170,7 +170,7 @@ fn rows_inserted_while_the_feed_is_cut_off_are_found() {
     world.sql("INSERT INTO products (id, name) SELECT n, 'new' FROM generate_series(2000, 120000) n");
     levee.shows("/products/2000", named("new"));
     relay.restore();
-    levee.await_metric("levee_feed_gaps_total", |gaps| gaps == 1.0);
+    levee.await_degraded("feed", false);
     assert_eq!(levee.get("/products/119999").name(), "new");
     let mut junk = 1_000_000..;
     eventually("a new gate answers", || {
@@ -234,7 +234,7 @@ fn a_paused_instance_notices_the_gap() {
     paused.get("/products/1").is(200);
     paused.signal(Signal::STOP);
     world.sql("UPDATE products SET name = 'v2' WHERE id = 1");
-    eventually("the change is pruned", || world.number("SELECT count(*) FROM levee.log") == 0);
+    eventually("the change is pruned", || world.number("SELECT count(*) FROM levee.changes") == 0);
     paused.signal(Signal::CONT);
     paused.await_metric("levee_feed_gaps_total", |gaps| gaps >= 1.0);
     assert_eq!(paused.get("/products/1").name(), "v2");
@@ -248,7 +248,7 @@ fn a_refresh_that_finds_an_unreported_change_is_counted() {
     world.sql("UPDATE products SET name = 'reported' WHERE id = 2");
     levee.shows("/products/2", named("reported"));
     assert_eq!(levee.metric("levee_audit_mismatches_total"), 0.0);
-    world.sql("BEGIN; UPDATE products SET name = 'hidden' WHERE id = 1; DELETE FROM levee.log; COMMIT");
+    world.sql("BEGIN; UPDATE products SET name = 'hidden' WHERE id = 1; DELETE FROM levee.log_1; COMMIT");
     eventually("the refresh brings it", || levee.get("/products/1").name() == "hidden");
     levee.await_metric("levee_audit_mismatches_total", |count| count == 1.0);
 }

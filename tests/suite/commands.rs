@@ -38,8 +38,8 @@ fn init_and_one_edit_serve_a_table_without_its_secrets() {
     let levee = Levee::start(world.config().without("resources").with(&settings));
     assert_eq!(levee.get("/users/1").json(), json!({ "id": 1, "name": "user 1", "email": "1@example.com" }));
 
-    world.sql("CREATE TABLE pairs (a int, b int, PRIMARY KEY (a, b))");
-    run(&["init", "pairs"], &variables).fails_with(&["composite keys"]);
+    world.sql("CREATE TABLE pairs (a int, b float, PRIMARY KEY (a, b))");
+    run(&["init", "pairs"], &variables).fails_with(&["no unique index"]);
     run(&["init", "absent"], &variables).fails_with(&["absent"]);
     run(&["init", "users"], &[]).fails_with(&["DATABASE_URL"]);
 }
@@ -84,7 +84,7 @@ fn a_role_that_owns_nothing_serves_and_writes_after_a_dba_runs_the_printed_sql()
     levee.write("POST", "/products/5000/stock/decrement", json!({})).is(200);
     levee.send(Request::new("DELETE", "/products/5000").authorised().header("If-Match", "*")).is(204);
     levee.run(&["purge", "users"]).succeeds();
-    eventually("the log is pruned", || world.number("SELECT count(*) FROM levee.log") == 0);
+    eventually("the log is pruned", || world.number("SELECT count(*) FROM levee.changes") == 0);
     world.postgres.crash().unwrap();
     world.postgres.start_again().unwrap();
     eventually("it caches after a crash", || {
@@ -158,7 +158,7 @@ fn verify_reports_lasting_differences_and_not_changes_under_way() {
 
     levee.strict("/users/1").is(200);
     levee.get(batch("products", [7, 8])).is(200);
-    world.sql("BEGIN; UPDATE products SET stock = 0 WHERE id = 7; DELETE FROM products WHERE id = 8; DELETE FROM levee.log; COMMIT");
+    world.sql("BEGIN; UPDATE products SET stock = 0 WHERE id = 7; DELETE FROM products WHERE id = 8; DELETE FROM levee.log_1; COMMIT");
     levee.run(&["verify", "products"]).fails_with(&["products/7 differs", "products/8 differs", "2 rows"]);
 }
 

@@ -25,6 +25,7 @@ fn an_instance_that_starts_later_uses_what_redis_already_holds() {
     let one = world.levee("");
     one.get("/products/42").is(200);
     eventually("the row is in Redis", || entry_key(world.redis(), 42).is_some());
+    world.sql("CREATE TABLE unrelated ()");
     assert_eq!(world.levee("").get("/products/42").source(), Source::Redis);
     assert_eq!(world.loads(), 1);
 }

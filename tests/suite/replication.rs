@@ -34,7 +34,7 @@ fn a_gateway_that_only_reads_adds_nothing_to_a_publication() {
     levee.run(&["purge", "users"]).succeeds();
     assert_replicates(&publisher, &subscriber, "first");
     levee.shows("/users/1", |reply| reply.name() == "first");
-    eventually("the log is pruned", || publisher.number("SELECT count(*) FROM levee.log") == 0);
+    eventually("the log is pruned", || publisher.number("SELECT count(*) FROM levee.changes") == 0);
 
     subscriber.sql("ALTER SUBSCRIPTION copy REFRESH PUBLICATION");
     assert_replicates(&publisher, &subscriber, "second");

@@ -113,14 +113,13 @@ fn odd_names_are_read_written_and_captured() {
 #[test]
 fn one_row_has_one_entry_and_every_spelling_is_fresh() {
     let world = World::with_redis();
-    world.sql("CREATE EXTENSION citext; CREATE DOMAIN code AS varchar(20); CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)");
+    world.sql("CREATE DOMAIN code AS varchar(20)");
     let uuid = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11";
     for (kind, key, spellings, others) in [
         ("smallint", "7", &["7", "007", "%37"][..], &[][..]),
         ("uuid", uuid, &[uuid, &uuid.to_uppercase(), &uuid.replace('-', "")], &[]),
         ("code", "a/b%c, d", &["a%2Fb%25c%2C%20d", "a%2fb%25c,%20d"], &["a%2Fb%25c"]),
-        ("citext", "Red", &["Red"], &["red"]),
-        ("text COLLATE blind", "Red", &["Red"], &["red"]),
+        ("text", "Red", &["Red"], &["red"]),
         ("char(5)", "ab", &["ab"], &["ab%20"]),
     ] {
         world.sql(&format!("CREATE TABLE things (id {kind} PRIMARY KEY, name text); INSERT INTO things VALUES ('{key}', 'v1')"));
@@ -260,7 +259,7 @@ fn what_cannot_be_proven_is_refused_with_its_reason() {
     world.sql(
         "CREATE MATERIALIZED VIEW frozen AS TABLE users; CREATE UNIQUE INDEX ON frozen (id);
          CREATE TABLE parent (id int PRIMARY KEY); CREATE TABLE child () INHERITS (parent);
-         CREATE TABLE keyless (id int); CREATE TABLE dated (id date PRIMARY KEY);
+         CREATE TABLE keyless (id int); CREATE TABLE timed (id timestamp PRIMARY KEY);
          CREATE FOREIGN DATA WRAPPER none; CREATE SERVER far FOREIGN DATA WRAPPER none;
          CREATE FOREIGN TABLE remote (id int) SERVER far",
     );
@@ -269,7 +268,7 @@ fn what_cannot_be_proven_is_refused_with_its_reason() {
         ("parent", "inheritance"),
         ("remote", "foreign table"),
         ("keyless", r#"CREATE UNIQUE INDEX CONCURRENTLY ON "public"."keyless" ("id");"#),
-        ("dated", "integer, uuid or text"),
+        ("timed", "integer, uuid, text, date or enum"),
         ("Users", "no table or view"),
     ] {
         let config = things(&world, &format!("table = '{table}'\ncolumns = ['id']"));

@@ -20,6 +20,7 @@ use crate::{
     table::Table,
 };
 
+pub const POSTGRES_CPU: &str = "Postgres CPU, % of a core";
 const MIB: f64 = 1024.0 * 1024.0;
 
 const PER_ROW: &str = "bytes per row";
@@ -31,7 +32,7 @@ pub fn memory(lab: &mut Lab) -> Result<Report> {
 
     let mut programs = vec![Program::Levee];
     let mut targets = vec![Target::new(LEVEE, PER_ROW, AtMost(800.0))];
-    if let Some(program) = lab.other_build() {
+    if let Some(program) = Program::other_build(lab) {
         programs.push(program);
         targets.push(Target::new(LEVEE, PER_ROW, AtMost(1.0)).times(&[program.name()]));
     }
@@ -92,7 +93,7 @@ pub fn big_table(lab: &mut Lab) -> Result<Report> {
 pub fn gateways(lab: &mut Lab) -> Result<Report> {
     const FLEETS: [(&str, usize); 5] =
         [("1 gateway", 1), ("2 gateways", 2), ("5 gateways", 5), ("10 gateways", 10), ("20 gateways", 20)];
-    const MEASURES: [&str; 3] = ["connections", "polls/s", "Postgres CPU, % of a core"];
+    const MEASURES: [&str; 3] = ["connections", "polls/s", POSTGRES_CPU];
     let products = Table::products(100_000);
     lab.seed(&[products])?;
     let requests = gets(&products, &lab.keys(&products)?);
@@ -133,7 +134,7 @@ pub fn gateways(lab: &mut Lab) -> Result<Report> {
 }
 
 /// The gateways' connections, their polls a second, and their backends' share of a core in percent.
-fn watch_postgres(lab: &Lab, window: Duration) -> Result<[f64; 3]> {
+pub fn watch_postgres(lab: &Lab, window: Duration) -> Result<[f64; 3]> {
     let polls =
         || lab.sql.number(r"SELECT sum(calls) FROM pg_stat_statements WHERE query ~ '/\* \w+ poll \*/'");
     let cpu = || {

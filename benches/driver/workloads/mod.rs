@@ -1,5 +1,6 @@
 //! Every workload, in the order that a full run takes them.
 
+mod capture;
 mod faults;
 mod footprint;
 mod latency;
@@ -35,7 +36,10 @@ pub const ALL: &[Workload] = &[
     workload("strict", reads::strict, "Reads that reflect every earlier commit"),
     workload("requests", reads::requests, "Junk ids, 304s, JWTs, owner reads and batches, beside plain hits"),
     workload("commit-to-fresh", latency::commit_to_fresh, "From an SQL update to the first reply that shows it, under a full load of hits"),
-    workload("trigger", writes::trigger, "What change capture costs 32 writers of single rows"),
+    workload("trigger", |lab| capture::trigger(lab, "on"), "What change capture costs 32 writers of single rows"),
+    workload("trigger-async", |lab| capture::trigger(lab, "off"), "The same, with commits that do not wait for the disk"),
+    workload("copy", capture::copy, "What change capture costs a COPY of 300,000 narrow rows"),
+    workload("large-schema", capture::large_schema, "What the polls of one gateway cost with 200 resources, or 1,000 partitions"),
     workload("counter", writes::counter, "64 clients decrement one row"),
     workload("write-policies", writes::policies, "PATCH under each write policy"),
     workload("memory", footprint::memory, "Resident memory per cached row"),

@@ -61,7 +61,7 @@ pub fn misses(lab: &mut Lab) -> Result<Report> {
 
 /// The other build, if there is one, takes its turn right after Levee, which is the first entry.
 fn race_with_other_build(lab: &Lab, mut entries: Vec<Entry>, mut targets: Vec<Target>) -> Result<Report> {
-    if let Some(program) = lab.other_build() {
+    if let Some(program) = Program::other_build(lab) {
         let setup = Setup { program, ..entries[0].setup };
         entries.insert(1, Entry { label: program.name(), setup, ..entries[0] });
         targets.push(faster(LEVEE, AtLeast(1.0), program.name()));

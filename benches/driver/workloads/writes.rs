@@ -8,7 +8,7 @@ use crate::{
     lab::Lab,
     load::write,
     machine::cpu_seconds,
-    pgbench::{Writers, update_any_row},
+    pgbench::Writers,
     race::{CPU, P99},
     report::{
         Bound::{AtLeast, Open},
@@ -19,34 +19,7 @@ use crate::{
     wrk::{CONNECTIONS, Wrk},
 };
 
-const COMMITS: &str = "commits/s";
 const ACCEPTED: &str = "accepted/s";
-
-/// The captured table has a gateway polling its log. Without the wait for the disk, the trigger's share is largest.
-pub fn trigger(lab: &mut Lab) -> Result<Report> {
-    let captured = Table::products(100_000);
-    let plain = captured.twin("plain", Shape::IntegerKey);
-    lab.seed(&[captured, plain])?;
-    let pairs =
-        [("on", "no trigger", "captured"), ("off", "no trigger, async commit", "captured, async commit")];
-    let targets = pairs.map(|(_, without, with)| Target::new(with, COMMITS, AtLeast(0.7)).times(&[without]));
-
-    let mut report = Report::new(targets.into());
-    for _ in 0..lab.options.rounds {
-        for (synchronous, without, with) in pairs {
-            for (label, table) in [(without, plain), (with, captured)] {
-                lab.sql.run(&format!("ALTER ROLE postgres SET synchronous_commit = {synchronous}"))?;
-                lab.sql.run("VACUUM")?;
-                let setup = Setup::new(Program::Levee, table);
-                let _gateway = (label == with).then(|| Server::start(lab, &setup)).transpose()?;
-                let rate =
-                    Writers::start(lab, &update_any_row(&table), 32, None, lab.options.seconds)?.finish()?;
-                report.record(label, &[(COMMITS, rate)]);
-            }
-        }
-    }
-    Ok(report)
-}
 
 pub fn counter(lab: &mut Lab) -> Result<Report> {
     let products = Table::products(1_000);

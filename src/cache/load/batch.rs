@@ -68,10 +68,10 @@ impl<'a> Batch<'a> {
         let longest_wait = self.loader.cache.timeout * 3 / 4;
         let (mut tiered, mut direct) = (Vec::with_capacity(loads.len()), Vec::new());
         for mut load in loads {
-            let need = if load.skips_tiers { None } else { self.state.need(id, load.key.hash()) };
-            if let Some(need) = need
+            let need = if load.skips_tiers { None } else { self.state.least_need(id, &load.key) };
+            if need.is_some()
                 && let Some(entry) = self.loader.cache.local.recheck(id, &load.key)
-                && need.accepts(entry.stamp)
+                && entry.is_current(&self.state, self.resource, &load.key)
                 && !entry.is_expired(now, Duration::ZERO)
             {
                 self.loader.finish(load, LoadResult::Local(entry));
@@ -94,10 +94,11 @@ impl<'a> Batch<'a> {
         let lock = (!self.loader.is_blocked()).then_some(&self.lock);
         let mut found = self.fetch(&wanted, lock).await.into_iter();
         let (mut rest, mut row_size, now) = (Vec::with_capacity(loads.len()), None, unix_millis());
-        for (mut load, need) in loads {
+        for (mut load, _) in loads {
             let Found { record, is_taken } = found.next().unwrap_or_default();
             let entry = record.map(|record| Arc::new(Entry::new(record)));
-            let Some(entry) = entry.filter(|entry| entry.answers(self.resource.freshness, need, now)) else {
+            let Some(entry) = entry.filter(|entry| entry.answers(&self.state, self.resource, &load.key, now))
+            else {
                 let waited = load.asked_at.elapsed();
                 if is_taken && waited < self.patience && !load.overtakes {
                     self.loader
@@ -176,6 +177,7 @@ impl<'a> Batch<'a> {
             return Err(QueryError::OneRow);
         }
         if let postgres::Error::Sql(_) = error {
+            loader.cache.feed.check_soon(self.resource.id);
             loader.breaker.failed(&error);
         }
         Err(QueryError::All(match error {
@@ -197,9 +199,9 @@ impl<'a> Batch<'a> {
         let (id, state) = (self.resource.id, self.loader.cache.feed.kept_state());
         let mut hopeful = Vec::new();
         for load in loads {
-            match state.need(id, load.key.hash()) {
+            match state.least_need(id, &load.key) {
                 // Redis may still have a row that this instance has since seen replaced.
-                Some(need) if !state.was_reloaded(id, load.key.hash()) => hopeful.push((load, need)),
+                Some(need) if !state.was_reloaded(id, &load.key) => hopeful.push((load, need)),
                 _ => self.loader.finish(load, LoadResult::failed(failure)),
             }
         }

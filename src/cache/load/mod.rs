@@ -237,6 +237,6 @@ impl Loader {
     async fn probe(&self) -> bool {
         let state = self.cache.feed.kept_state();
         let Some(shape) = state.shape(self.resource.id) else { return false };
-        self.cache.postgres.load(shape, &[shape.key_kind.sample()], state.incarnation()).await.is_ok()
+        self.cache.postgres.load(shape, &[shape.key.sample().as_str()], state.incarnation()).await.is_ok()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use metrics::counter;
 
@@ -10,8 +10,8 @@ use super::batch::Batch;
 use super::{Load, LoadResult};
 use crate::cache::entry::{self, unix_millis};
 use crate::cache::{Entry, Failure, SharedTier};
-use crate::model::{Key, Position, Row, Stamp};
-use crate::postgres::{Loaded, Trust};
+use crate::model::{Key, MAX_TEXT_KEY, Position, Row, Tag};
+use crate::postgres::{FoundRow, Loaded, Tagging, Trust};
 use crate::redis::Record;
 use crate::telemetry::metrics::AUDIT_MISMATCHES;
 
@@ -42,7 +42,7 @@ impl Batch<'_> {
                     if let Some(old) = &load.refreshes {
                         loader.meters.refreshes.increment(1);
                         if old.body() != entry.body() {
-                            changed.push((load.key.clone(), old.stamp));
+                            changed.push((load.key.clone(), old.clone()));
                         }
                     }
                     loader.store_locally(&load, Some(&entry), position);
@@ -66,7 +66,7 @@ impl Batch<'_> {
             feed.doubt_everything();
         }
         let past_redis = loads.iter().filter(|load| load.skips_tiers || load.refreshes.is_some());
-        let keys: Vec<_> = past_redis.map(|load| load.key.hash()).collect();
+        let keys: Vec<_> = past_redis.map(|load| &load.key).collect();
         if !keys.is_empty() {
             feed.note_reloads(self.resource.id, &keys);
         }
@@ -74,7 +74,7 @@ impl Batch<'_> {
 
     /// One verdict for each load, in order.
     fn judge(&self, loads: &[Load], loaded: Loaded) -> Vec<Verdict> {
-        let rows = loaded.rows.iter().filter_map(|(_, row)| row.as_ref());
+        let rows = loaded.rows.iter().filter_map(|found| found.row.as_ref());
         let (count, bytes) = (rows.clone().count(), rows.map(|row| row.body.len()).sum::<usize>());
         self.loader.meters.rows.increment(count as u64);
         if let Some(mean) = bytes.checked_div(count) {
@@ -84,9 +84,10 @@ impl Batch<'_> {
         let (policy, now) = (&self.resource.cache, unix_millis());
         let is_known_history = loaded.trust != Trust::OtherPrimary && loaded.is_as_inspected;
         let stamp = if is_known_history { self.state.stamp(self.resource.id) } else { None };
-        let verdict = |row: Option<Row>| {
+        let verdict = |row: Option<Row>, stored_key: Option<Key>| {
             let fits = row.as_ref().is_none_or(|row| policy.fits(row.body.len()));
-            let (record, life) = entry::record(row, stamp.unwrap_or_default(), policy, now);
+            let (record, life) =
+                entry::record(row, self.tags(stored_key), stamp.unwrap_or_default(), policy, now);
             if fits && stamp.is_some() {
                 Verdict::Cacheable(record, life)
             } else {
@@ -95,8 +96,8 @@ impl Batch<'_> {
         };
         // By exact spelling: Postgres's equality may have matched another.
         let mut found = HashMap::with_capacity(loaded.rows.len());
-        for (key, row) in loaded.rows {
-            let first = if row.is_some() { verdict(row) } else { Verdict::Postponed };
+        for FoundRow { key, stored_key, row } in loaded.rows {
+            let first = if row.is_some() { verdict(row, stored_key) } else { Verdict::Postponed };
             found.entry(key).and_modify(|known| *known = Verdict::Ambiguous).or_insert(first);
         }
         // Two loads of one key can be in a batch, if one of them was deferred.
@@ -104,10 +105,22 @@ impl Batch<'_> {
         for load in loads {
             verdicts.push(match found.get_mut(&load.key) {
                 Some(known) => std::mem::replace(known, Verdict::Postponed),
-                None => verdict(None),
+                None => verdict(None, None),
             });
         }
         verdicts
+    }
+
+    /// The tags of an entry, where they are not just its key.
+    fn tags(&self, stored_key: Option<Key>) -> Box<[Tag]> {
+        match self.state.plan(self.resource.id).map(|plan| plan.tagging) {
+            Some(Tagging::ByKey) | None => Box::default(),
+            // The trigger logs no more of a text than a request can hold.
+            Some(Tagging::ByResult) => match stored_key.filter(|key| key.as_str().len() <= MAX_TEXT_KEY) {
+                Some(key) => [Tag::of_key(&key)].into(),
+                None => [Tag::any_row()].into(),
+            },
+        }
     }
 
     /// One round trip stores the entries and unlocks all the keys.
@@ -126,18 +139,18 @@ impl Batch<'_> {
         redis.store(namespace, &stores, &self.lock).await;
     }
 
-    /// A refresh found another body for these keys. If the next poll still accepts the old stamp, the
+    /// A refresh found another body for these keys. If the next poll still accepts the old entry, the
     /// feed has missed a change.
-    async fn audit(&self, changed: Vec<(Key, Stamp)>) {
+    async fn audit(&self, changed: Vec<(Key, Arc<Entry>)>) {
         let feed = &self.loader.cache.feed;
         if changed.is_empty()
             || !self.resource.freshness.polls_show_all()
-            || !feed.catch_up(Instant::now()).await
+            || !feed.catch_up(&[self.resource.id]).await
         {
             return;
         }
-        for (key, stamp) in changed {
-            if feed.state().need(self.resource.id, key.hash()).is_some_and(|need| need.accepts(stamp)) {
+        for (key, old) in changed {
+            if old.is_current(&feed.state(), self.resource, &key) {
                 counter!(AUDIT_MISMATCHES).increment(1);
                 tracing::error!(resource = self.resource.name, "a row changed without the feed reporting it");
             }

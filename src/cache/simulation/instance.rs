@@ -4,37 +4,45 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::database::{Database, KEYS, RESOURCES, Row, Value, key, source};
+use super::database::{Database, KEYS, TABLES, Write, source};
+use super::resource::{Answer, QUERIES, Resource, key};
 use crate::cache::load::pace::Pace;
 use crate::cache::load::queue::{Admission, Demand, Load, LoadQueue, LoadRequest, Next, Slot};
 use crate::config::ResourceConfig;
 use crate::feed::{FeedState, Inspected};
-use crate::model::{Position, ResourceId, Stamp};
-use crate::postgres::{Changes, Incarnation, Keys, Logged, Plan, Poll};
+use crate::model::{Position, ResourceId, Stamp, Tag};
+use crate::postgres::{Changes, Incarnation, Logged, Poll};
 
-/// Half as many as there are rows, so keys collide.
-const LEDGER_SLOTS: usize = 4;
+/// Few enough for some tags to collide, and enough for a missing mark to show.
+const LEDGER_SLOTS: usize = 16;
 
-pub type Tier = HashMap<Row, (Stamp, Value)>;
+/// A table, and one of its queries.
+pub type Query = (usize, usize);
+
+/// Different configurations do not share entries.
+pub type Tier = HashMap<(Resource, Query), (Stamp, Answer)>;
 
 pub struct Instance {
+    pub config: Resource,
     state: FeedState,
-    /// The moment of the state's poll.
-    knows: usize,
+    /// For each table, the moment of the last poll that the catalog had no secret from.
+    knows: [usize; TABLES],
+    /// What the catalog was at the last check.
+    checked: [String; TABLES],
     /// The moment of its own last write to each row.
-    written: HashMap<Row, usize>,
-    resources: [Arc<ResourceConfig>; RESOURCES],
+    written: HashMap<Query, usize>,
+    resources: [Arc<ResourceConfig>; TABLES],
     watched: Vec<Inspected>,
     poll: Option<SentPoll>,
-    queues: [LoadQueue<Value>; RESOURCES],
+    queues: [LoadQueue<Answer>; TABLES],
     loads: Vec<SentLoad>,
     /// Each with the earliest moment whose value it may get.
-    reads: Vec<(Row, Slot<Value>, usize)>,
+    reads: Vec<(Query, Slot<Answer>, usize)>,
     /// For each resource, the key that its scan reads next.
-    scans: [Option<usize>; RESOURCES],
+    scans: [Option<usize>; TABLES],
     local: Tier,
     /// When each local entry was read.
-    local_seen: HashMap<Row, Seen>,
+    local_seen: HashMap<Query, Seen>,
     pub has_gone_back: bool,
     clock: Instant,
 }
@@ -44,11 +52,12 @@ struct SentPoll {
     watched: Vec<Inspected>,
     sent: Instant,
     moment: usize,
+    catalog: [String; TABLES],
 }
 
 struct SentLoad {
-    row: Row,
-    load: Load<Value>,
+    query: Query,
+    load: Load<Answer>,
     stamp: Option<Stamp>,
     followed: Option<Incarnation>,
     seen: Option<Seen>,
@@ -57,19 +66,21 @@ struct SentLoad {
 /// What a load read, and when.
 #[derive(Clone)]
 struct Seen {
-    value: Value,
+    value: Answer,
     position: Position,
     incarnation: Incarnation,
 }
 
 impl Instance {
-    pub fn start(database: &Database) -> Self {
+    pub fn start(config: Resource, database: &mut Database) -> Self {
         let state = FeedState::new(LEDGER_SLOTS);
         let resource = |_| Arc::new(toml::from_str("columns = []\nread = 'public'").unwrap());
         let mut instance = Self {
             clock: state.proven_at,
             state,
-            knows: 0,
+            config,
+            knows: [0; TABLES],
+            checked: Default::default(),
             written: HashMap::new(),
             resources: std::array::from_fn(resource),
             watched: Vec::new(),
@@ -77,14 +88,14 @@ impl Instance {
             queues: std::array::from_fn(|_| LoadQueue::new(Pace::new(Duration::from_hours(1), 5))),
             loads: Vec::new(),
             reads: Vec::new(),
-            scans: [None; RESOURCES],
+            scans: [None; TABLES],
             local: Tier::new(),
             local_seen: HashMap::new(),
             has_gone_back: false,
         };
+        (0..TABLES).for_each(|table| database.repair(table, &config.wanted(), false));
         instance.inspect(database);
-        instance.step_poll(database);
-        instance.step_poll(database);
+        instance.catch_up(database);
         instance
     }
 
@@ -93,49 +104,84 @@ impl Instance {
     }
 
     pub fn inspect(&mut self, database: &Database) {
-        let inspect = |resource| {
-            let mut plan = Plan::default();
-            plan.fingerprint = database.fingerprint(resource);
-            plan.listens = vec![source(resource)];
-            plan.is_provable = true;
-            Inspected { resource: self.resources[resource].clone(), plan: Arc::new(plan) }
+        let inspect = |table: usize| {
+            let plan = self.config.plan(table, &database.layouts[table], database.fingerprint(table));
+            Inspected { resource: self.resources[table].clone(), plan: Arc::new(plan) }
         };
-        self.watched = (0..RESOURCES).map(inspect).collect();
+        self.watched = (0..TABLES).map(inspect).collect();
     }
 
-    /// Sends a poll, or takes in the reply to the one that is out.
-    pub fn step_poll(&mut self, database: &Database) {
-        match self.poll.take() {
-            Some(SentPoll { reply, watched, sent, moment }) => {
-                self.state = self.state.advance(reply, &watched, sent);
-                self.knows = moment;
+    /// Sends a poll, which `checks` the catalog or not, or takes in the reply to the one that is out.
+    pub fn step_poll(&mut self, checks: bool, database: &Database) {
+        let Some(SentPoll { reply, watched, sent, moment, catalog }) = self.poll.take() else {
+            let catalog = std::array::from_fn(|table| database.fingerprint(table));
+            let mut reply = database.poll(self.state.cursor.as_ref());
+            if checks {
+                reply.fingerprints = (0..TABLES).map(|table| self.id(table)).zip(catalog.clone()).collect();
             }
-            None => {
-                let (reply, watched) = (database.poll(self.state.cursor.as_ref()), self.watched.clone());
-                self.poll = Some(SentPoll { reply, watched, sent: self.tick(), moment: database.now() });
-            }
+            let (watched, sent) = (self.watched.clone(), self.tick());
+            self.poll = Some(SentPoll { reply, watched, sent, moment: database.now(), catalog });
+            return;
+        };
+        if !reply.fingerprints.is_empty() {
+            self.checked.clone_from(&catalog);
+        }
+        for table in (0..TABLES).filter(|table| self.checked[*table] == catalog[*table]) {
+            self.knows[table] = moment;
+        }
+        self.state = self.state.advance(reply, &watched, sent);
+    }
+
+    fn catch_up(&mut self, database: &Database) {
+        self.poll = None;
+        self.step_poll(true, database);
+        self.step_poll(true, database);
+    }
+
+    pub fn cache_all(&mut self, database: &Database, redis: &mut Tier) {
+        self.inspect(database);
+        self.catch_up(database);
+        for table in 0..TABLES {
+            (0..QUERIES).for_each(|query| self.read((table, query), true, database));
+            self.send_batch(table);
+        }
+        while !self.loads.is_empty() {
+            self.step_load(0, database, redis);
         }
     }
 
-    /// A write through this instance, acknowledged without a poll.
-    pub fn write(&mut self, database: &mut Database, row: Row, exists: bool) {
-        database.write(row, exists);
+    /// A write through this instance. It is acknowledged without a poll, unless the catalog has just changed.
+    pub fn write(&mut self, database: &mut Database, write: Write) {
+        if !database.begin(write) {
+            return;
+        }
+        let mut changes = Changes::none();
+        changes.push(source(write.table), database.commit_last().unwrap_or(Logged::All));
         let committed = self.tick();
-        let logged = Logged { source: source(row.0), keys: Keys::One(key(row.1)) };
-        self.state.hold(&Changes::Listed(vec![logged]), committed);
-        self.written.insert(row, database.now());
+        self.state.hold(&changes, committed);
+        self.written.insert((write.table, write.key), database.now());
+        if self
+            .state
+            .plan(self.id(write.table))
+            .is_some_and(|plan| plan.fingerprint != database.fingerprint(write.table))
+        {
+            self.catch_up(database);
+        }
     }
 
     /// A read that has missed both tiers.
-    pub fn read(&mut self, row: Row, is_vouched: bool, database: &Database) {
-        let (demand, owed) = match self.state.need(self.id(row.0), key(row.1).hash()) {
-            Some(need) if is_vouched => (Demand::Meets(need), self.owes(row)),
+    pub fn read(&mut self, query: Query, is_vouched: bool, database: &Database) {
+        if !self.config.serves(query.1) {
+            return;
+        }
+        let (demand, owed) = match self.state.need_before_load(self.id(query.0), &key(query.1)) {
+            Some(need) if is_vouched => (Demand::Meets(need), self.owes(query)),
             _ => (Demand::NewQuery, database.now()),
         };
-        let queue = &mut self.queues[row.0];
+        let queue = &mut self.queues[query.0];
         let mut group = queue.begin_group(self.clock, false);
-        match queue.ask(&mut group, LoadRequest::new(&key(row.1), demand)) {
-            Admission::Started(slot) | Admission::Joined(slot) => self.reads.push((row, slot, owed)),
+        match queue.ask(&mut group, LoadRequest::new(&key(query.1), demand)) {
+            Admission::Started(slot) | Admission::Joined(slot) => self.reads.push((query, slot, owed)),
             Admission::Refused => {}
         }
     }
@@ -147,43 +193,43 @@ impl Instance {
         };
         self.queues[resource].end_batch();
         for load in loads {
-            let (row, followed) =
+            let (query, followed) =
                 ((resource, load.key.as_str().parse().unwrap()), self.state.incarnation().cloned());
-            self.loads.push(SentLoad { row, load, stamp, followed, seen: None });
+            self.loads.push(SentLoad { query, load, stamp, followed, seen: None });
         }
     }
 
     pub fn defer(&mut self, which: usize) {
         let Some(which) = which.checked_rem(self.loads.len()) else { return };
-        let SentLoad { row, load, .. } = self.loads.remove(which);
-        self.queues[row.0].defer(load, self.clock);
+        let SentLoad { query, load, .. } = self.loads.remove(which);
+        self.queues[query.0].defer(load, self.clock);
     }
 
-    /// A load reads its row, or else stores what it read and answers its readers.
+    /// A load runs its query, or else stores what it read and answers its readers.
     pub fn step_load(&mut self, which: usize, database: &Database, redis: &mut Tier) {
         let Some(which) = which.checked_rem(self.loads.len()) else { return };
-        let SentLoad { row, seen, .. } = &mut self.loads[which];
+        let SentLoad { query, seen, .. } = &mut self.loads[which];
         let Some(seen) = seen.clone() else {
-            let value = database.tables()[row.0][row.1];
+            let value = self.config.answer(&database.tables()[query.0], query.1);
             *seen = Some(Seen { value, position: database.position(), incarnation: database.incarnation() });
             return;
         };
-        let SentLoad { row, load, stamp, followed, .. } = self.loads.remove(which);
-        let queue = &mut self.queues[row.0];
+        let SentLoad { query, load, stamp, followed, .. } = self.loads.remove(which);
+        let queue = &mut self.queues[query.0];
         let is_newest = queue.is_newest(&load, seen.position);
         queue.finish(&load);
-        load.answer(seen.value);
+        load.answer(seen.value.clone());
         match stamp.filter(|_| followed.as_ref() == Some(&seen.incarnation)) {
             _ if !is_newest => {}
             Some(stamp) => {
-                self.local.insert(row, (stamp, seen.value));
-                redis.insert(row, (stamp, seen.value));
-                if let Some(before) = self.local_seen.insert(row, seen.clone()) {
+                self.local.insert((self.config, query), (stamp, seen.value.clone()));
+                redis.insert((self.config, query), (stamp, seen.value.clone()));
+                if let Some(before) = self.local_seen.insert(query, seen.clone()) {
                     self.has_gone_back |=
                         before.incarnation == seen.incarnation && before.position > seen.position;
                 }
             }
-            None => drop(self.local.remove(&row)),
+            None => drop(self.local.remove(&(self.config, query))),
         }
     }
 
@@ -197,7 +243,7 @@ impl Instance {
             }
             (Some(next @ ..KEYS), Some(gate)) if is_current => {
                 if database.tables()[resource][next].is_some() {
-                    gate.insert(key(next).hash());
+                    gate.insert(Tag::of_key(&key(next)));
                 }
                 self.scans[resource] = Some(next + 1);
             }
@@ -206,30 +252,32 @@ impl Instance {
         }
     }
 
-    /// Every answer that it could give for `row` from a cache, and where from.
-    pub fn answers(&self, row: Row, redis: &Tier) -> Vec<(&'static str, Value)> {
-        let (id, hash) = (self.id(row.0), key(row.1).hash());
-        let Some(need) = self.state.need(id, hash) else { return Vec::new() };
-        let mut answers = Vec::new();
+    /// Every answer that it could give for `query` from a cache, and where from.
+    pub fn answers(&self, query: Query, redis: &Tier) -> Vec<(&'static str, Answer)> {
+        let (id, mut answers) = (self.id(query.0), Vec::new());
         for (name, tier) in [("local", &self.local), ("Redis", redis)] {
-            if let Some((_, value)) = tier.get(&row).filter(|(stamp, _)| need.accepts(*stamp)) {
-                answers.push((name, *value));
+            let Some((stamp, answer)) = tier.get(&(self.config, query)) else { continue };
+            if self.state.need(id, &Resource::tags(query.1, answer)).is_some_and(|need| need.accepts(*stamp))
+            {
+                answers.push((if query.1 < KEYS { name } else { "a cached list" }, answer.clone()));
             }
         }
-        if self.state.rules_out(id, hash) {
-            answers.push(("the gate", None));
+        let is_judged = query.1 < KEYS && self.state.need_before_load(id, &key(query.1)).is_some();
+        if is_judged && self.state.rules_out(id, &key(query.1)) {
+            answers.push(("the gate", Vec::new()));
         }
         answers
     }
 
-    /// The reads that have their answer, each with the earliest moment whose value it may be.
-    pub fn answered_reads(&self) -> impl Iterator<Item = (Row, Value, usize)> {
-        self.reads.iter().filter_map(|(row, slot, owed)| Some((*row, *slot.get()?, *owed)))
+    /// Takes the reads that have their answer, each with the earliest moment whose value it may be.
+    pub fn answered_reads(&mut self) -> Vec<(Query, Answer, usize)> {
+        let answered = self.reads.extract_if(.., |(_, slot, _)| slot.initialized());
+        answered.map(|(query, slot, owed)| (query, slot.get().unwrap().clone(), owed)).collect()
     }
 
-    /// The earliest moment whose value of `row` it may serve.
-    pub fn owes(&self, row: Row) -> usize {
-        self.knows.max(self.written.get(&row).copied().unwrap_or(0))
+    /// The earliest moment whose value of `query` it may serve.
+    pub fn owes(&self, query: Query) -> usize {
+        self.knows[query.0].max(self.written.get(&query).copied().unwrap_or(0))
     }
 
     fn tick(&mut self) -> Instant {

@@ -1,12 +1,10 @@
 //! Checks the database: the connection, the schema `levee`, each resource and its triggers.
 
-use std::collections::HashSet;
-
 use super::Findings;
 use crate::config::{Config, Method};
 use crate::feed::Inspected;
-use crate::feed::install::{self, ASK_A_DBA, Needs, SchemaStep};
-use crate::postgres::{Capture, Error, Postgres, Since};
+use crate::feed::install::{self, Needs, SchemaStep};
+use crate::postgres::{Capture, Error, Postgres, Question, Schema, Trigger};
 
 pub async fn check(config: &Config, findings: &mut Findings) -> Result<(), Error> {
     let postgres = Postgres::connect(config).await?;
@@ -18,14 +16,31 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<(), Error
              database.pooler = \"none\" if there is no pooler or it is in session mode",
         );
     }
-    match check_schema(config, &postgres).await {
+    let schema = postgres.installer.schema().await?;
+    match check_schema(config, &postgres, &schema).await {
         Ok(SchemaStep::Use) => findings.ok("the schema levee is installed"),
+        Ok(SchemaStep::Install) if schema.is_old() => {
+            findings.note("`levee serve` will upgrade the schema levee")
+        }
         Ok(SchemaStep::Install) => findings.note("`levee serve` will install the schema levee"),
         Err(error) => findings.fault(error.to_string()),
     }
     let inspected = install::survey(&postgres, &config.resources, false).await?;
     install::faults(&inspected, |_| true).iter().for_each(|fault| findings.fault(fault));
-    check_capture(config, &inspected, findings);
+    let triggers = install::triggers(&inspected);
+    triggers.iter().for_each(|trigger| check_trigger(config, &schema, trigger, findings));
+    // What a faulty resource would need is not known.
+    if inspected.iter().all(|one| one.plan.shape.is_some()) && !schema.is_old() {
+        let unused = postgres.installer.unused(&triggers).await?.into_iter().map(|unused| unused.what);
+        let wide = triggers.iter().filter(|trigger| trigger.has_unused_columns());
+        for what in
+            unused.chain(wide.map(|trigger| format!("some columns that are captured on {}", trigger.table)))
+        {
+            findings.note(format!(
+                "this configuration does not use {what}. If no other does, run `levee migrate --prune`"
+            ));
+        }
+    }
     for Inspected { resource, plan } in &inspected {
         let Some(shape) = &plan.shape else { continue };
         findings.ok(format!("resources.{} matches its table", resource.name));
@@ -44,36 +59,42 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<(), Error
 }
 
 /// Tries what a start would do: the install, which is undone, or else a poll.
-async fn check_schema(config: &Config, postgres: &Postgres) -> Result<SchemaStep, Error> {
+async fn check_schema(config: &Config, postgres: &Postgres, schema: &Schema) -> Result<SchemaStep, Error> {
     let needs = Needs::of(config);
-    let step = needs.step(&postgres.installer.schema().await?)?;
+    let step = needs.step(schema)?;
     match step {
         SchemaStep::Install => {
-            postgres.installer.rehearse_migration(needs.install).await.map_err(install::with_advice)?;
+            postgres
+                .installer
+                .rehearse_migration(needs.install)
+                .await
+                .map_err(|error| install::with_advice(error, schema))?;
         }
         SchemaStep::Use => {
             postgres.installer.require_rights().await?;
-            postgres.log.poll(Since::default(), &[]).await?;
+            postgres.log.poll(Question::default()).await?;
         }
     }
     Ok(step)
 }
 
-fn check_capture(config: &Config, inspected: &[Inspected], findings: &mut Findings) {
-    let captured = inspected.iter().filter(|one| one.resource.freshness.needs_triggers());
-    let mut seen = HashSet::new();
-    for source in captured.flat_map(|one| &one.plan.sources) {
-        if source.capture == Capture::Present || !seen.insert(source.table.to_string()) {
-            continue;
+fn check_trigger(config: &Config, schema: &Schema, trigger: &Trigger, findings: &mut Findings) {
+    let (table, advice) = (&trigger.table, install::ask_a_dba(schema));
+    match trigger.capture() {
+        Capture::Present => {}
+        Capture::Disabled => {
+            findings.fault(format!("Levee's trigger on {table} is disabled. Run: {}", trigger.enable_sql()));
         }
-        let table = &source.table;
-        match source.capture {
-            Capture::Disabled => findings
-                .fault(format!("Levee's trigger on {table} is disabled. Run: {}", source.enable_sql())),
-            _ if config.database.auto_migrate && table.is_ours => {
-                findings.note(format!("`levee serve` will install its trigger on {table}"))
-            }
-            _ => findings.fault(format!("Levee's trigger on {table} is missing or outdated. {ASK_A_DBA}")),
+        _ if config.database.auto_migrate && trigger.is_ours => {
+            findings.note(format!("`levee serve` will install its trigger on {table}"));
+        }
+        Capture::Coarse => {
+            findings.note(format!(
+                "Levee's trigger on {table} works, but drops more entries than necessary. {advice}"
+            ));
+        }
+        Capture::Missing => {
+            findings.fault(format!("Levee's trigger on {table} is missing or lacks a column. {advice}"));
         }
     }
 }

@@ -16,12 +16,11 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::Api;
-use super::api::parse_id;
 use super::problem::Problem;
 use crate::cache::{Cache, Failure};
 use crate::config::Config;
 use crate::feed::Feed;
-use crate::postgres::{Keys, Postgres, Reads};
+use crate::postgres::{Postgres, Reads};
 use crate::redis::Redis;
 use crate::registry::Shared;
 use crate::telemetry::metrics::Exporter;
@@ -103,11 +102,8 @@ async fn purge(State(admin): State<Arc<Admin>>, uri: Uri, headers: HeaderMap) ->
     // Not axum's `Path`, which would decode an id twice.
     let mut target = uri.path().splitn(4, '/').skip(2);
     let resource = target.next().and_then(|name| state.registry.get(name)).ok_or_else(Problem::no_route)?;
-    let kind = admin.feed.state().shape(resource.config.id).ok_or(Failure::Schema)?.key_kind;
-    let keys = match target.next() {
-        Some(id) => Keys::One(parse_id(kind, id)?),
-        None => Keys::All,
-    };
-    resource.writer.purge(keys).await?;
+    let shape = admin.feed.state().shape(resource.config.id).cloned().ok_or(Failure::Schema)?;
+    let key = target.next().map(|id| shape.key.parse_escaped(id)).transpose()?;
+    resource.writer.purge(key.as_ref()).await?;
     Ok(StatusCode::NO_CONTENT)
 }

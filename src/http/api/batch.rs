@@ -10,13 +10,13 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use bytes::Bytes;
 
 use super::reply::{Provenance, Reply, Visible, later, response};
-use super::request::{consistency, parse_id, status_for};
+use super::request::{consistency, status_for};
 use crate::cache::{Failure, Outcome};
 use crate::http::Response;
 use crate::http::auth::Viewer;
 use crate::http::problem::Problem;
 use crate::memory::BUDGET;
-use crate::model::{Consistency, ETag, Key, KeyKind};
+use crate::model::{Consistency, ETag, Key, KeyFormat};
 use crate::registry::Resource;
 
 pub const MOST_IDS: usize = 250;
@@ -37,14 +37,14 @@ pub fn count_ids(query: &str) -> usize {
     count.min(MOST_IDS)
 }
 
-fn parse(kind: KeyKind, query: &str) -> Result<Vec<Key>, Problem> {
+fn parse(format: &KeyFormat, query: &str) -> Result<Vec<Key>, Problem> {
     let mut keys = Vec::new();
     for list in lists(query) {
         // Clients' URL libraries escape the commas, which is ambiguous only where a key may hold one.
-        let list = match kind {
-            KeyKind::Text => list.replace('+', " "),
-            _ => list.replace("%2C", ",").replace("%2c", ","),
-        };
+        let mut list = list.replace('+', " ");
+        if !format.has_free_text() {
+            list = list.replace("%2C", ",").replace("%2c", ",");
+        }
         for id in list.split(',') {
             if keys.len() == MOST_IDS {
                 return Err(Problem::bad_request(
@@ -52,7 +52,7 @@ fn parse(kind: KeyKind, query: &str) -> Result<Vec<Key>, Problem> {
                     format!("a batch holds at most {MOST_IDS} ids"),
                 ));
             }
-            keys.push(parse_id(kind, id)?);
+            keys.push(format.parse_escaped(id)?);
         }
     }
     if keys.is_empty() {
@@ -69,11 +69,12 @@ pub fn read(
     headers: HeaderMap,
 ) -> Result<Reply, Problem> {
     let (arrival, consistency) = (Instant::now(), consistency(&resource.config, &headers)?);
-    let Some(key_kind) = resource.feed.state().shape(resource.config.id).map(|shape| shape.key_kind) else {
+    let state = resource.feed.state();
+    let Some(shape) = state.shape(resource.config.id) else {
         resource.cache.refuse(consistency);
         return Err(Failure::Schema.into());
     };
-    let (keys, resource) = (parse(key_kind, query)?, resource.clone());
+    let (keys, resource) = (parse(&shape.key, query)?, resource.clone());
     Ok(later(async move {
         let outcomes = read_all(&resource, &keys, consistency, arrival).await?;
         let worst = outcomes.iter().max_by_key(|outcome| outcome.source()).unwrap_or(&Outcome::Bloom);

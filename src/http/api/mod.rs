@@ -21,7 +21,6 @@ use tower::Service;
 pub use self::batch::count_ids;
 pub use self::reply::{CACHE_STATUS, Reply, STALE, now};
 use self::reply::{later, or_problem};
-pub use self::request::parse_id;
 use super::auth::{Auth, Viewer};
 use super::problem::Problem;
 use super::route::{Read, Route, Unserved};

@@ -1,20 +1,13 @@
-//! What a read's path and headers ask for.
-
-use std::borrow::Cow;
+//! What a read's headers ask for.
 
 use axum::http::header::{ACCEPT_ENCODING, IF_NONE_MATCH};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use percent_encoding::percent_decode_str;
 
 use crate::config::ResourceConfig;
 use crate::http::problem::Problem;
-use crate::model::{Consistency, ETag, Key, KeyKind};
+use crate::model::{Consistency, ETag};
 
 pub const CONSISTENCY: HeaderName = HeaderName::from_static("levee-consistency");
-
-pub fn parse_id(kind: KeyKind, id: &str) -> Result<Key, Problem> {
-    Ok(kind.parse(&Cow::from(percent_decode_str(id)))?)
-}
 
 pub fn consistency(resource: &ResourceConfig, headers: &HeaderMap) -> Result<Consistency, Problem> {
     match headers.get(CONSISTENCY).map(HeaderValue::as_bytes) {

@@ -8,7 +8,7 @@ use axum::http::header::{CONTENT_ENCODING, ETAG, VARY};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::reply::{Provenance, Reply, Visible, later, now, response};
-use super::request::{accepts_gzip, consistency, parse_id, status_for};
+use super::request::{accepts_gzip, consistency, status_for};
 use crate::cache::{Entry, Failure, Lookup, Outcome};
 use crate::config::Access;
 use crate::http::Response;
@@ -33,7 +33,7 @@ pub fn read(
             _ => Err(Failure::Schema.into()),
         };
     };
-    let key = parse_id(shape.key_kind, id)?;
+    let key = shape.key.parse_escaped(id)?;
     if consistency == Consistency::Strict {
         let resource = resource.clone();
         return Ok(later(async move {

@@ -1,65 +1,159 @@
-//! What a poll or a transaction says has changed.
+//! What a poll or a transaction says has changed, and what that means to a resource.
 
+use std::collections::HashMap;
+
+use percent_encoding::percent_decode_str;
 use sqlx::Row;
 use sqlx::postgres::PgRow;
 
 use super::SourceId;
-use crate::model::Key;
+use crate::model::{Key, Tag, TagFamily};
 use crate::postgres::Error;
 
 #[derive(Debug, Clone, Default)]
 pub enum Changes {
-    Listed(Vec<Logged>),
-    /// They are too many or too old to list, so anything may have changed.
+    Listed(HashMap<SourceId, Vec<Logged>>),
+    /// They are too old to list, so anything may have changed.
     #[default]
     Unknown,
 }
 
 /// A row of the log.
 #[derive(Debug, Clone)]
-pub struct Logged {
-    pub source: SourceId,
-    pub keys: Keys,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Keys {
-    One(Key),
+pub enum Logged {
+    /// The values are those that the table's trigger logs, spelled like the parts of a composite key.
+    Row { changed: i64, before: String, after: String },
+    /// Any row of the table may have changed.
     All,
 }
 
-impl Changes {
-    pub const NONE: Self = Self::Listed(Vec::new());
+/// Which of a source's changes matter to a resource, and how.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Interest {
+    pub source: SourceId,
+    /// The bits of the columns that it reads.
+    pub changed: i64,
+    /// The places, among the logged values, of those that make the key or the tag.
+    pub values: Vec<usize>,
+    pub effect: Effect,
+}
 
-    /// From the arrays `sources` and `keys`, which are NULL where the changes are unknown.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    /// The values are a key of the resource.
+    Key,
+    Tag(TagFamily),
+    Everything,
+}
+
+/// What one change makes old in a resource.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Affected {
+    Key(Key),
+    Tag(Tag),
+    Everything,
+}
+
+impl Changes {
+    pub fn none() -> Self {
+        Self::Listed(HashMap::new())
+    }
+
+    /// From the columns that `levee.poll` and `levee.own_changes` share.
     pub(in crate::postgres) fn from_row(row: &PgRow) -> Result<Self, Error> {
-        let sources: Option<Vec<i64>> = row.try_get("sources")?;
-        let keys: Option<Vec<Option<String>>> = row.try_get("keys")?;
-        let (Some(sources), Some(keys)) = (sources, keys) else { return Ok(Self::Unknown) };
-        let logged = |(source, key): (i64, Option<String>)| Logged {
-            source: SourceId(source),
-            keys: key.map_or(Keys::All, |key| Keys::One(key.into())),
-        };
-        Ok(Self::Listed(sources.into_iter().zip(keys).map(logged).collect()))
+        fn array<T>(row: &PgRow, name: &str) -> Result<Vec<T>, Error>
+        where
+            Vec<T>: for<'a> sqlx::Decode<'a, sqlx::Postgres>,
+        {
+            Ok(row.try_get_unchecked::<Option<_>, _>(name)?.unwrap_or_default())
+        }
+        if row.try_get::<Option<bool>, _>("is_listed")? != Some(true) {
+            return Ok(Self::Unknown);
+        }
+        let mut changes = Self::none();
+        let values =
+            array::<Option<String>>(row, "befores")?.into_iter().zip(array::<Option<String>>(row, "afters")?);
+        let kinds = array::<i64>(row, "sources")?.into_iter().zip(array::<Option<i64>>(row, "masks")?);
+        for ((source, changed), (before, after)) in kinds.zip(values) {
+            let (before, after) = (before.unwrap_or_default(), after.unwrap_or_default());
+            changes.push(
+                SourceId(source),
+                changed.map_or(Logged::All, |changed| Logged::Row { changed, before, after }),
+            );
+        }
+        for source in array(row, "unlisted")? {
+            changes.push(SourceId(source), Logged::All);
+        }
+        Ok(changes)
     }
 
     pub fn is_empty(&self) -> bool {
-        matches!(self, Self::Listed(logged) if logged.is_empty())
+        matches!(self, Self::Listed(sources) if sources.is_empty())
     }
 
-    /// The keys that changed in any of `sources`.
-    pub fn of<'a>(&'a self, sources: &'a [SourceId]) -> impl Iterator<Item = &'a Keys> {
-        let (listed, all) = match self {
-            Self::Listed(logged) => (logged.as_slice(), None),
-            Self::Unknown => (&[][..], Some(&Keys::All)),
-        };
-        listed.iter().filter(|logged| sources.contains(&logged.source)).map(|logged| &logged.keys).chain(all)
+    /// Whether anything is known to have been logged for `source`.
+    pub fn lists(&self, source: SourceId) -> bool {
+        matches!(self, Self::Listed(sources) if sources.contains_key(&source))
+    }
+
+    pub fn push(&mut self, source: SourceId, logged: Logged) {
+        if let Self::Listed(sources) = self {
+            sources.entry(source).or_default().push(logged);
+        }
     }
 
     pub fn add(&mut self, more: Self) {
-        match (&mut *self, more) {
-            (Self::Listed(logged), Self::Listed(more)) => logged.extend(more),
-            _ => *self = Self::Unknown,
+        let Self::Listed(sources) = more else { return *self = Self::Unknown };
+        for (source, rows) in sources {
+            rows.into_iter().for_each(|logged| self.push(source, logged));
+        }
+    }
+
+    /// What they make old in a resource that has these interests.
+    pub fn affected(&self, interests: &[Interest]) -> Vec<Affected> {
+        let Self::Listed(sources) = self else { return vec![Affected::Everything] };
+        let mut affected = Vec::new();
+        for interest in interests {
+            for logged in sources.get(&interest.source).into_iter().flatten() {
+                match logged {
+                    Logged::All => affected.push(Affected::Everything),
+                    Logged::Row { changed, .. } if changed & interest.changed == 0 => {}
+                    Logged::Row { before, after, .. } => {
+                        affected.push(interest.affected_by(after));
+                        if before != after {
+                            affected.push(interest.affected_by(before));
+                        }
+                    }
+                }
+            }
+        }
+        affected
+    }
+}
+
+impl Logged {
+    /// What Levee itself logs for a key that has this many parts.
+    pub fn key(key: &Key, parts: usize) -> Self {
+        let values = Key::escape(&key.parts(parts));
+        Self::Row { changed: -1, before: values.clone(), after: values }
+    }
+}
+
+impl Interest {
+    /// In a source whose rows Levee itself logs, each with a key of this many parts.
+    pub fn in_keys(source: SourceId, parts: usize, effect: Effect) -> Self {
+        Self { source, changed: -1, values: (0..parts).collect(), effect }
+    }
+
+    fn affected_by(&self, logged: &str) -> Affected {
+        let value = |place: &usize| {
+            percent_decode_str(logged.split('/').nth(*place).unwrap_or_default()).decode_utf8_lossy()
+        };
+        let values = Key::join(&self.values.iter().map(value).collect::<Vec<_>>());
+        match self.effect {
+            Effect::Key => Affected::Key(values),
+            Effect::Tag(family) => Affected::Tag(family.tag(&values)),
+            Effect::Everything => Affected::Everything,
         }
     }
 }

@@ -1,17 +1,18 @@
-//! The statements that read and prune the log. Their logic is in `migrations/feed.sql`.
+//! The statements that read and prune the log. Their logic is in `migrations/`.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use secrecy::SecretString;
 use sqlx::Row;
 
-use super::{ChangeLog, Changes, Keys, SourceId};
-use crate::model::Position;
+use super::{ChangeLog, Changes, Logged, SourceId, run_and_commit};
+use crate::model::{Position, ResourceId};
 use crate::postgres::connection::Answer;
 use crate::postgres::{Error, Incarnation, Plan};
 
-/// Past this many changes or finished transactions, a poll reports a gap instead.
+/// Past this many changes, a poll says of the busiest tables only that any row may have changed.
 const MOST_CHANGES: i32 = 100_000;
 /// The same for a first poll, which reads the whole log.
 const MOST_FIRST_CHANGES: i32 = 500_000;
@@ -32,14 +33,17 @@ pub struct Cursor {
     pub snapshot: String,
 }
 
-/// What the last poll left.
+/// What a poll asks.
 #[derive(Default)]
-pub struct Since<'a> {
+pub struct Question<'a> {
     pub cursor: Option<&'a Cursor>,
-    /// Of the plans at the cursor, if that was taken with the same plans. They still hold if no
-    /// transaction has ended since, which makes an idle poll cheap.
-    pub fingerprints: Option<Vec<String>>,
+    pub sources: Vec<SourceId>,
+    /// The resources whose part of the catalog is to be checked.
+    pub checks: Vec<(ResourceId, &'a Plan)>,
+    /// Where all of those were last checked. No check is made if no transaction has ended since.
+    pub checked_at: Option<Position>,
     pub knows_installation: bool,
+    pub wants_log_size: bool,
 }
 
 #[derive(Debug, Default)]
@@ -52,35 +56,39 @@ pub struct Poll {
     pub horizon: Position,
     /// The log met its cap, so changes may have gone unlogged.
     pub overflowed: bool,
-    pub log_bytes: u64,
+    /// `None` unless it was asked for, and while the log has overflowed.
+    pub log_bytes: Option<u64>,
     /// Since the cursor; or all in the log, where the incarnation is not the cursor's.
     pub changes: Changes,
-    /// One for each plan.
-    pub fingerprints: Vec<String>,
+    /// Of the resources that were checked.
+    pub fingerprints: HashMap<ResourceId, String>,
 }
 
 impl ChangeLog {
     /// It fails on a server that takes no writes, where it would prove nothing.
-    pub async fn poll(&self, since: Since<'_>, plans: &[&Plan]) -> Result<Poll, Error> {
-        let Since { cursor: since, fingerprints: known, knows_installation } = since;
+    pub async fn poll(&self, question: Question<'_>) -> Result<Poll, Error> {
+        let Question { cursor, sources, checks, checked_at, knows_installation, wants_log_size } = question;
         if self.primary.take_move() {
             self.polls.close_all();
         }
         let oids = |oids: &[i64]| format!("{oids:?}").replace('[', "{").replace(']', "}");
         let sql = "SELECT /* levee poll */ p.token::text, p.snapshot::text, p.reached, p.horizon, p.overflowed, \
-             p.log_bytes, p.sources, p.keys, levee.is_writable(), \
-             CASE WHEN p.token IS DISTINCT FROM $1::uuid OR $7 THEN levee.queue_identity() END AS installation, \
-             CASE WHEN $6 AND p.token = $1::uuid AND p.snapshot::text = $2 THEN NULL ELSE ARRAY( \
-             SELECT levee.fingerprint(r::oid[], o::oid[]) FROM unnest($4::text[], $5::text[]) AS watched (r, o) \
-             ) END AS fingerprints FROM levee.poll($1::uuid, $2::pg_snapshot, $3) p";
+             p.is_listed, p.sources, p.masks, p.befores, p.afters, p.unlisted, levee.is_writable(), \
+             CASE WHEN p.token IS DISTINCT FROM $1::uuid OR $8 THEN levee.queue_identity() END AS installation, \
+             CASE WHEN $9 AND NOT p.overflowed THEN levee.log_size() END AS log_bytes, \
+             ARRAY(SELECT levee.fingerprint(r::oid[], o::oid[]) FROM unnest($5::text[], $6::text[]) AS watched (r, o) \
+             WHERE (p.token = $1::uuid AND p.reached = $7) IS NOT TRUE) AS fingerprints \
+             FROM levee.poll($1::uuid, $2::pg_snapshot, $3, $4) p";
         let query = sqlx::query(sql)
-            .bind(since.map(|cursor| &cursor.incarnation.0))
-            .bind(since.map(|cursor| &cursor.snapshot))
-            .bind(if since.is_some() { MOST_CHANGES } else { MOST_FIRST_CHANGES })
-            .bind(plans.iter().map(|plan| oids(&plan.watch.relations)).collect::<Vec<_>>())
-            .bind(plans.iter().map(|plan| oids(&plan.watch.objects)).collect::<Vec<_>>())
-            .bind(known.is_some())
-            .bind(!knows_installation);
+            .bind(cursor.map(|cursor| &cursor.incarnation.0))
+            .bind(cursor.map(|cursor| &cursor.snapshot))
+            .bind(sources.iter().map(|source| source.0).collect::<Vec<_>>())
+            .bind(if cursor.is_some() { MOST_CHANGES } else { MOST_FIRST_CHANGES })
+            .bind(checks.iter().map(|(_, plan)| oids(&plan.definition.relations)).collect::<Vec<_>>())
+            .bind(checks.iter().map(|(_, plan)| oids(&plan.definition.objects)).collect::<Vec<_>>())
+            .bind(checked_at.map(|position| position.0.cast_signed()))
+            .bind(!knows_installation)
+            .bind(wants_log_size);
         let row =
             self.polls.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed()).await?;
         if !row.try_get::<bool, _>("is_writable")? {
@@ -91,15 +99,16 @@ impl ChangeLog {
 
         let count = |name| row.try_get::<Option<i64>, _>(name).map(|count| count.unwrap_or(0).unsigned_abs());
         let snapshot = row.try_get("snapshot")?;
+        let fingerprints: Vec<String> = row.try_get("fingerprints")?;
         Ok(Poll {
             cursor: incarnation.map(|incarnation| Cursor { incarnation, snapshot }),
             installation: row.try_get::<Option<[String; 2]>, _>("installation")?.map(Installation::from),
             position: Position(count("reached")?),
             horizon: Position(count("horizon")?),
             overflowed: row.try_get::<Option<bool>, _>("overflowed")?.unwrap_or(true),
-            log_bytes: count("log_bytes")?,
+            log_bytes: row.try_get::<Option<i64>, _>("log_bytes")?.map(i64::unsigned_abs),
             changes: Changes::from_row(&row)?,
-            fingerprints: row.try_get::<Option<_>, _>("fingerprints")?.or(known).unwrap_or_default(),
+            fingerprints: checks.iter().map(|(resource, _)| *resource).zip(fingerprints).collect(),
         })
     }
 
@@ -120,10 +129,13 @@ impl ChangeLog {
 
     /// Starts a new incarnation, if there is none or the log has overflowed.
     pub async fn renew(&self) -> Result<(), Error> {
-        self.maintain(sqlx::query("SELECT levee.renew()")).await
+        self.truncating("SELECT levee.renew()").await?;
+        let query = sqlx::query_scalar("SELECT last_value = 0 FROM levee.open_log");
+        let is_full = self.upkeep.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed());
+        if is_full.await? { Err(Error::Occupied("the full change log".into())) } else { Ok(()) }
     }
 
-    /// Moves the horizon, and then deletes the log's rows that lie behind it.
+    /// Moves the horizon, deletes the log's rows that lie behind it, and gives back spare space.
     pub async fn prune(&self, retention: Duration) -> Result<(), Error> {
         self.maintain(
             sqlx::query("SELECT levee.advance(make_interval(secs => $1))").bind(retention.as_secs_f64()),
@@ -134,19 +146,24 @@ impl ChangeLog {
             let deleted =
                 self.upkeep.statement(|db| async { Ok(batch.fetch_one(&mut db.conn).await?) }.boxed());
             if deleted.await? < PRUNE_BATCH {
-                return Ok(());
+                return self.truncating("SELECT levee.shrink()").await;
             }
         }
     }
 
     /// Tells every instance that a key of a resource has changed, or that all have.
-    pub async fn purge(&self, resource: &str, keys: &Keys) -> Result<(), Error> {
-        let key = match keys {
-            Keys::One(key) => Some(key.as_str()),
-            Keys::All => None,
+    pub async fn purge(&self, resource: &str, purged: &Logged) -> Result<(), Error> {
+        let (changed, key) = match purged {
+            Logged::Row { changed, after, .. } => (Some(*changed), Some(after)),
+            Logged::All => (None, None),
         };
-        let insert = sqlx::query("INSERT INTO levee.log (source, key) VALUES ($1, $2)");
-        self.maintain(insert.bind(SourceId::purges(resource).0).bind(key)).await
+        let append = sqlx::query("SELECT levee.append($1, $2, $3, $3)");
+        self.maintain(append.bind(SourceId::purges(resource).0).bind(changed).bind(key)).await
+    }
+
+    /// Runs a statement that may lock the log against its writers.
+    async fn truncating(&self, sql: &'static str) -> Result<(), Error> {
+        self.upkeep.transaction(|db| run_and_commit(&mut db.conn, sql).boxed()).await
     }
 
     async fn maintain(

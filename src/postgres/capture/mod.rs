@@ -1,17 +1,26 @@
 //! How changes become known: the schema `levee`, the triggers that fill its log, and the polls that read it.
 
 mod changes;
+mod function;
+mod layout;
 mod log;
 mod repair;
 mod schema;
-mod trigger;
+mod source;
 
 use std::sync::Arc;
 
-pub use self::changes::{Changes, Keys, Logged};
-pub use self::log::{Cursor, Installation, Poll, Since};
+use sqlx::{AssertSqlSafe, Executor, PgConnection};
+
+pub use self::changes::{Affected, Changes, Effect, Interest, Logged};
+pub use self::layout::ReadColumns;
+#[cfg(test)]
+pub use self::layout::{Layout, Wanted};
+pub use self::log::{Cursor, Installation, Poll, Question};
+pub use self::repair::{Others, Unused};
 pub use self::schema::{Install, Schema, SchemaState};
-pub use self::trigger::{Capture, Source, SourceId};
+pub use self::source::{Capture, Source, SourceId, Trigger};
+use super::Error;
 use super::connection::{Pool, Primary};
 
 /// Reads and prunes the log.
@@ -26,4 +35,11 @@ pub struct Installer {
     pub(super) upkeep: Arc<Pool>,
     /// The role that Levee runs as.
     pub(super) role: String,
+}
+
+/// Runs `sql` in the open transaction, and commits in the same message. Otherwise a gateway that was
+/// paused in between would keep its locks, and with them the application's writers waiting.
+async fn run_and_commit(conn: &mut PgConnection, sql: &str) -> Result<(), Error> {
+    conn.execute(AssertSqlSafe(format!("{sql}\n; COMMIT AND CHAIN"))).await?;
+    Ok(())
 }

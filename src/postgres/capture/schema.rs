@@ -3,17 +3,24 @@
 //! The scripts in `migrations/` can be run again, also over any earlier version. They are plain SQL,
 //! so the same text can be printed for a DBA, and no other tool's migrations table is touched.
 
+use std::time::Duration;
+
 use bytesize::ByteSize;
 use futures_util::FutureExt;
 use serde::Deserialize;
 use sqlx::types::Json;
-use sqlx::{AssertSqlSafe, Executor, PgConnection};
+use sqlx::{Executor, PgConnection};
 
+use super::run_and_commit;
 use crate::postgres::{Error, Installer, quote};
 
-/// As in the name of the constraint that `migrations/feed.sql` makes.
+/// As in the name of the constraint that `migrations/tables.sql` makes.
 const VERSION: u32 = 3;
+const INSTALL_TRIES: usize = 3;
 
+const TABLES: &str = include_str!("../../../migrations/tables.sql");
+const UPGRADE: &str = include_str!("../../../migrations/upgrade.sql");
+const LOG: &str = include_str!("../../../migrations/log.sql");
 const FEED: &str = include_str!("../../../migrations/feed.sql");
 const WRITE_TABLES: &str = include_str!("../../../migrations/write_tables.sql");
 const WRITES: &str = include_str!("../../../migrations/writes.sql");
@@ -28,8 +35,8 @@ pub struct Schema {
     exists: bool,
     version: Option<u32>,
     has_version_column: bool,
-    /// Some release of Levee is installed.
-    pub has_log: bool,
+    /// The role that installed it, if any release of Levee is installed.
+    pub owner: Option<String>,
     has_cap: bool,
     pub has_write_tables: bool,
     has_pg_restore: bool,
@@ -76,13 +83,31 @@ impl Schema {
         self.version == Some(VERSION) && (self.has_write_tables || !has_writes)
     }
 
+    /// Who has to run the statements that bring it up to date.
+    pub fn installer(&self) -> String {
+        match &self.owner {
+            Some(owner) => format!("the role {owner}, which installed the schema levee, or as a superuser"),
+            None => "the tables' owner or a superuser".into(),
+        }
+    }
+
+    /// Whether an earlier release installed it.
+    pub fn is_old(&self) -> bool {
+        self.owner.is_some() && self.version != Some(VERSION)
+    }
+
     /// The statements that bring it up to date, to be run in one transaction.
     pub fn install_sql(&self, install: Install) -> Result<String, Error> {
         if install.has_writes && !self.has_write_tables && !install.are_subscribers_ready {
             self.refuse_beside_a_publication()?;
         }
-        let mut scripts =
-            vec!["SET LOCAL lock_timeout = '300ms'; SET LOCAL client_min_messages = error;\n", FEED];
+        let mut scripts = vec![
+            "SET LOCAL lock_timeout = '300ms'; SET LOCAL client_min_messages = error;\n",
+            TABLES,
+            UPGRADE,
+            LOG,
+            FEED,
+        ];
         if install.has_writes || self.has_write_tables {
             scripts.extend([WRITE_TABLES, WRITES]);
         }
@@ -121,20 +146,23 @@ impl Installer {
 
     /// Brings the schema up to date.
     pub async fn migrate(&self, install: Install) -> Result<(), Error> {
-        self.upkeep.transaction(|db| migrate(&mut db.conn, install).boxed()).await
+        self.install(install, "").await
     }
 
     /// Does the same and undoes it.
     pub async fn rehearse_migration(&self, install: Install) -> Result<(), Error> {
-        let work = self.upkeep.transaction(|db| {
-            async move {
-                db.conn.execute("SAVEPOINT rehearsal").await?;
-                migrate(&mut db.conn, install).await?;
-                Ok(db.conn.execute("ROLLBACK TO rehearsal").await?)
+        self.install(install, "ROLLBACK TO install").await
+    }
+
+    /// The script waits only briefly for the gateways that use the schema, so it gets a few tries.
+    async fn install(&self, install: Install, ending: &'static str) -> Result<(), Error> {
+        for _ in 0..INSTALL_TRIES {
+            match self.upkeep.transaction(|db| migrate(&mut db.conn, install, ending).boxed()).await {
+                Err(error) if error.is_timeout() => tokio::time::sleep(Duration::from_millis(300)).await,
+                result => return result,
             }
-            .boxed()
-        });
-        work.await.map(drop)
+        }
+        Err(Error::Occupied("a table of the schema levee".into()))
     }
 
     /// What `role`, by default the connected one, needs in a schema `levee` that another installed.
@@ -143,8 +171,8 @@ impl Installer {
         let mut rights = vec![
             "USAGE ON SCHEMA levee",
             "SELECT ON ALL TABLES IN SCHEMA levee",
-            "SELECT, UPDATE ON SEQUENCE levee.overflow",
-            "INSERT ON levee.log",
+            "SELECT, UPDATE ON SEQUENCE levee.overflow, levee.open_log",
+            "INSERT ON levee.log_1, levee.log_2",
             "EXECUTE ON ALL FUNCTIONS IN SCHEMA levee",
         ];
         if has_write_tables {
@@ -173,19 +201,17 @@ impl Installer {
     }
 
     pub async fn run_script(&self, sql: &str) -> Result<(), Error> {
-        let work = self
-            .upkeep
-            .transaction(|db| async move { Ok(db.conn.execute(AssertSqlSafe(sql)).await?) }.boxed());
-        work.await.map(drop)
+        self.upkeep.transaction(|db| run_and_commit(&mut db.conn, sql).boxed()).await
     }
 }
 
-async fn migrate(conn: &mut PgConnection, install: Install) -> Result<(), Error> {
+async fn migrate(conn: &mut PgConnection, install: Install, ending: &str) -> Result<(), Error> {
     conn.execute(TAKE_TURN).await?;
     // Another instance may have done it during its turn.
     let schema = schema(conn).await?;
     if !schema.is_usable(install.has_writes) || install.replaces_cap {
-        conn.execute(AssertSqlSafe(schema.install_sql(install)?)).await?;
+        run_and_commit(conn, &format!("SAVEPOINT install; {} {ending}", schema.install_sql(install)?))
+            .await?;
     }
     Ok(())
 }

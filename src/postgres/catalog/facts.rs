@@ -24,7 +24,7 @@ pub struct Relation {
     pub(in crate::postgres) has_heirs: bool,
     pub(in crate::postgres) has_row_security: bool,
     /// Levee's role owns it, and so may put a trigger on it.
-    pub is_ours: bool,
+    pub(in crate::postgres) is_ours: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -41,7 +41,7 @@ pub enum RelationKind {
     Foreign,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 pub struct Column {
     pub name: String,
     pub(in crate::postgres) type_oid: i64,
@@ -62,15 +62,17 @@ pub struct Column {
     pub has_default: bool,
     pub is_generated: bool,
     pub(in crate::postgres) is_virtual: bool,
+    /// A value may be stored apart from its row.
+    pub(in crate::postgres) may_be_large: bool,
     /// Different spellings can be equal.
-    pub(in crate::postgres) is_loose: bool,
+    pub is_case_blind: bool,
 }
 
-/// An index, by its first column.
+/// An index, by its columns up to any expression.
 #[derive(Debug, Clone, Deserialize)]
 pub struct Index {
-    pub column: String,
-    /// It makes that column unique by itself.
+    pub columns: Vec<String>,
+    /// It makes these columns unique together.
     pub is_unique: bool,
     pub predicate: Option<String>,
 }
@@ -80,6 +82,8 @@ pub(in crate::postgres) struct Function {
     pub oid: i64,
     pub name: String,
     pub is_steady: bool,
+    /// It is a user's own, so the catalog does not show what it reads.
+    pub may_read_tables: bool,
 }
 
 impl Relation {
@@ -99,6 +103,11 @@ impl std::fmt::Display for Relation {
 }
 
 impl Column {
+    #[cfg(test)]
+    pub fn integer(name: &str) -> Self {
+        Self { name: name.into(), base: "int8".into(), ..Self::default() }
+    }
+
     /// Whether a new row needs a value for it.
     pub fn is_required(&self) -> bool {
         !self.is_nullable && !self.has_default
@@ -124,6 +133,8 @@ impl Column {
             "int8" => integer(i64::MIN, i64::MAX),
             "uuid" => Some(KeyKind::Uuid),
             "text" | "varchar" | "bpchar" | "citext" => Some(KeyKind::Text),
+            "date" => Some(KeyKind::Date),
+            _ if !self.labels.is_empty() => Some(KeyKind::Enum(self.labels.as_slice().into())),
             _ => None,
         }
     }
@@ -194,6 +205,14 @@ pub(in crate::postgres) async fn functions(
     views: &[i64],
 ) -> Result<Vec<Function>, Error> {
     fetch(conn, include_str!("sql/functions.sql"), views).await
+}
+
+/// Each relation's oid with a column that the views read in it; `None` is the whole row.
+pub(in crate::postgres) async fn view_reads(
+    conn: &mut PgConnection,
+    views: &[i64],
+) -> Result<Vec<(i64, Option<String>)>, Error> {
+    fetch(conn, include_str!("sql/view_reads.sql"), views).await
 }
 
 async fn fetch<'a, T: DeserializeOwned + Send + Unpin + 'static>(

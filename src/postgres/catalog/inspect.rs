@@ -10,10 +10,10 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::facts;
 use super::proof::Filter;
 use crate::config::{Method, ResourceConfig};
-use crate::model::KeyKind;
-use crate::postgres::read::LoadSql;
+use crate::model::{KeyFormat, KeyKind};
+use crate::postgres::select::{LoadSql, Selection};
 use crate::postgres::{
-    Catalog, Column, Error, Fault, Locking, Plan, Relation, RelationKind, Shape, Source, SourceId, Target,
+    Catalog, Column, Error, Fault, Locking, Plan, Relation, RelationKind, Shape, Target, quote,
 };
 
 pub(in crate::postgres) struct Inspection<'a> {
@@ -48,69 +48,70 @@ impl Inspection<'_> {
         let family = self.find(resource.table()).await?;
         let Some(root) = family.first() else { return Ok(None) };
         let columns = facts::columns(self.conn, root).await?;
-        let Some((key, key_kind)) = self.check_columns(root, &columns) else { return Ok(None) };
+        let Some((key, format)) = self.check_columns(root, &columns) else { return Ok(None) };
 
-        let mut covered = Vec::new();
-        if root.is_table() {
-            covered.extend(self.add_source(&family, Some(key.clone())).await?);
-        }
-        covered.extend(self.add_dependencies(&key).await?);
-        if resource.freshness.needs_triggers() {
-            self.prove_capture(&family, &covered).await?;
-        }
-        let (filter_holds, filter) = match self.prove_filter(root, &columns).await? {
-            Filter::Proven(filter) => (true, filter),
-            Filter::Refused => (false, None),
-        };
+        let filter = self.prove_filter(root, &columns).await?;
+        self.add_sources(&family, &columns, &key, &filter).await?;
         let may_read = self.check_rights(root, &columns).await?;
+        let (Filter::Proven { printed, .. }, true) = (filter, may_read) else { return Ok(None) };
 
-        let target = Arc::new(Target::new(resource, root, &key, &columns, filter));
-        let one_by_one = matches!(root.kind, RelationKind::View | RelationKind::Partitioned);
-        let select = target.select(resource.owner.as_deref(), one_by_one);
-        let mut locking = Locking::Few;
-        if filter_holds && may_read {
-            let one_key = target.select_each(resource.owner.as_deref(), 1);
-            let one_key = one_key.replacen("$1::text[]", &format!("ARRAY['{}']", key_kind.sample()), 1);
-            let trial = format!("SELECT '' FROM {one_key} AS trial LIMIT 0");
-            self.prove_readable(&family, &trial).await?;
-            if let Some(all_locks) = self.many_locks(&family).await? {
-                locking = self.locking(&family, all_locks, &trial).await?;
-            }
-            self.prove_unique(root, &target).await?;
+        let target = Arc::new(Target::new(resource, root, &key, &columns, printed));
+        let selection = Selection::new(resource, root, &key);
+        let sample = format!("ARRAY[{}::text]", quote::text(format.sample().as_str()));
+        let trial = format!("SELECT '' FROM {} AS trial LIMIT 0", selection.of_each(&target, &sample, 1));
+        self.prove_readable(&family, &trial).await?;
+        let scan_order = self.prove_unique(root, &target).await?;
+        if !self.plan.faults.is_empty() {
+            return Ok(None);
         }
-        let listens = self.plan.sources.iter().map(|source| source.id);
-        self.plan.listens = listens.chain([SourceId::purges(&resource.name)]).collect();
+        let locking = match self.many_locks(&family).await? {
+            Some(all_locks) => self.locking(&family, all_locks, &trial).await?,
+            None => Locking::Few,
+        };
         // Without capture the TTL is the promise, so entries made under another must not be met.
         let promise =
             resource.freshness.ends_with_ttl().then_some((resource.cache.ttl, resource.cache.negative_ttl));
-        let definition = xxh3_64(format!("{select} {:?} {promise:?}", self.plan.listens).as_bytes());
+        let (select, sources) = (selection.of_any(&target), &resource.depends_on);
+        let definition = xxh3_64(format!("{} {select} {sources:?} {promise:?}", resource.name).as_bytes());
         let partitioned = family.iter().filter(|table| table.kind == RelationKind::Partitioned);
         let partitioned: Vec<_> = partitioned.map(|table| table.oid).collect();
-        let load = LoadSql::new(self.conn, &select, resource.owner.clone(), &partitioned).await?;
-        let scanned_tables = self.scanned_tables(&family, &locking).await?;
-        Ok(Some(Shape { key_kind, columns, target, definition, locking, load, scanned_tables }))
+        let load = LoadSql::new(self.conn, &target, selection, &partitioned).await?;
+        // The gate knows a key by its spelling.
+        let has_gate = !key.iter().any(|column| column.is_case_blind);
+        let scanned_tables =
+            if has_gate { self.scanned_tables(&family, &locking).await? } else { Vec::new() };
+        Ok(Some(Shape {
+            key: format,
+            columns,
+            target,
+            definition,
+            locking,
+            load,
+            scanned_tables,
+            scan_order,
+        }))
     }
 
     async fn finish(mut self, shape: Option<Shape>, installed: bool) -> Result<Plan, Error> {
-        let watch = &mut self.plan.watch;
-        watch.objects.extend(facts::types(self.conn, &watch.objects).await?);
+        let rows = &mut self.plan.definition;
+        rows.objects.extend(facts::types(self.conn, &rows.objects).await?);
         if installed {
             self.plan.fingerprint = sqlx::query_scalar("SELECT levee.fingerprint($1::oid[], $2::oid[])")
-                .bind(&watch.relations)
-                .bind(&watch.objects)
+                .bind(&rows.relations)
+                .bind(&rows.objects)
                 .fetch_one(self.conn)
                 .await?;
         }
         let mut plan = self.plan;
         plan.shape = shape.filter(|_| plan.faults.is_empty()).map(Arc::new);
-        let lacks_triggers =
-            self.resource.freshness.needs_triggers() && !plan.sources.iter().all(Source::is_captured);
+        let lacks_triggers = self.resource.freshness.needs_triggers()
+            && !plan.sources.iter().all(|source| source.is_captured());
         plan.is_provable = plan.shape.is_some() && !lacks_triggers;
         Ok(plan)
     }
 
     /// A relation and all that it reads, which are watched from now on.
-    async fn find(&mut self, name: &str) -> Result<Vec<Relation>, Error> {
+    pub async fn find(&mut self, name: &str) -> Result<Vec<Relation>, Error> {
         let family = facts::relations(self.conn, name).await?;
         if family.is_empty() {
             self.refuse(format!(
@@ -118,14 +119,14 @@ impl Inspection<'_> {
                  and as \"schema.table\" if it is outside the search path"
             ));
         }
-        let watch = &mut self.plan.watch;
-        watch.relations.extend(family.iter().map(|relation| relation.oid));
+        let rows = &mut self.plan.definition;
+        rows.relations.extend(family.iter().map(|relation| relation.oid));
         let read = family.iter().filter(|relation| relation.is_read);
-        watch.objects.extend(read.flat_map(|relation| [relation.oid, relation.schema_oid]));
+        rows.objects.extend(read.flat_map(|relation| [relation.oid, relation.schema_oid]));
         Ok(family)
     }
 
-    fn column(
+    pub fn column(
         &mut self,
         relation: &Relation,
         columns: &[Column],
@@ -141,12 +142,12 @@ impl Inspection<'_> {
     }
 
     /// The key, unless a column that the configuration names is not there.
-    fn check_columns(&mut self, root: &Relation, columns: &[Column]) -> Option<(Column, KeyKind)> {
+    fn check_columns(&mut self, root: &Relation, columns: &[Column]) -> Option<(Vec<Column>, KeyFormat)> {
         let resource = self.resource;
         let mut named = |setting, names: &[String]| -> Vec<_> {
             names.iter().map(|name| self.column(root, columns, setting, name)).collect()
         };
-        let key = named("key", std::slice::from_ref(&resource.key));
+        let key = named("key", &resource.key);
         let others =
             [named("columns", &resource.columns), named("owner", resource.owner.as_slice())].concat();
         let writable = named("writable", &resource.writable);
@@ -166,60 +167,28 @@ impl Inspection<'_> {
                 "{root} is not a table, so it takes no writes: add a resource for its table"
             ));
         }
-        let key = key.into_iter().flatten().next()?;
-        let kind = match (key.key_kind(), resource.min_id) {
-            (Some(KeyKind::Integer { min, max }), Some(least)) => {
-                Ok(KeyKind::Integer { min: min.max(least), max })
-            }
-            (Some(kind), None) => Ok(kind),
-            (Some(_), Some(_)) => Err("min_id needs an integer key"),
-            (None, _) => Err("a key must be a stored integer, uuid or text"),
-        };
-        let kind = kind
-            .map_err(|rule| self.refuse(format!("{rule}, and {:?} is {}", key.name, key.type_sql)))
-            .ok()?;
+        let key: Vec<_> = key.into_iter().flatten().collect();
+        let kinds: Vec<_> = key.iter().map(|column| self.key_kind(column)).collect();
+        let format = KeyFormat::new(kinds.into_iter().collect::<Option<_>>()?);
         for id in &resource.warm {
-            if let Err(error) = kind.parse(id.as_bytes()) {
+            if let Err(error) = format.parse(id) {
                 self.refuse(format!("warm: {id:?}: {error}"));
             }
         }
-        Some((key, kind))
+        Some((key, format))
     }
 
-    /// Adds the source for a table and its partitions, and returns their oids.
-    async fn add_source(&mut self, family: &[Relation], column: Option<Column>) -> Result<Vec<i64>, Error> {
-        if let Some(table) = family.first() {
-            let source = Source::inspect(self.conn, table, family, column).await?;
-            if self.plan.sources.iter().all(|known| known.id != source.id) {
-                self.plan.sources.push(source);
+    fn key_kind(&mut self, column: &Column) -> Option<KeyKind> {
+        let rule = match (column.key_kind(), self.resource.min_id) {
+            (Some(KeyKind::Integer { min, max }), Some(least)) => {
+                return Some(KeyKind::Integer { min: min.max(least), max });
             }
-        }
-        Ok(family.iter().map(|table| table.oid).collect())
-    }
-
-    async fn add_dependencies(&mut self, key: &Column) -> Result<Vec<i64>, Error> {
-        let mut covered = Vec::new();
-        for dependency in &self.resource.depends_on {
-            let family = self.find(&dependency.table).await?;
-            let Some(table) = family.first() else { continue };
-            if !table.is_table() {
-                self.refuse(format!("depends_on: {table} is not a table: list the tables that it reads"));
-                continue;
-            }
-            let columns = facts::columns(self.conn, table).await?;
-            let column =
-                dependency.column.as_ref().and_then(|name| self.column(table, &columns, "depends_on", name));
-            if let Some(column) = &column
-                && !column.is_spelled_like(key)
-            {
-                self.refuse(format!(
-                    "depends_on: {table}.{} is {}, which is not the key's type: name a column that holds the key, or none",
-                    column.name, column.type_sql
-                ));
-            }
-            covered.extend(self.add_source(&family, column).await?);
-        }
-        Ok(covered)
+            (Some(kind), None) => return Some(kind),
+            (Some(_), Some(_)) => "min_id needs an integer key",
+            (None, _) => "a key must be a stored integer, uuid, text, date or enum",
+        };
+        self.refuse(format!("{rule}, and {:?} is {}", column.name, column.type_sql));
+        None
     }
 
     /// Whether the role may select what is served.
@@ -227,7 +196,7 @@ impl Inspection<'_> {
         let resource = self.resource;
         let allows = |methods: &[Method]| methods.iter().any(|method| resource.allows(*method));
         let when = |needed: bool, names: &[String]| if needed { names.to_vec() } else { Vec::new() };
-        let key = std::slice::from_ref(&resource.key);
+        let key = &resource.key[..];
         let in_filter =
             |name: &&String| resource.filter.as_ref().is_some_and(|filter| filter.contains(*name));
         let filtered: Vec<_> = columns.iter().map(|column| &column.name).filter(in_filter).cloned().collect();

@@ -7,12 +7,13 @@ mod partitions;
 mod plan;
 mod proof;
 mod scan;
+mod sources;
 
 use std::sync::Arc;
 
 pub use self::facts::{Column, Index, Relation, RelationKind};
 pub use self::partitions::Locking;
-pub use self::plan::{Fault, Plan, Shape};
+pub use self::plan::{Fault, Plan, Shape, Tagging};
 pub use self::scan::Scan;
 use super::connection::Pool;
 

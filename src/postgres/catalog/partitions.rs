@@ -7,7 +7,7 @@
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::inspect::Inspection;
-use crate::postgres::{Error, Relation, RelationKind, Target, quote};
+use crate::postgres::{Error, Relation, RelationKind, quote};
 
 /// A statement that takes no more locks than this needs no care.
 const FEW_LOCKS: usize = 128;
@@ -41,21 +41,6 @@ impl Locking {
             Self::All(turns) => turns.acquire().await.ok(),
             Self::Few | Self::ByKey { .. } => None,
         }
-    }
-}
-
-impl Target {
-    /// Like [`Self::select`], for exactly `keys` keys. Each is an equality of its own, which the planner
-    /// carries to every table under a view.
-    pub(in crate::postgres) fn select_each(&self, owner: Option<&str>, keys: usize) -> String {
-        let owner = owner.map_or("NULL".into(), |owner| self.column(owner));
-        let rows = format!("SELECT {}, {owner}::text FROM {}", self.key_and_body(), self.relation());
-        let select = |nth| {
-            let id = self.key_parameter().replacen("$1", &format!("($1::text[])[{nth}]"), 1);
-            format!("{rows} WHERE {} = {id}{}", self.column(&self.key), self.and_filter())
-        };
-        // Not UNION ALL: two spellings of a case-blind key find the same row.
-        format!("({})", (1..=keys).map(select).collect::<Vec<_>>().join(" UNION "))
     }
 }
 

@@ -3,17 +3,18 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::model::KeyKind;
-use crate::postgres::read::LoadSql;
-use crate::postgres::{Capture, Column, Locking, Source, SourceId, Target};
+use crate::model::KeyFormat;
+use crate::postgres::select::LoadSql;
+use crate::postgres::{Capture, Column, Interest, Locking, Source, Target};
 
 /// A plan holds for as long as polls return its fingerprint.
 #[derive(Debug, Default)]
 pub struct Plan {
-    pub(in crate::postgres) watch: Watch,
+    pub(in crate::postgres) definition: CatalogRows,
     pub fingerprint: String,
-    /// The sources whose keys are this resource's: its tables', and its purges.
-    pub listens: Vec<SourceId>,
+    /// What the changes in its tables, and its purges, mean to it.
+    pub interests: Vec<Interest>,
+    pub tagging: Tagging,
     pub sources: Vec<Source>,
     /// Every change that the resource promises to show reaches the log.
     pub is_provable: bool,
@@ -22,16 +23,27 @@ pub struct Plan {
     pub faults: Vec<Fault>,
 }
 
+/// Which tags a resource's entries have.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Tagging {
+    /// Each has its own key.
+    #[default]
+    ByKey,
+    /// They come back with the result. Where a key has many spellings, a row has the one that Postgres
+    /// holds, and an absence has [`crate::model::Tag::any_row`].
+    ByResult,
+}
+
 /// The arguments of `levee.fingerprint`.
 #[derive(Debug, Default)]
-pub(in crate::postgres) struct Watch {
+pub(in crate::postgres) struct CatalogRows {
     pub relations: Vec<i64>,
     pub objects: Vec<i64>,
 }
 
 #[derive(Debug)]
 pub struct Shape {
-    pub key_kind: KeyKind,
+    pub key: KeyFormat,
     /// Every column of the table or view, served or not.
     pub columns: Vec<Column>,
     pub target: Arc<Target>,
@@ -41,6 +53,8 @@ pub struct Shape {
     pub(in crate::postgres) load: LoadSql,
     /// What the gate's scan reads, as SQL.
     pub(in crate::postgres) scanned_tables: Vec<String>,
+    /// The key's columns, in an order that an index has.
+    pub(in crate::postgres) scan_order: Vec<String>,
 }
 
 /// A reason why a resource cannot be served.
@@ -65,16 +79,17 @@ impl Plan {
             return Some(self.faults.iter().map(Fault::to_string).collect::<Vec<_>>().join("; "));
         }
         let source = self.sources.iter().find(|source| !self.is_provable && !source.is_captured())?;
-        Some(match source.capture {
+        let trigger = &source.trigger;
+        Some(match trigger.capture() {
             Capture::Disabled => format!(
                 "Levee's trigger on {} is disabled, so every read goes to Postgres. Run: {}",
-                source.table,
-                source.enable_sql()
+                trigger.table,
+                trigger.enable_sql()
             ),
             _ => format!(
-                "Levee's trigger on {} is missing, so every read goes to Postgres until it is installed, as \
-                 `levee migrate` does",
-                source.table
+                "Levee's trigger on {} is missing or lacks a column, so every read goes to Postgres until it is \
+                 installed, as `levee migrate` does",
+                trigger.table
             ),
         })
     }
@@ -84,6 +99,10 @@ impl Shape {
     /// Whether its keys can be listed without taking far more locks than a read does.
     pub fn can_be_scanned(&self) -> bool {
         !self.scanned_tables.is_empty()
+    }
+
+    pub fn is_case_blind(&self) -> bool {
+        self.columns.iter().any(|column| column.is_case_blind && self.target.is_key(&column.name))
     }
 
     pub fn column(&self, name: &str) -> Option<&Column> {

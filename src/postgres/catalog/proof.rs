@@ -1,24 +1,36 @@
 //! What can't be proven is refused. These checks show that a key has one row, and that the row
 //! changes only by a write which a trigger sees. Where Postgres can decide, it is asked.
 
+use serde::Deserialize;
 use sqlx::{AssertSqlSafe, Executor, Row};
 
-use super::facts;
+use super::facts::{self, Function};
 use super::inspect::Inspection;
-use crate::postgres::{Column, Error, Relation, RelationKind, Target, quote};
+use crate::postgres::{Column, Error, ReadColumns, Relation, RelationKind, Target, quote};
 
 const OPT_OUT: &str = "Or set capture = false, and changes show after the TTL";
 
 pub enum Filter {
-    /// The `where` as Postgres prints it, if there is one. Its dates and times are spelled out, so it
-    /// means the same under the application's settings, which writes have.
-    Proven(Option<String>),
+    Proven {
+        /// The `where` as Postgres prints it, if there is one. Its dates and times are spelled out, so it
+        /// means the same under the application's settings, which writes have.
+        printed: Option<String>,
+        reads: ReadColumns,
+    },
     Refused,
+}
+
+/// What `sql/filter.sql` gives.
+#[derive(Deserialize)]
+struct Parsed {
+    printed: Option<String>,
+    functions: Vec<i64>,
+    column_numbers: Vec<usize>,
 }
 
 impl Inspection<'_> {
     /// Every table in `family` must be `covered` by a trigger, and views may call steady functions only.
-    pub async fn prove_capture(&mut self, family: &[Relation], covered: &[i64]) -> Result<(), Error> {
+    pub fn prove_capture(&mut self, family: &[Relation], covered: &[i64], functions: &[Function]) {
         for relation in family {
             let flaw = match relation.kind {
                 RelationKind::View => continue,
@@ -38,9 +50,8 @@ impl Inspection<'_> {
             };
             self.refuse(format!("{relation} {flaw}. {OPT_OUT}"));
         }
-        let views = family.iter().filter(|relation| relation.kind == RelationKind::View);
-        for function in facts::functions(self.conn, &views.map(|view| view.oid).collect::<Vec<_>>()).await? {
-            self.plan.watch.objects.push(function.oid);
+        for function in functions {
+            self.plan.definition.objects.push(function.oid);
             if !function.is_steady {
                 self.refuse(format!(
                     "the view uses {}, whose result can change while no row does: take it out, or declare \
@@ -49,36 +60,29 @@ impl Inspection<'_> {
                 ));
             }
         }
-        let keyed: Vec<_> = self.plan.sources.iter().filter_map(|source| source.column.clone()).collect();
-        if let Some(loose) = keyed.iter().find(|column| column.is_loose && keyed.len() > 1) {
-            self.refuse(format!(
-                "depends_on: {:?} ignores case or accents, so two tables may spell one key differently: \
-                 name a column for the key's own table only",
-                loose.name
-            ));
-        }
-        Ok(())
     }
 
     /// `where` must be fit for a partial index: the row's own columns, and immutable functions.
     pub async fn prove_filter(&mut self, root: &Relation, columns: &[Column]) -> Result<Filter, Error> {
-        let Some(filter) = &self.resource.filter else { return Ok(Filter::Proven(None)) };
+        let Some(filter) = &self.resource.filter else {
+            return Ok(Filter::Proven { printed: None, reads: [].into_iter().collect() });
+        };
         let name = quote::ident(&root.name);
         let declared =
             columns.iter().map(|column| format!("{} {}", quote::ident(&column.name), column.type_sql));
         let steps = [
             format!("CREATE TEMPORARY TABLE {name} ({})", quote::list(declared)),
             format!("CREATE INDEX levee_where ON pg_temp.{name} ((true)) WHERE (\n{filter}\n)"),
-            "SELECT refobjid::int8::text FROM pg_depend WHERE classid = 'pg_class'::regclass \
-             AND objid = 'pg_temp.levee_where'::regclass AND refclassid = 'pg_proc'::regclass UNION ALL \
-             SELECT concat(pg_get_expr(indpred, indrelid)) FROM pg_index WHERE indexrelid = 'pg_temp.levee_where'::regclass"
-                .into(),
+            include_str!("sql/filter.sql").into(),
         ];
         match self.rehearse(&steps).await? {
             Ok(found) => {
-                self.plan.watch.objects.extend(found.iter().flat_map(|oid| oid.parse::<i64>()));
+                let Parsed { printed, functions, column_numbers } = serde_json::from_str(&found.concat())
+                    .map_err(|error| Error::Unsuitable(error.to_string()))?;
+                self.plan.definition.objects.extend(functions);
                 // Postgres turns these into the time of parsing, and then sees a constant.
-                let (written, parsed) = (filter.to_lowercase(), found.concat().to_lowercase());
+                let (written, parsed) =
+                    (filter.to_lowercase(), printed.as_deref().unwrap_or_default().to_lowercase());
                 let is_folded = |word: &&str| written.contains(word) && !parsed.contains(word);
                 if let Some(word) =
                     ["'now'", "'today'", "'tomorrow'", "'yesterday'"].into_iter().find(is_folded)
@@ -87,7 +91,10 @@ impl Inspection<'_> {
                         "where: {word} reads the clock, so rows would come and go while none changes"
                     ));
                 }
-                Ok(Filter::Proven(found.into_iter().last().filter(|printed| !printed.is_empty())))
+                // The number 0 is the whole row.
+                let name = |number: usize| Some(&columns.get(number.checked_sub(1)?)?.name);
+                let reads = column_numbers.into_iter().map(name).collect::<Option<_>>();
+                Ok(Filter::Proven { printed, reads: reads.unwrap_or(ReadColumns::WholeRow) })
             }
             Err(error) => {
                 let fix = if error.is_denied() {
@@ -117,16 +124,22 @@ impl Inspection<'_> {
 
     /// A view has no index to show, and a partitioned table's unique ones must include its
     /// partition key. There a key with two rows fails when it is loaded.
-    pub async fn prove_unique(&mut self, root: &Relation, target: &Target) -> Result<(), Error> {
+    ///
+    /// Returns the key's columns in the order of the index.
+    pub async fn prove_unique(&mut self, root: &Relation, target: &Target) -> Result<Vec<String>, Error> {
+        let key = &target.key[..];
         let needs_unique = match root.kind {
-            RelationKind::View | RelationKind::Foreign => return Ok(()),
+            RelationKind::View | RelationKind::Foreign => return Ok(key.to_vec()),
             RelationKind::Partitioned => false,
             RelationKind::Table | RelationKind::Materialized => true,
         };
         for index in facts::indexes(self.conn, root).await? {
-            let fits = index.column == target.key && (index.is_unique || !needs_unique);
+            let leading: Vec<_> = index.columns.iter().take_while(|name| key.contains(name)).collect();
+            let is_unique = index.is_unique && leading.len() == index.columns.len();
+            let fits = if needs_unique { is_unique } else { !leading.is_empty() };
             if fits && self.filter_implies(target, index.predicate.as_deref()).await? {
-                return Ok(());
+                let others = key.iter().filter(|name| !leading.contains(name));
+                return Ok(leading.iter().copied().chain(others).cloned().collect());
             }
         }
         let (flaw, create) = match needs_unique {
@@ -136,12 +149,11 @@ impl Inspection<'_> {
         let filter =
             self.resource.filter.as_ref().map(|filter| format!(" WHERE {filter}")).unwrap_or_default();
         self.refuse(format!(
-            "the key {:?} has no {flaw}. Choose another key, or run: CREATE {create} ON {} ({}){filter};",
-            target.key,
+            "the key {columns} has no {flaw}. Choose another key, or run: CREATE {create} ON {} ({columns}){filter};",
             root.sql(),
-            quote::ident(&target.key)
+            columns = quote::list(key.iter().map(|name| quote::ident(name))),
         ));
-        Ok(())
+        Ok(key.to_vec())
     }
 
     /// Asks the planner, which scans nothing for a row that passes `where` yet fails the predicate.
@@ -150,9 +162,9 @@ impl Inspection<'_> {
         let steps = [
             "SET LOCAL constraint_exclusion = on".into(),
             format!(
-                "EXPLAIN SELECT FROM {} WHERE ({predicate}) IS NOT TRUE AND {} IS NOT NULL{}",
+                "EXPLAIN SELECT FROM {} WHERE ({predicate}) IS NOT TRUE AND {}{}",
                 target.relation(),
-                target.column(&target.key),
+                target.has_key(),
                 target.and_filter()
             ),
         ];

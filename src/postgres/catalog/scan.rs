@@ -4,7 +4,7 @@ use futures_util::FutureExt;
 use sqlx::{AssertSqlSafe, Row};
 
 use crate::postgres::connection::Answer;
-use crate::postgres::{Catalog, Error, Incarnation, Shape, Trust};
+use crate::postgres::{Catalog, Error, Incarnation, Shape, Trust, quote};
 
 const PAGE: usize = 20_000;
 
@@ -48,15 +48,24 @@ impl Scan<'_> {
         followed: Option<&Incarnation>,
     ) -> Result<(Vec<String>, Trust), Error> {
         let target = &self.shape.target;
-        let key = target.column(&target.key);
+        let order = &self.shape.scan_order;
+        let columns = quote::list(order.iter().map(|name| target.key_column(name)));
         let start = match after {
-            Some(_) => format!("{key} > {}", target.key_parameter()),
-            None => format!("{key} IS NOT NULL AND $1::text IS NULL"),
+            Some(_) => {
+                let follows = if let [only] = &order[..] { target.operator(only, ">") } else { ">".into() };
+                format!(
+                    "({columns}) {follows} ({})",
+                    quote::list(order.iter().map(|name| target.key_part(name, "$1")))
+                )
+            }
+            None => "$1::text IS NULL".into(),
         };
         let sql = format!(
             "SELECT /* levee scan */ levee.server(), \
-             ARRAY(SELECT {key}::text FROM {} WHERE {start}{} ORDER BY {key} LIMIT {PAGE})",
+             ARRAY(SELECT {} FROM {} WHERE {start} AND {}{} ORDER BY {columns} LIMIT {PAGE})",
+            target.printed_key(),
             self.table,
+            target.has_key(),
             target.and_filter()
         );
         let query = sqlx::query(AssertSqlSafe(sql)).bind(after).persistent(false);

@@ -58,7 +58,7 @@ impl Change {
     pub(super) async fn apply(&self, transaction: &mut Transaction<'_>) -> Result<Applied, Error> {
         // There may be no row to lock yet, and of two PUTs only one may create it.
         let created = self.key.as_ref().filter(|_| self.method == Method::Put);
-        let turn = created.map(|key| Turn::of(&format!("{} {key}", self.target.relation())));
+        let turn = created.map(|key| Turn::of(&format!("{} {key}", self.target.relation()).to_lowercase()));
         let mut may_try_again = created.is_some();
         loop {
             let table = transaction.begin_write(&self.target, turn).await?;
@@ -92,7 +92,11 @@ impl Attempt<'_, '_> {
         }
         .map_err(Stop::Refused)?;
         self.check_money().await?;
-        self.check_sequence(self.new_key()).await?;
+        for name in change.target.key.iter() {
+            if let Some(part) = self.given_key_part(name) {
+                self.check_sequence(name, part.as_str()).await?;
+            }
+        }
 
         self.announce(change.key.as_ref()).await?;
         let is_locked = matches!(before, Before::Locked(_));
@@ -113,7 +117,9 @@ impl Attempt<'_, '_> {
                 return Err(Stop::Refused(Applied::not_found()));
             }
         }
-        self.check_sequence(change.key.clone()).await?;
+        for (name, part) in change.target.key.iter().zip(change.key_parts()) {
+            self.check_sequence(name, &part).await?;
+        }
         let returned = self.one_row(self.statements().insert(&self.assignments), change.key.as_ref()).await?;
         let shown = self.finish(returned).await?;
         Ok(shown.map_or(Applied::Diverted, |Rendered { key, row }| Applied::Created { key, row }))
@@ -166,7 +172,7 @@ impl Attempt<'_, '_> {
         self.transaction.run_deferred(self.table).await?;
         let key = match &returned {
             Some(returned) => returned.key.clone(),
-            None => self.new_key().or_else(|| self.change.key.clone()),
+            None => self.new_key(),
         };
         if key.is_some() && (self.table.state.may_follow_up || returned.is_none()) {
             returned = self.one_row(self.statements().select(), key.as_ref()).await?.or(returned);
@@ -175,21 +181,30 @@ impl Attempt<'_, '_> {
         Ok(returned)
     }
 
-    /// The key that the body gives the row.
+    /// The key that the row has once the body's values are set.
     fn new_key(&self) -> Option<Key> {
-        let assignment =
-            self.assignments.iter().find(|assignment| assignment.name == self.change.target.key)?;
+        let old = self.change.key_parts();
+        let part = |(place, name): (usize, &String)| match self.given_key_part(name) {
+            Some(given) => Some(given.to_string()),
+            None => old.get(place).map(|part| part.to_string()),
+        };
+        Some(Key::join(&self.change.target.key.iter().enumerate().map(part).collect::<Option<Vec<_>>>()?))
+    }
+
+    /// What the body gives the key's column `name`.
+    fn given_key_part(&self, name: &str) -> Option<Key> {
+        let assignment = self.assignments.iter().find(|assignment| assignment.name == name)?;
         let NewValue::Given(column, literal) = &assignment.value else { return None };
         column.key_kind()?.parse(literal.text.as_ref()?.as_bytes()).ok()
     }
 
     /// A row ahead of its key's sequence would make a later INSERT of the application's fail.
-    async fn check_sequence(&mut self, key: Option<Key>) -> Result<(), Stop> {
-        let column = self.table.column(&self.change.target.key).filter(|column| column.has_default);
+    async fn check_sequence(&mut self, name: &str, key: &str) -> Result<(), Stop> {
+        let column = self.table.column(name).filter(|column| column.has_default);
         let column = column.filter(|column| matches!(column.key_kind(), Some(KeyKind::Integer { .. })));
-        let (Some(column), Some(key)) = (column, key) else { return Ok(()) };
+        let Some(column) = column else { return Ok(()) };
         let query = sqlx::query_scalar("SELECT levee.is_ahead_of_sequence($1::oid, $2::name, $3::bigint)");
-        let query = query.bind(self.table.state.oid).bind(&column.name).bind(key.as_str());
+        let query = query.bind(self.table.state.oid).bind(&column.name).bind(key);
         if query.fetch_one(&mut *self.transaction.conn).await? {
             let detail = format!(
                 "the sequence of column {:?} may yet give out {key}: \

@@ -4,6 +4,7 @@ use serde_json::value::RawValue;
 
 use super::table::Table;
 use super::{Applied, Change, Refusal, Values};
+use crate::config::Method;
 use crate::postgres::value::{Literal, Path};
 use crate::postgres::{Column, value};
 
@@ -35,13 +36,18 @@ pub struct Current {
 }
 
 impl Change {
+    /// A PUT's key is the one in its path.
+    fn may_set(&self, name: &str) -> bool {
+        self.target.is_writable(name) && !(self.method == Method::Put && self.target.is_key(name))
+    }
+
     /// Whether the assignments, or the right to make them, depend on the row.
     pub(super) fn needs_row(&self, table: &Table) -> bool {
         let may_be_unchanged = |(name, value): (&String, &RawValue)| match table.column(name) {
-            Some(column) if self.target.is_writable(name) => {
+            Some(column) if self.may_set(name) => {
                 self.target.serves(name) && column.form.may_hide_a_part(value, self.target.spelling(name))
             }
-            _ => !self.target.is_writable(name),
+            _ => !self.may_set(name),
         };
         self.if_match.is_some()
             || self.if_none_match.is_some()
@@ -58,7 +64,7 @@ impl Change {
         let (mut assignments, mut exponents) = (Vec::new(), 0);
         for (name, sent) in &self.values {
             let served = current.served.get(name);
-            if !self.target.is_writable(name) {
+            if !self.may_set(name) {
                 if served.is_some_and(|served| value::is_same(sent, served)) {
                     continue;
                 }

@@ -1,5 +1,6 @@
 //! One POST, PUT, PATCH or DELETE. The write-behind queue stores these, which makes them a stored format.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::config::Method;
-use crate::model::{Condition, Key};
+use crate::model::{Condition, Key, Names};
 use crate::postgres::{SourceId, Target};
 
 /// A body's members by column, as the client spelled them.
@@ -42,10 +43,16 @@ pub enum Edit {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Announcement {
     pub source: SourceId,
-    pub column: Option<String>,
+    /// The columns that hold a resource's key.
+    pub column: Option<Names>,
 }
 
 impl Change {
+    /// Empty for a POST.
+    pub(super) fn key_parts(&self) -> Vec<Cow<'_, str>> {
+        self.key.as_ref().map(|key| key.parts(self.target.key.len())).unwrap_or_default()
+    }
+
     /// The columns whose values are patches to what they hold.
     pub(super) fn merged(&self) -> impl Iterator<Item = &str> {
         let objects = self.values.iter().filter(|(_, value)| value.get().starts_with('{'));

@@ -36,7 +36,7 @@ impl Writes {
                     receipts.issue(Receipt::direct(claim, resource, applied.clone()));
                 }
                 receipts.store(transaction.conn).await?;
-                transaction.finish(applied).await
+                transaction.finish(&change.target, applied).await
             }
             .boxed()
         });

@@ -55,11 +55,12 @@ impl Statements<'_> {
 
     pub fn insert(&self, assignments: &[Assignment]) -> String {
         let target = &self.change.target;
-        let key = self.change.key.as_ref().map(|_| (quote::ident(&target.key), target.key_parameter()));
+        let key = target.key.iter().filter(|_| self.change.key.is_some());
+        let key = key.map(|name| (quote::ident(name), target.key_part(name, "$1")));
         let given = assignments.iter().enumerate();
         let given =
             given.map(|(place, Assignment { name, value, .. })| (quote::ident(name), field(place, value)));
-        let (names, values): (Vec<_>, Vec<_>) = key.into_iter().chain(given).unzip();
+        let (names, values): (Vec<_>, Vec<_>) = key.chain(given).unzip();
         let rows = if names.is_empty() {
             "DEFAULT VALUES".into()
         } else {
@@ -73,7 +74,7 @@ impl Statements<'_> {
     fn reset_columns(&self) -> impl Iterator<Item = &str> {
         let Change { target, method, values, .. } = self.change;
         let writable = target.writable().filter(move |_| *method == Method::Put);
-        let omitted = writable.filter(|name| *name != target.key && !values.contains_key(*name));
+        let omitted = writable.filter(|name| !target.is_key(name) && !values.contains_key(*name));
         omitted.filter(|name| target.serves(name) && self.table.column(name).is_some())
     }
 
@@ -87,8 +88,7 @@ impl Statements<'_> {
     }
 
     fn key_and_body(&self) -> String {
-        let target = &self.change.target;
-        format!("{}::text, {}", target.column(&target.key), self.body())
+        format!("{}, {}", self.change.target.printed_key(), self.body())
     }
 
     /// The row as a read would serve it. A served column that has been dropped stops no queued write.

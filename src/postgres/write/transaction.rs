@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::table::{Table, Tables};
 use super::{Announcement, Applied};
 use crate::model::Key;
-use crate::postgres::{Changes, Error, Target};
+use crate::postgres::{Changes, Error, Logged, SourceId, Target, quote};
 
 /// A transaction that logged more than this is taken to have changed everything.
 const MOST_LOGGED: i32 = 10_000;
@@ -43,13 +43,14 @@ impl Turn {
 
 impl<T> Committed<T> {
     pub(super) fn unchanged(result: T) -> Self {
-        Self { result, changes: Changes::NONE }
+        Self { result, changes: Changes::none() }
     }
 
     /// For replies that this transaction applied nothing for. Any that is no refusal repeats an
     /// earlier write, whose keys are not known here and may not have been polled.
     pub(super) fn repeating(result: T, replies: &[Applied]) -> Self {
-        let changes = if replies.iter().all(Applied::is_refusal) { Changes::NONE } else { Changes::Unknown };
+        let changes =
+            if replies.iter().all(Applied::is_refusal) { Changes::none() } else { Changes::Unknown };
         Self { result, changes }
     }
 }
@@ -119,27 +120,34 @@ impl<'a> Transaction<'a> {
         let Some(key) = key else { return Ok(()) };
         for Announcement { source, column } in sources {
             let query = match column {
-                Some(column) if *column != target.key => {
+                Some(columns) if *columns != target.key => {
+                    let texts = columns.iter().map(|name| format!("levee.text_of({})", target.column(name)));
                     let sql = format!(
-                        "INSERT INTO levee.log (source, key) SELECT $2, concat({}) FROM {} WHERE {} = {} FOR NO KEY UPDATE",
-                        target.column(column),
+                        "SELECT levee.append($2, -1, key, key) \
+                         FROM (SELECT {} FROM {} WHERE {} FOR NO KEY UPDATE) AS levee_row (key)",
+                        quote::key_parts(texts),
                         target.relation(),
-                        target.column(&target.key),
-                        target.key_parameter()
+                        target.has_the_key("$1")
                     );
-                    sqlx::query(AssertSqlSafe(sql)).persistent(false)
+                    sqlx::query(AssertSqlSafe(sql)).persistent(false).bind(key.to_string())
                 }
-                _ => sqlx::query("INSERT INTO levee.log (source, key) VALUES ($2, $1)"),
+                _ => sqlx::query("SELECT levee.append($2, -1, $1, $1)")
+                    .bind(Key::escape(&key.parts(target.key.len()))),
             };
-            let key = column.as_ref().map(|_| key.as_str());
-            query.bind(key).bind(source.0).execute(&mut *self.conn).await?;
+            query.bind(source.0).execute(&mut *self.conn).await?;
         }
         Ok(())
     }
 
     /// Reads back what the transaction has logged.
-    pub async fn finish<T>(self, result: T) -> Result<Committed<T>, Error> {
-        let query = sqlx::query("SELECT sources, keys FROM levee.logged($1)").bind(MOST_LOGGED);
-        Ok(Committed { result, changes: Changes::from_row(&query.fetch_one(self.conn).await?)? })
+    pub async fn finish<T>(self, target: &Target, result: T) -> Result<Committed<T>, Error> {
+        let query = sqlx::query("SELECT * FROM levee.own_changes($1)").bind(MOST_LOGGED);
+        let mut changes = Changes::from_row(&query.fetch_one(self.conn).await?)?;
+        // It may have changed nothing that is captured, or the table's trigger may just have gone.
+        let table = SourceId::of_table(&target.schema, &target.table);
+        if !changes.lists(table) {
+            changes.push(table, Logged::All);
+        }
+        Ok(Committed { result, changes })
     }
 }

@@ -7,9 +7,9 @@ use serde_json::{Map, Value, json};
 use super::schema;
 use crate::config::{Access, Method, ResourceConfig, WritePolicy};
 use crate::http::api::batch::MOST_IDS;
-use crate::http::api::write::{LONGEST_IDEMPOTENCY_KEY, escape};
+use crate::http::api::write::LONGEST_IDEMPOTENCY_KEY;
 use crate::http::auth::Caller;
-use crate::model::KeyKind;
+use crate::model::{Key, KeyKind};
 use crate::postgres::{Column, Shape};
 use crate::registry::Registry;
 
@@ -61,8 +61,37 @@ impl Api<'_> {
         json!({ "type": "object", "properties": served.collect::<Map<_, _>>(), "required": self.resource.columns })
     }
 
-    fn id(&self) -> Value {
-        json!({ "name": "id", "in": "path", "required": true, "schema": schema::id(self.shape.key_kind) })
+    /// The names of the path's parameters. Those of a composite key are its columns, if all are served.
+    fn id_names(&self) -> Vec<String> {
+        let can_be_named = |name: &String| {
+            self.resource.columns.contains(name)
+                && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+        };
+        match &self.resource.key[..] {
+            [_] => vec!["id".into()],
+            key if key.iter().all(can_be_named) => key.to_vec(),
+            key => (1..=key.len()).map(|place| format!("id{place}")).collect(),
+        }
+    }
+
+    fn row_path(&self) -> String {
+        format!("/{}/{{{}}}", self.resource.name, self.id_names().join("}/{"))
+    }
+
+    fn id(&self) -> Vec<Value> {
+        let parts = self.id_names().into_iter().zip(self.shape.key.kinds());
+        parts.map(|(name, kind)| json!({ "name": name, "in": "path", "required": true, "schema": schema::id(kind) })).collect()
+    }
+
+    /// One id of a batch.
+    fn listed_id(&self) -> Value {
+        match self.shape.key.kinds() {
+            [kind] => schema::id(kind),
+            _ => json!({
+                "type": "string", "description": "the parts of an id, with a slash between them",
+                "examples": [self.shape.key.sample()],
+            }),
+        }
     }
 
     fn operation(&self, verb: &str, summary: &str, parameters: Vec<Value>, responses: Value) -> Value {
@@ -84,13 +113,19 @@ impl Api<'_> {
         };
         // Repeated `ids` are joined. That form lets a generated client send a comma in a text key.
         let ids = json!({
-            "name": "ids", "in": "query", "required": true, "explode": self.shape.key_kind == KeyKind::Text,
-            "schema": { "type": "array", "items": schema::id(self.shape.key_kind), "minItems": 1, "maxItems": MOST_IDS },
+            "name": "ids", "in": "query", "required": true, "explode": self.shape.key.has_free_text(),
+            "schema": { "type": "array", "items": self.listed_id(), "minItems": 1, "maxItems": MOST_IDS },
         });
         let rows = json!({ "type": "array", "items": { "anyOf": [row, { "type": "null" }] } });
-        for (path, verb, summary, parameter, schema) in [
-            (format!("/{name}/{{id}}"), "get", "Read a row", self.id(), row),
-            (format!("/{name}"), "get_many", "Read rows, in order, with null for the absent", ids, rows),
+        for (path, verb, summary, mut parameters, schema) in [
+            (self.row_path(), "get", "Read a row", self.id(), row),
+            (
+                format!("/{name}"),
+                "get_many",
+                "Read rows, in order, with null for the absent",
+                vec![ids],
+                rows,
+            ),
         ] {
             let denials: &[u16] = if *read == Access::Public { &[] } else { &[401, 403] };
             let mut responses = problems(&[READ_ERRORS, denials].concat());
@@ -103,8 +138,7 @@ impl Api<'_> {
             responses["304"] = json!({ "description": "If-None-Match names the current version" });
             let consistency =
                 header("Levee-Consistency", json!({ "type": "string", "enum": ["strict", "bounded"] }));
-            let parameters =
-                vec![parameter, consistency, header("If-None-Match", json!({ "type": "string" }))];
+            parameters.extend([consistency, header("If-None-Match", json!({ "type": "string" }))]);
             paths[&path]["get"] = self.operation(verb, summary, parameters, responses);
             if *read == Access::Public {
                 paths[&path]["get"]["security"] = json!([]);
@@ -135,8 +169,7 @@ impl Api<'_> {
             }
             let (mut path, mut parameters) = (format!("/{name}"), vec![idempotency_key()]);
             if method != Method::Post {
-                path.push_str("/{id}");
-                parameters.insert(0, self.id());
+                (path, parameters) = (self.row_path(), [self.id(), parameters].concat());
                 parameters.extend(
                     ["If-Match", "If-None-Match"].map(|name| header(name, json!({ "type": "string" }))),
                 );
@@ -157,13 +190,13 @@ impl Api<'_> {
     fn values(&self, method: Method) -> Value {
         let is_queued = self.resource.write == WritePolicy::Behind;
         let describe = |column: &Column| match is_queued {
-            _ if column.name == self.resource.key && self.shape.key_kind == KeyKind::Text => {
+            _ if self.resource.key.contains(&column.name) && column.key_kind() == Some(KeyKind::Text) => {
                 schema::written_key(column)
             }
             true => schema::queued(column),
             false => schema::written(column),
         };
-        let is_settable = |name: &&String| method != Method::Put || **name != self.resource.key;
+        let is_settable = |name: &&String| method != Method::Put || !self.resource.key.contains(name);
         let is_shown = |name: &&String| self.caller.may_write() || self.resource.columns.contains(name);
         let names = self.resource.writable.iter().filter(is_settable).filter(is_shown);
         let columns = names.filter_map(|name| self.shape.column(name));
@@ -185,7 +218,7 @@ impl Api<'_> {
     }
 
     fn counters(&self, paths: &mut Value) {
-        let by = schema::id(KeyKind::Integer { min: 1, max: i64::MAX });
+        let by = schema::id(&KeyKind::Integer { min: 1, max: i64::MAX });
         let body = json!({ "type": "object", "properties": { "by": by }, "additionalProperties": false });
         for column in &self.resource.counters {
             let kind = if self.resource.as_string.contains(column) { "string" } else { "integer" };
@@ -199,12 +232,12 @@ impl Api<'_> {
                 let mut operation = self.operation(
                     &format!("{verb}_{column}"),
                     summary,
-                    vec![self.id(), idempotency_key()],
+                    [self.id(), vec![idempotency_key()]].concat(),
                     responses,
                 );
                 operation["requestBody"] = content("How much; 1 if absent", body.clone());
-                let column = escape(column);
-                paths[format!("/{}/{{id}}/{column}/{verb}", self.resource.name)]["post"] = operation;
+                let column = Key::printed(column).in_url(1);
+                paths[format!("{}/{column}/{verb}", self.row_path())]["post"] = operation;
             }
         }
     }
@@ -212,7 +245,7 @@ impl Api<'_> {
 
 fn queue_paths(paths: &mut Value) {
     let parameter = |name: &str, place: &str, schema: Value| json!({ "name": name, "in": place, "required": name != "after", "schema": schema });
-    let uuid = || schema::id(KeyKind::Uuid);
+    let uuid = || schema::id(&KeyKind::Uuid);
     let filters =
         [parameter("state", "query", json!({ "enum": ["refused"] })), parameter("after", "query", uuid())];
     let operation = |id: &str, summary: &str, parameters: Value, schema: Value| {

@@ -43,7 +43,7 @@ pub fn served(column: &Column, as_string: bool) -> Value {
 /// A column's value in a write.
 pub fn written(column: &Column) -> Value {
     let scalar = match (kind(column), column.key_kind()) {
-        (Kind::Integer, Some(range)) => json!({ "anyOf": [id(range), { "type": "string" }] }),
+        (Kind::Integer, Some(range)) => json!({ "anyOf": [id(&range), { "type": "string" }] }),
         (Kind::Integer | Kind::Number, _) => json!({ "type": ["number", "string"] }),
         (Kind::String, _) if column.labels.is_empty() && column.base != "uuid" => {
             let mut text = json!({ "type": "string", "pattern": NO_NUL });
@@ -57,7 +57,7 @@ pub fn written(column: &Column) -> Value {
 
 /// A text key in a write.
 pub fn written_key(column: &Column) -> Value {
-    let mut key = id(KeyKind::Text);
+    let mut key = id(&KeyKind::Text);
     key["maxLength"] = column.max_length().unwrap_or(MAX_TEXT_KEY).min(MAX_TEXT_KEY).into();
     wrap(column, key)
 }
@@ -79,7 +79,7 @@ fn common(column: &Column) -> Value {
         Kind::Boolean => json!({ "type": "boolean" }),
         Kind::Any => json!({}),
         _ if !column.labels.is_empty() => json!({ "type": "string", "enum": column.labels }),
-        _ if column.base == "uuid" => id(KeyKind::Uuid),
+        _ if column.base == "uuid" => id(&KeyKind::Uuid),
         _ => json!({ "type": "string" }),
     }
 }
@@ -97,10 +97,12 @@ fn wrap(column: &Column, mut schema: Value) -> Value {
     schema
 }
 
-pub fn id(kind: KeyKind) -> Value {
+pub fn id(kind: &KeyKind) -> Value {
     match kind {
         KeyKind::Integer { min, max } => json!({ "type": "integer", "minimum": min, "maximum": max }),
         KeyKind::Uuid => json!({ "type": "string", "format": "uuid" }),
+        KeyKind::Date => json!({ "type": "string", "format": "date" }),
+        KeyKind::Enum(labels) => json!({ "type": "string", "enum": labels }),
         KeyKind::Text => json!({
             "type": "string", "minLength": 1, "maxLength": MAX_TEXT_KEY, "pattern": NO_NUL,
             "description": format!("at most {MAX_TEXT_KEY} bytes of UTF-8"),

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use axum::BoxError;
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
@@ -39,8 +40,8 @@ fn too_large() -> Problem {
 
 /// `None` if the body is empty.
 pub async fn object(headers: &HeaderMap, body: Body) -> Result<Option<Values>, Problem> {
-    let bytes = match tokio::time::timeout(TIMEOUT, Limited::new(body, MOST_BYTES).collect()).await {
-        Ok(Ok(collected)) => collected.to_bytes(),
+    let bytes = match tokio::time::timeout(TIMEOUT, read(body)).await {
+        Ok(Ok(bytes)) => bytes,
         Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
         _ => return Err(invalid("the body did not arrive whole within 10 seconds".into())),
     };
@@ -52,6 +53,17 @@ pub async fn object(headers: &HeaderMap, body: Body) -> Result<Option<Values>, P
         return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_media_type", detail));
     }
     parse(&bytes).map(Some)
+}
+
+/// Each frame is copied as it comes. One that was kept would keep its whole read buffer alive.
+async fn read(body: Body) -> Result<Vec<u8>, BoxError> {
+    let (mut body, mut bytes) = (Limited::new(body, MOST_BYTES), Vec::new());
+    while let Some(frame) = body.frame().await {
+        if let Some(data) = frame?.data_ref() {
+            bytes.extend_from_slice(data);
+        }
+    }
+    Ok(bytes)
 }
 
 pub fn is_merge_patch(headers: &HeaderMap) -> bool {

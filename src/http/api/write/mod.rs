@@ -12,11 +12,9 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, LOCATION};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::IntoResponse;
 use metrics::counter;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
 use super::reply::JSON;
-use super::request::parse_id;
 use crate::cache::Failure;
 use crate::config::{Method, ResourceConfig};
 use crate::http::Response;
@@ -24,7 +22,7 @@ use crate::http::auth::Auth;
 use crate::http::problem::Problem;
 use crate::http::route::{Direction, Write};
 use crate::memory::BUDGET;
-use crate::model::{ETag, Key};
+use crate::model::ETag;
 use crate::postgres::Applied;
 use crate::registry::Resource;
 use crate::telemetry::metrics::WRITES;
@@ -32,7 +30,6 @@ use crate::write::{WriteError, Written};
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 pub const LONGEST_IDEMPOTENCY_KEY: usize = 255;
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'~');
 
 pub async fn handle(
     auth: Arc<Auth>,
@@ -51,7 +48,7 @@ pub async fn handle(
         Write::Create => (Method::Post, None),
         Write::Change(method, id) => (*method, Some(id.as_str())),
         Write::Count { id, column, direction } => {
-            let (key, amount) = (parse_id(shape.key_kind, id)?, request::amount(&headers, body).await?);
+            let (key, amount) = (shape.key.parse_escaped(id)?, request::amount(&headers, body).await?);
             let delta = if *direction == Direction::Increment { amount } else { -amount };
             let counted = resource.writer.count(key, column, delta, idempotency_key).await;
             return respond(config, column, counted.map(Written::Applied));
@@ -95,7 +92,8 @@ fn respond(
             (StatusCode::ACCEPTED, location, Json(json!({ "state": "queued" }))).into_response()
         }
         Written::Applied(Applied::Created { key, row }) => {
-            let location = key.map(|key| [(LOCATION, location(&resource.name, &key))]);
+            let location =
+                key.map(|key| [(LOCATION, format!("/{}/{}", resource.name, key.in_url(resource.key.len())))]);
             (location, with_row(StatusCode::CREATED, row)).into_response()
         }
         Written::Applied(Applied::Updated { row, .. }) => with_row(StatusCode::OK, row).into_response(),
@@ -111,12 +109,4 @@ fn respond(
     };
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     Ok(response)
-}
-
-pub fn location(resource: &str, key: &Key) -> String {
-    format!("/{resource}/{}", escape(key.as_str()))
-}
-
-pub fn escape(segment: &str) -> String {
-    utf8_percent_encode(segment, RESERVED).to_string()
 }

@@ -9,7 +9,6 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use super::location;
 use crate::http::Response;
 use crate::http::auth::Auth;
 use crate::http::problem::Problem;
@@ -36,13 +35,13 @@ struct Report {
     request: Option<Box<RawValue>>,
 }
 
-impl From<Receipt> for Report {
-    fn from(receipt: Receipt) -> Self {
+impl Report {
+    fn of(receipt: Receipt, writer: &Writer) -> Self {
         let request = receipt.request();
         let Receipt { id, resource, outcome, created_at, .. } = receipt;
         let (location, problem) = match outcome {
             Applied::Created { key, .. } | Applied::Updated { key, .. } => {
-                (key.map(|key| location(&resource, &key)), None)
+                (key.map(|key| format!("/{resource}/{}", key.in_url(writer.key_length(&resource)))), None)
             }
             Applied::Refused { reason, detail } => (None, Some(Problem::refusal(reason, detail).to_json())),
             Applied::Deleted | Applied::Diverted | Applied::Counted { .. } => (None, None),
@@ -75,7 +74,7 @@ pub async fn handle(
 async fn report(writer: &Writer, id: String) -> Result<Response, Problem> {
     match writer.state(&id).await? {
         WriteState::Queued => Ok(uncached(Report { write_id: id, state: "queued", ..Report::default() })),
-        WriteState::Done(receipt) => Ok(uncached(Report::from(receipt))),
+        WriteState::Done(receipt) => Ok(uncached(Report::of(receipt, writer))),
         WriteState::Unknown => {
             Err(Problem::refusal(Refusal::NotFound, "no write has this id, or its receipt has expired"))
         }
@@ -92,7 +91,7 @@ async fn list(writer: &Writer, query: &str) -> Result<Response, Problem> {
     }
     let after = parameter("after").map(write_id).transpose()?;
     let receipts = writer.refusals(after.as_deref(), PAGE).await?;
-    Ok(uncached(receipts.into_iter().map(Report::from).collect::<Vec<_>>()))
+    Ok(uncached(receipts.into_iter().map(|receipt| Report::of(receipt, writer)).collect::<Vec<_>>()))
 }
 
 fn write_id(text: &str) -> Result<String, Problem> {

@@ -7,7 +7,6 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::body;
 use crate::config::{Method, ResourceConfig};
-use crate::http::api::request::parse_id;
 use crate::http::problem::Problem;
 use crate::model::{BadKey, Condition, Key, KeyKind};
 use crate::postgres::{Edit, Form, Refusal, Shape, Values, whole};
@@ -21,7 +20,7 @@ pub async fn change(
     headers: &HeaderMap,
     body: Body,
 ) -> Result<Request, Problem> {
-    let key = id.map(|id| parse_id(shape.key_kind, id)).transpose()?;
+    let key = id.map(|id| shape.key.parse_escaped(id)).transpose()?;
     let (mut values, mut memory) = (Values::new(), None);
     if method != Method::Delete {
         memory = Some(body::reserve(body.size_hint()).await?);
@@ -29,20 +28,29 @@ pub async fn change(
         values = object.ok_or_else(|| body::invalid("the body must be a JSON object".into()))?;
     }
     // A row that was read and sent back holds its own key.
-    if key.is_some()
-        && values.get(&resource.key).is_some_and(|value| key_in(shape.key_kind, value.get()).ok() == key)
-    {
-        values.remove(&resource.key);
+    let parts = key.as_ref().map(|key| key.parts(resource.key.len())).unwrap_or_default();
+    for ((name, kind), part) in resource.key.iter().zip(shape.key.kinds()).zip(parts) {
+        if values
+            .get(name)
+            .is_some_and(|value| key_in(kind, value.get()).is_ok_and(|sent| sent.as_str() == part))
+        {
+            values.remove(name);
+        }
     }
     for (name, value) in &mut values {
-        let is_key = *name == resource.key;
+        let is_key = resource.key.contains(name);
         if resource.writable.contains(name) && !(is_key && method == Method::Put) {
             let invalid = |flaw| Problem::refusal(Refusal::InvalidValue, format!("column {name:?} {flaw}"));
             admit(shape, name, value).map_err(invalid)?;
             continue;
         }
         // It holds its other columns too. Whether they are unchanged is seen once the row is locked.
-        let may_be_unchanged = key.is_some() && !is_key && resource.columns.contains(name);
+        let has_one_spelling = is_key && shape.column(name).is_some_and(|column| !column.is_case_blind);
+        let may_be_unchanged = key.is_some() && resource.columns.contains(name);
+        if has_one_spelling && key.is_some() {
+            let detail = format!("column {name:?} is in the key, and differs from the id in the path");
+            return Err(Problem::refusal(Refusal::NotWritable, detail));
+        }
         if !may_be_unchanged {
             let name: String = name.chars().take(64).collect();
             let detail = format!(
@@ -68,8 +76,11 @@ fn admit(shape: &Shape, name: &str, value: &mut Box<RawValue>) -> Result<(), Str
     {
         *value = respelled;
     }
-    if name == shape.target.key && value.get() != "null" {
-        key_in(shape.key_kind, value.get()).map_err(|flaw| format!("is the key, and {flaw}"))?;
+    let mut key = shape.target.key.iter().zip(shape.key.kinds());
+    if let Some((_, kind)) = key.find(|(column, _)| *column == name)
+        && value.get() != "null"
+    {
+        key_in(kind, value.get()).map_err(|flaw| format!("is the key, and {flaw}"))?;
     }
     Ok(())
 }
@@ -80,7 +91,7 @@ fn condition(headers: &HeaderMap, name: HeaderName) -> Option<Condition> {
     (!lines.is_empty()).then(|| Condition::parse(&lines.join(",")))
 }
 
-fn key_in(kind: KeyKind, json: &str) -> Result<Key, BadKey> {
+fn key_in(kind: &KeyKind, json: &str) -> Result<Key, BadKey> {
     let number = matches!(kind, KeyKind::Integer { .. }).then_some(json);
     kind.parse(serde_json::from_str::<String>(json).ok().as_deref().or(number).unwrap_or_default().as_bytes())
 }

@@ -2,7 +2,8 @@
 -- the right to its function.
 WITH schema AS (SELECT oid FROM pg_namespace WHERE nspname = 'levee'),
 needs (name, privilege) AS (
-    VALUES ('log', 'SELECT'), ('log', 'INSERT'), ('current', 'SELECT'), ('overflow', 'SELECT'), ('overflow', 'UPDATE'),
+    VALUES ('changes', 'SELECT'), ('log_1', 'INSERT'), ('log_2', 'INSERT'), ('current', 'SELECT'),
+        ('overflow', 'SELECT'), ('overflow', 'UPDATE'), ('open_log', 'SELECT'), ('open_log', 'UPDATE'),
         ('installation', 'SELECT'), ('receipts', 'SELECT'), ('receipts', 'INSERT'), ('receipts', 'DELETE')
 )
 SELECT bool_and(is_held) FROM (

@@ -7,7 +7,7 @@ SELECT json_build_object(
         WHERE connamespace IN (TABLE schema)),
     'has_version_column', EXISTS (SELECT FROM pg_attribute JOIN tables ON attrelid = tables.oid
         WHERE relname = 'snapshots' AND attname = 'version'),
-    'has_log', EXISTS (SELECT FROM tables WHERE relname = 'log'),
+    'owner', (SELECT relowner::regrole::text FROM pg_class JOIN tables USING (oid) WHERE tables.relname = 'incarnation'),
     'has_cap', EXISTS (SELECT FROM pg_proc WHERE proname = 'max_log_size' AND pronamespace IN (TABLE schema)),
     'has_write_tables', EXISTS (SELECT FROM tables WHERE relname = 'receipts'),
     'has_pg_restore', EXISTS (SELECT FROM pg_stat_activity

@@ -17,8 +17,10 @@ SELECT json_build_object(
     'is_nullable', NOT a.attnotnull,
     'has_default', a.atthasdef OR a.attidentity <> '',
     'is_generated', a.attgenerated <> '' OR a.attidentity = 'a',
+    'may_be_large', a.attlen = -1 AND (t.typname NOT IN ('varchar', 'bpchar') OR a.atttypmod NOT BETWEEN 0 AND 500)
+        AND t.typname <> 'numeric' OR base.is_array,
     'is_virtual', a.attgenerated = 'v',
-    'is_loose', t.typname = 'citext'
+    'is_case_blind', t.typname = 'citext'
         OR EXISTS (SELECT FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic)
 )
 FROM base JOIN pg_type t USING (oid)

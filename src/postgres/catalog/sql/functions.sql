@@ -9,6 +9,7 @@ WITH trees AS (
 )
 SELECT json_build_object(
     'oid', p.oid::int8, 'name', p.proname || '()',
+    'may_read_tables', p.oid >= 16384 AND p.prolang NOT IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal')),
     'is_steady', p.provolatile = 'i' OR p.oid < 16384 AND p.provolatile = 's'
         AND p.proname !~ ('^(now|(transaction|statement)_timestamp'
             '|current_.*|.*_user|getpgusername|pg_.*|txid_.*|mxid_age|version|inet_(client|server)_.*'
@@ -22,7 +23,7 @@ FROM pg_proc p WHERE p.oid IN (
     FROM called JOIN pg_aggregate ON aggfnoid = called.oid WHERE called.oid >= 16384
 )
 UNION ALL
-SELECT json_build_object('oid', 0, 'name', name, 'is_steady', false)
+SELECT json_build_object('oid', 0, 'name', name, 'may_read_tables', false, 'is_steady', false)
 FROM (VALUES
     ('SQLVALUEFUNCTION ', 'current_date, current_timestamp, current_user or the like'),
     ('TABLESAMPLECLAUSE ', 'TABLESAMPLE'),

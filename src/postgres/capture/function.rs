@@ -1,0 +1,91 @@
+//! The function of a table's trigger, as SQL.
+//!
+//! It runs inside the application's transactions, so it must never fail one. It runs with its owner's
+//! rights, so it must never call code that a table's owner or a writer chose: it uses no cast, and finds
+//! nothing by the search path. A fixed search path would be simpler, and would double the cost of a COPY.
+
+use super::SourceId;
+use super::layout::{ANY_UPDATE, Compared, Layout, LoggedValue, Printing};
+use crate::model::MAX_TEXT_KEY;
+use crate::postgres::quote;
+
+/// A value of more bytes than this may be stored apart from its row. It counts as changed, unread.
+const LARGE: usize = 2000;
+
+/// Holds for 127 changes in 128.
+const IS_UNCOUNTED: &str = "pg_catalog.get_byte(pg_catalog.timestamptz_send(pg_catalog.clock_timestamp()), 7) OPERATOR(pg_catalog.>) 1";
+
+impl Layout {
+    /// The layout of the function that has this `body`, unless someone has changed what it does.
+    pub(super) fn of_function(body: &str, source: SourceId) -> Option<Self> {
+        let comment = body.trim_start().lines().next()?.strip_prefix("--")?;
+        let layout: Self = serde_json::from_str(comment).ok()?;
+        body.split_whitespace().eq(layout.body(source).split_whitespace()).then_some(layout)
+    }
+
+    pub(super) fn function_sql(&self, source: SourceId) -> String {
+        format!(
+            "CREATE OR REPLACE FUNCTION levee.{}() RETURNS trigger\nLANGUAGE plpgsql {} AS {};\n",
+            source.trigger_name(),
+            self.attributes(),
+            quote::text(&self.body(source))
+        )
+    }
+
+    /// Spelled as `sql/triggers.sql` reads them back.
+    pub(super) fn attributes(&self) -> &'static str {
+        let has_date = self.values.iter().any(|value| value.printing == Printing::Date);
+        if has_date { "SECURITY DEFINER SET DateStyle=iso" } else { "SECURITY DEFINER" }
+    }
+
+    fn body(&self, source: SourceId) -> String {
+        let mut bits = Vec::new();
+        if self.logs_every_update || self.groups.is_empty() {
+            bits.push(format!("{}::bigint", if self.logs_every_update { ANY_UPDATE } else { 0 }));
+        }
+        for (place, group) in self.groups.iter().enumerate() {
+            bits.push(format!("CASE WHEN {} THEN {}::bigint ELSE 0 END", differs(group), Self::bit(place)));
+        }
+        format!(
+            include_str!("sql/capture.sql"),
+            layout = serde_json::to_string(self).unwrap_or_default(),
+            source = source.0,
+            changed = bits.join("\n            OPERATOR(pg_catalog.|) "),
+            is_uncounted = IS_UNCOUNTED,
+            before = self.printed("OLD"),
+            after = self.printed("NEW"),
+        )
+    }
+
+    /// The logged values of `row`, spelled like the parts of a composite key. NULL is printed as nothing.
+    fn printed(&self, row: &str) -> String {
+        let print = |value: &LoggedValue| {
+            let column = format!("{row}.{}", quote::ident(&value.name));
+            let text = match value.printing {
+                Printing::Plain | Printing::Date => return column,
+                Printing::Text => format!("pg_catalog.concat({column})"),
+                Printing::Padded => format!("pg_catalog.rtrim(pg_catalog.concat({column}))"),
+            };
+            quote::key_part(&format!("pg_catalog.left({text}, {})", MAX_TEXT_KEY + 1))
+        };
+        if self.values.is_empty() {
+            return "NULL".into();
+        }
+        format!("pg_catalog.concat({})", self.values.iter().map(print).collect::<Vec<_>>().join(", '/', "))
+    }
+}
+
+/// Compares the stored bytes, which works for every type.
+fn differs(group: &[Compared]) -> String {
+    let field = |row: &str, column: &Compared| format!("{row}.{}", quote::ident(&column.name));
+    let mut tests = Vec::new();
+    for column in group.iter().filter(|column| column.may_be_large) {
+        tests.push(format!(
+            "pg_catalog.pg_column_size({}) OPERATOR(pg_catalog.>) {LARGE}",
+            field("NEW", column)
+        ));
+    }
+    let [old, new] = ["OLD", "NEW"].map(|row| quote::list(group.iter().map(|column| field(row, column))));
+    tests.push(format!("pg_catalog.record_image_ne(ROW({old}), ROW({new}))"));
+    tests.join("\n                OR ")
+}
