@@ -30,7 +30,7 @@ pub(super) struct LoadSql {
 
 impl Selection {
     pub fn new(resource: &ResourceConfig, root: &Relation, key: &[Column]) -> Self {
-        let is_case_blind = key.iter().any(|column| column.is_case_blind);
+        let is_case_blind = Column::any_is_case_blind(key);
         let is_plain_table = !matches!(root.kind, RelationKind::View | RelationKind::Partitioned);
         let is_one_by_one = is_case_blind || key.len() > 1 || !is_plain_table;
         Self { owner: resource.owner.clone(), is_case_blind, is_one_by_one }

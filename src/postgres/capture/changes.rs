@@ -149,10 +149,10 @@ impl Interest {
         let value = |place: &usize| {
             percent_decode_str(logged.split('/').nth(*place).unwrap_or_default()).decode_utf8_lossy()
         };
-        let values = Key::join(&self.values.iter().map(value).collect::<Vec<_>>());
+        let values = || Key::join(&self.values.iter().map(value).collect::<Vec<_>>());
         match self.effect {
-            Effect::Key => Affected::Key(values),
-            Effect::Tag(family) => Affected::Tag(family.tag(&values)),
+            Effect::Key => Affected::Key(values()),
+            Effect::Tag(family) => Affected::Tag(family.tag(&values())),
             Effect::Everything => Affected::Everything,
         }
     }

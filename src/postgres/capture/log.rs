@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use secrecy::SecretString;
 use sqlx::Row;
 
-use super::{ChangeLog, Changes, Logged, SourceId, run_and_commit};
+use super::{ChangeLog, Changes, Logged, SourceId, run_script};
 use crate::model::{Position, ResourceId};
 use crate::postgres::connection::Answer;
 use crate::postgres::{Error, Incarnation, Plan};
@@ -129,7 +129,7 @@ impl ChangeLog {
 
     /// Starts a new incarnation, if there is none or the log has overflowed.
     pub async fn renew(&self) -> Result<(), Error> {
-        self.truncating("SELECT levee.renew()").await?;
+        run_script(&self.upkeep, "SELECT levee.renew()").await?;
         let query = sqlx::query_scalar("SELECT last_value = 0 FROM levee.open_log");
         let is_full = self.upkeep.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed());
         if is_full.await? { Err(Error::Occupied("the full change log".into())) } else { Ok(()) }
@@ -146,7 +146,7 @@ impl ChangeLog {
             let deleted =
                 self.upkeep.statement(|db| async { Ok(batch.fetch_one(&mut db.conn).await?) }.boxed());
             if deleted.await? < PRUNE_BATCH {
-                return self.truncating("SELECT levee.shrink()").await;
+                return run_script(&self.upkeep, "SELECT levee.shrink()").await;
             }
         }
     }
@@ -159,11 +159,6 @@ impl ChangeLog {
         };
         let append = sqlx::query("SELECT levee.append($1, $2, $3, $3)");
         self.maintain(append.bind(SourceId::purges(resource).0).bind(changed).bind(key)).await
-    }
-
-    /// Runs a statement that may lock the log against its writers.
-    async fn truncating(&self, sql: &'static str) -> Result<(), Error> {
-        self.upkeep.transaction(|db| run_and_commit(&mut db.conn, sql).boxed()).await
     }
 
     async fn maintain(

@@ -10,6 +10,7 @@ mod source;
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
 
 pub use self::changes::{Affected, Changes, Effect, Interest, Logged};
@@ -35,6 +36,11 @@ pub struct Installer {
     pub(super) upkeep: Arc<Pool>,
     /// The role that Levee runs as.
     pub(super) role: String,
+}
+
+/// Runs `sql`, which may lock out the application's writers, as a transaction of its own.
+async fn run_script(pool: &Pool, sql: &str) -> Result<(), Error> {
+    pool.transaction(|db| run_and_commit(&mut db.conn, sql).boxed()).await
 }
 
 /// Runs `sql` in the open transaction, and commits in the same message. Otherwise a gateway that was

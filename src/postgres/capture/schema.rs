@@ -11,7 +11,7 @@ use serde::Deserialize;
 use sqlx::types::Json;
 use sqlx::{Executor, PgConnection};
 
-use super::run_and_commit;
+use super::{run_and_commit, run_script};
 use crate::postgres::{Error, Installer, quote};
 
 /// As in the name of the constraint that `migrations/tables.sql` makes.
@@ -201,7 +201,7 @@ impl Installer {
     }
 
     pub async fn run_script(&self, sql: &str) -> Result<(), Error> {
-        self.upkeep.transaction(|db| run_and_commit(&mut db.conn, sql).boxed()).await
+        run_script(&self.upkeep, sql).await
     }
 }
 

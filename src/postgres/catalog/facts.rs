@@ -118,6 +118,11 @@ impl Column {
         self.type_sql.strip_prefix("character")?.split(['(', ')']).nth(1)?.parse().ok()
     }
 
+    /// Whether a key made of these columns has many spellings.
+    pub(in crate::postgres) fn any_is_case_blind(key: &[Self]) -> bool {
+        key.iter().any(|column| column.is_case_blind)
+    }
+
     /// Whether it prints a key as `key` does, whatever their widths.
     pub fn is_spelled_like(&self, key: &Self) -> bool {
         self.key_kind().as_ref().map(discriminant) == key.key_kind().as_ref().map(discriminant)

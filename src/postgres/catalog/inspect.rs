@@ -77,7 +77,7 @@ impl Inspection<'_> {
         let partitioned: Vec<_> = partitioned.map(|table| table.oid).collect();
         let load = LoadSql::new(self.conn, &target, selection, &partitioned).await?;
         // The gate knows a key by its spelling.
-        let has_gate = !key.iter().any(|column| column.is_case_blind);
+        let has_gate = !Column::any_is_case_blind(&key);
         let scanned_tables =
             if has_gate { self.scanned_tables(&family, &locking).await? } else { Vec::new() };
         Ok(Some(Shape {

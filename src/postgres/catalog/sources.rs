@@ -98,7 +98,7 @@ impl Inspection<'_> {
     }
 
     fn add_interests(&mut self, key: &[Column], is_table: bool) {
-        let is_case_blind = |columns: &[Column]| columns.iter().any(|column| column.is_case_blind);
+        let is_case_blind = Column::any_is_case_blind;
         // Where a key has many spellings, the one that is logged need not be the one that was asked for.
         let effect_of = |holders: &[Column]| {
             if is_case_blind(key) || is_case_blind(holders) { Effect::Everything } else { Effect::Key }
