@@ -136,10 +136,6 @@ impl Budget {
 }
 
 impl Share {
-    pub fn absorb(&mut self, mut other: Self) {
-        self.bytes += std::mem::take(&mut other.bytes);
-    }
-
     /// A body that keeps this share until its last byte has been sent.
     pub fn with(self, bytes: Vec<u8>) -> Bytes {
         Bytes::from_owner(Counted { bytes, _share: self })

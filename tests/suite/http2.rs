@@ -164,3 +164,16 @@ fn at_shutdown_every_request_that_was_sent_is_answered() {
     assert!(levee.await_exit().success());
     assert!(!levee.log().contains("still under way"));
 }
+
+#[test]
+fn a_client_that_uses_the_table_of_headers_unasked_keeps_its_connection() {
+    let world = World::new();
+    let levee = world.levee("");
+    let mut client = Frames::connect(levee.address());
+    for id in 1..=300 {
+        client.remembered_get(&format!("/products/{id}"));
+        client.repeated_get();
+        client.round_trip().unwrap();
+    }
+    levee.await_metric("levee_requests_total{resource=\"products\"}", |answered| answered == 600.0);
+}

@@ -284,30 +284,27 @@ fn assert_http2_is_small(levee: &Levee, budget_mib: u64, send: impl Fn() -> Fram
 }
 
 #[test]
-fn http2_headers_that_are_built_to_waste_memory_do_not_stay() {
+fn http2_headers_that_are_built_to_waste_memory_are_counted() {
+    const TABLES_MIB: u64 = 32;
+    let wasteful: [fn(&mut Frames, u32); 2] = [
+        |client, n| client.wasteful_get(&format!("/{n}")),
+        |client, n| {
+            client.filler(16_000);
+            client.remembered_get(&format!("/{n}"));
+        },
+    ];
     let world = World::new();
-    let levee = small_gateway(&world);
-    assert_http2_is_small(&levee, 0, || {
-        let mut client = Frames::connect(levee.address());
-        (0..40).for_each(|n| client.wasteful_get(&format!("/{n}")));
-        client.round_trip().unwrap();
-        client
-    });
-}
-
-#[test]
-fn http2_headers_are_charged_to_the_budget_until_the_settings_are_acknowledged() {
-    let world = World::new();
-    let levee = small_gateway(&world);
-    assert_http2_is_small(&levee, BUFFER_MIB / 2, || {
-        let mut client = Frames::without_acknowledgement(levee.address());
-        (0..40).for_each(|n| client.wasteful_get(&format!("/{n}")));
-        // The connection is closed if the budget has no room for it.
-        let _ = client.round_trip();
-        client
-    });
-    levee.await_metric("levee_buffer_bytes", |bytes| bytes == 0.0);
-    assert_eq!(Http2::connect(levee.address()).send("/products/1").name(), "product 1");
+    for add_request in wasteful {
+        let levee = small_gateway(&world);
+        assert_http2_is_small(&levee, TABLES_MIB, || {
+            let mut client = Frames::connect(levee.address());
+            (0..95).for_each(|n| add_request(&mut client, n));
+            // The connection is closed once there is no room for it.
+            let _ = client.round_trip();
+            client
+        });
+        assert_eq!(Http2::connect(levee.address()).send("/products/1").name(), "product 1");
+    }
 }
 
 #[test]

@@ -33,8 +33,8 @@ pub struct Activity {
     was_used: AtomicBool,
     /// Whether some of a reply has left since the last look.
     has_progressed: AtomicBool,
-    /// Whether the budget pays for the connection's table of HTTP/2 headers.
-    is_charged: AtomicBool,
+    /// Whether its table of HTTP/2 headers keeps so much memory that it should be replaced.
+    is_worn_out: AtomicBool,
 }
 
 /// Counts as an open request until it is dropped.
@@ -75,12 +75,12 @@ impl Activity {
         self.is_blocked.load(Relaxed)
     }
 
-    pub fn set_charged(&self, is_charged: bool) {
-        self.is_charged.store(is_charged, Relaxed);
+    pub fn wear_out(&self) {
+        self.is_worn_out.store(true, Relaxed);
     }
 
-    pub fn is_charged(&self) -> bool {
-        self.is_charged.load(Relaxed)
+    pub fn is_worn_out(&self) -> bool {
+        self.is_worn_out.load(Relaxed)
     }
 
     pub fn record_progress(&self) {

@@ -1,195 +1,219 @@
-//! Empties the table of compressed headers that `h2` keeps for a connection.
+//! Counts the memory that `h2`'s table of compressed headers may keep for a connection.
 //!
-//! An entry of that table can be a slice of the buffer that it arrived in, so a hundred small entries
-//! can keep 14 MiB alive. The server's settings therefore ask for a table of size 0. But `h2` shrinks
-//! it only when a block of headers says so, and a client is free to leave that out.
+//! The table holds 4 KiB. But an entry for a path or an authority is a slice of the buffer that it arrived in, so
+//! a hundred small entries can keep 14 MiB alive. Asking for a smaller table is no cure, as some clients use the
+//! whole one regardless. So this follows the client's frames, and notes what each block of headers may keep:
 //!
 //! ```text
-//! the client's frames → its acknowledgement of the settings → its next HEADERS → all the rest
-//! └── the table may fill, and the budget pays for it ──┘      gets "size 0"      passes unread
+//! … frames … │ a block that adds an entry │ … frames … │ another such block │
+//!                                         └─ it keeps these bytes' buffers ─┘ but no more than its own
 //! ```
 //!
-//! After the acknowledgement, `h2` refuses to let the table grow again.
+//! Requests that follow each other share buffers, so an ordinary client stays within its free bytes. All
+//! connections share one allowance for the rest. A connection that it cannot pay for is ended.
 
+use std::collections::VecDeque;
 use std::io;
 
-use crate::memory::{BUDGET, Share};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// A client may send this much at no charge before it acknowledges: a window of data, and some heads.
-const FREE_BYTES: usize = 96 << 10;
+static ALLOWANCE: Semaphore = Semaphore::const_new(32 << 20);
+/// Past this many unpaid bytes, a connection gets a GOAWAY.
+const FREE_BYTES: usize = 192 << 10;
+/// Past this many it is closed at once.
+const MOST_UNPAID_BYTES: usize = 512 << 10;
+
+/// An entry takes at least 38 of the table's 4,096 bytes.
+const MOST_ENTRIES: usize = 107;
 /// Buffers grow by doubling, and Huffman codes are decoded into a second one.
 const KEPT_PER_BYTE: usize = 4;
 
 const PREFACE_BYTES: usize = 24;
-const FRAME_HEAD_BYTES: usize = 9;
-const LARGEST_PAYLOAD: usize = 16 << 10;
+const LARGEST_FRAME: usize = 16 << 10;
 const HEADERS: u8 = 1;
-const SETTINGS: u8 = 4;
-const ACK: u8 = 0x01;
+const CONTINUATION: u8 = 9;
+const END_HEADERS: u8 = 0x04;
 const PADDED: u8 = 0x08;
 const PRIORITY: u8 = 0x20;
-/// The instruction in HPACK that sets the table's size to 0. It may be repeated.
-const SIZE_ZERO: u8 = 0x20;
 
-#[derive(PartialEq)]
-enum Phase {
-    Unacknowledged,
-    Acknowledged,
-    /// The frame that is passing empties the table.
-    Emptying,
-}
-
-/// Follows a client's frames until the table is empty for good.
 pub struct HeaderTable {
-    phase: Phase,
-    /// The first bytes of a frame, which are held back until there are enough to judge it.
-    start: Vec<u8>,
+    /// The head of the frame that is passing, as far as it has arrived.
+    head: Vec<u8>,
     /// How many bytes pass before the next frame starts.
     rest: usize,
-    free_bytes: usize,
-    share: Option<Share>,
+    /// The payload of a HEADERS frame, as far as it has arrived.
+    block: Vec<u8>,
+    /// The bytes that have passed since the last block that added an entry.
+    passed: usize,
+    /// What each of the latest such blocks may keep, and the sum.
+    kept: (VecDeque<usize>, usize),
+    paid: Option<SemaphorePermit<'static>>,
 }
 
 impl HeaderTable {
     pub fn new() -> Self {
-        Self {
-            phase: Phase::Unacknowledged,
-            start: Vec::new(),
-            rest: PREFACE_BYTES,
-            free_bytes: FREE_BYTES,
-            share: None,
-        }
+        let (head, block, kept) = Default::default();
+        Self { head, rest: PREFACE_BYTES, block, passed: 0, kept, paid: None }
     }
 
-    /// Whether the table is empty once `h2` has read all that has passed.
-    pub fn is_emptied(&self) -> bool {
-        self.phase == Phase::Emptying && self.rest == 0
+    /// Whether the connection should end, so that its client starts again with an empty table.
+    pub fn is_too_large(&self) -> bool {
+        self.unpaid() > FREE_BYTES
     }
 
-    pub fn is_charged(&self) -> bool {
-        self.share.is_some()
-    }
-
-    /// Takes bytes from the client, and returns those that `h2` is to read. An error ends the connection.
-    pub fn pass(&mut self, mut input: &[u8]) -> io::Result<Vec<u8>> {
-        let mut output = Vec::with_capacity(input.len() + 1);
-        while !input.is_empty() && !self.is_emptied() {
-            let (bytes, later) = input.split_at(self.rest.clamp(1, input.len()));
+    /// Follows the next bytes from the client. An error ends the connection.
+    pub fn pass(&mut self, mut input: &[u8]) -> io::Result<()> {
+        while !input.is_empty() {
+            let wanted = if self.rest > 0 { self.rest } else { 9 - self.head.len() };
+            let (bytes, later) = input.split_at(wanted.min(input.len()));
             input = later;
-            if self.phase == Phase::Unacknowledged {
-                self.charge(bytes.len())?;
-            }
+            self.passed += bytes.len();
             if self.rest > 0 {
                 self.rest -= bytes.len();
-                output.extend_from_slice(bytes);
-            } else {
-                self.start.extend_from_slice(bytes);
-                if self.judge_start()? {
-                    output.append(&mut self.start);
+                if self.head.get(3) == Some(&HEADERS) {
+                    self.block.extend_from_slice(bytes);
                 }
+            } else {
+                self.head.extend_from_slice(bytes);
+                let [high, middle, low, _, _, _, _, _, _] = self.head[..] else { continue };
+                self.rest = u32::from_be_bytes([0, high, middle, low]) as usize;
+            }
+            if self.rest == 0 {
+                self.end_frame();
             }
         }
-        output.extend_from_slice(input);
-        Ok(output)
+        if self.unpaid() > MOST_UNPAID_BYTES { Err(io::ErrorKind::OutOfMemory.into()) } else { Ok(()) }
     }
 
-    fn charge(&mut self, count: usize) -> io::Result<()> {
-        let charged = count.saturating_sub(self.free_bytes);
-        self.free_bytes = self.free_bytes.saturating_sub(count);
-        if charged > 0 {
-            let more = BUDGET.spare(charged * KEPT_PER_BYTE).ok_or(io::ErrorKind::OutOfMemory)?;
-            match &mut self.share {
-                Some(share) => share.absorb(more),
-                None => self.share = Some(more),
+    fn end_frame(&mut self) {
+        match self.head[..] {
+            [_, _, _, HEADERS, flags, ..]
+                if flags & END_HEADERS == 0 || may_add_entry(&self.block, flags) =>
+            {
+                self.keep(self.passed.min(LARGEST_FRAME + self.block.len()));
             }
+            // A block of several frames is not read, and counts whole.
+            [_, _, _, CONTINUATION, ..] => {
+                let first_part = self.kept.0.pop_back().unwrap_or_default();
+                self.kept.1 -= first_part;
+                self.keep(first_part / KEPT_PER_BYTE + self.passed);
+            }
+            _ => {}
         }
-        Ok(())
+        self.head.clear();
+        self.block.clear();
+        self.block.shrink_to(256);
     }
 
-    /// Returns whether the frame may pass, which it may not while more of its start is needed.
-    fn judge_start(&mut self) -> io::Result<bool> {
-        let [high, middle, low, kind, flags, _, _, _, _, ..] = self.start[..] else { return Ok(false) };
-        let length = u32::from_be_bytes([0, high, middle, low]) as usize;
-        if kind == HEADERS && self.phase == Phase::Acknowledged {
-            return self.add_size_zero(length, flags);
+    fn keep(&mut self, received: usize) {
+        let (blocks, sum) = &mut self.kept;
+        blocks.push_back(received * KEPT_PER_BYTE);
+        *sum += received * KEPT_PER_BYTE;
+        if blocks.len() > MOST_ENTRIES {
+            *sum -= blocks.pop_front().unwrap_or_default();
         }
-        if kind == SETTINGS && flags & ACK != 0 {
-            self.phase = Phase::Acknowledged;
+        self.passed = 0;
+
+        let (due, paid) = (sum.saturating_sub(FREE_BYTES), self.paid_bytes());
+        match (&mut self.paid, due.checked_sub(paid)) {
+            (_, Some(0)) | (None, None) => {}
+            (Some(permit), None) => drop(permit.split(paid - due)),
+            (permit, Some(more)) => match (permit.as_mut(), ALLOWANCE.try_acquire_many(more as u32)) {
+                (Some(permit), Ok(more)) => permit.merge(more),
+                (None, Ok(first)) => *permit = Some(first),
+                (_, Err(_)) => {}
+            },
         }
-        self.rest = length;
-        Ok(true)
     }
 
-    /// Makes the block in a HEADERS frame begin with [`SIZE_ZERO`]. Returns like `judge_start`.
-    fn add_size_zero(&mut self, length: usize, flags: u8) -> io::Result<bool> {
-        let (padding, priority) =
-            (usize::from(flags & PADDED != 0), if flags & PRIORITY != 0 { 5 } else { 0 });
-        // A full frame has no room for another byte, so the client's own must be there.
-        let is_full = length >= LARGEST_PAYLOAD;
-        let needed = padding + priority + usize::from(is_full);
-        let (head, payload) = self.start.split_at(FRAME_HEAD_BYTES);
-        if payload.len() < needed.min(length) {
-            return Ok(false);
-        }
-        // `h2` does not read the block of a stream that depends on itself.
-        let is_skipped =
-            length < needed || (priority > 0 && stream_id(&payload[padding..]) == stream_id(&head[5..]));
-        if is_skipped || (is_full && payload.last() != Some(&SIZE_ZERO)) {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
-        if !is_full {
-            self.start[..3].copy_from_slice(&(length as u32 + 1).to_be_bytes()[1..]);
-            self.start.push(SIZE_ZERO);
-        }
-        self.phase = Phase::Emptying;
-        self.rest = length - needed;
-        Ok(true)
+    fn paid_bytes(&self) -> usize {
+        self.paid.as_ref().map_or(0, SemaphorePermit::num_permits)
+    }
+
+    fn unpaid(&self) -> usize {
+        self.kept.1.saturating_sub(self.paid_bytes())
     }
 }
 
-/// The id in the first four bytes, whose first bit is no part of it.
-fn stream_id(bytes: &[u8]) -> Option<u32> {
-    bytes.first_chunk().map(|id| u32::from_be_bytes(*id) & (u32::MAX >> 1))
+/// Whether the payload of a HEADERS frame may add an entry that keeps its buffer. `h2` copies the values of
+/// ordinary headers, so only a field whose name may be that of a pseudo-header counts (RFC 7541, section 6).
+fn may_add_entry(payload: &[u8], flags: u8) -> bool {
+    const ORDINARY_NAMES: std::ops::RangeInclusive<usize> = 15..=61;
+    let adds_none = || {
+        let mut block = payload.get(if flags & PRIORITY == 0 { 0 } else { 5 }..)?;
+        while let Some(first) = block.first() {
+            let (prefix, adds_entry) = match first.leading_zeros() {
+                0 => (7, false),
+                1 => (6, true),
+                2 => (5, false),
+                _ => (4, false),
+            };
+            let name = integer(&mut block, prefix)?;
+            if adds_entry && !ORDINARY_NAMES.contains(&name) {
+                return None;
+            }
+            // A literal has a value, and a name of its own if it refers to none.
+            let strings = if prefix % 2 == 1 { 0 } else { 1 + usize::from(name == 0) };
+            for _ in 0..strings {
+                let length = integer(&mut block, 7)?;
+                block = block.get(length..)?;
+            }
+        }
+        Some(())
+    };
+    flags & PADDED != 0 || adds_none().is_none()
+}
+
+/// Takes an integer that starts in the last `prefix` bits of a byte.
+fn integer(block: &mut &[u8], prefix: u32) -> Option<usize> {
+    let most_in_prefix = (1 << prefix) - 1;
+    let mut value = usize::from(*block.split_off_first()?) & most_in_prefix;
+    if value < most_in_prefix {
+        return Some(value);
+    }
+    for shift in [0, 7, 14] {
+        let byte = block.split_off_first()?;
+        value += usize::from(byte & 0x7f) << shift;
+        if byte & 0x80 == 0 {
+            return Some(value);
+        }
+    }
+    None
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// A GET whose path is added to the table, and one whose path is not but whose token is.
+    const ADDING: &[u8] = &[0x82, 0x86, 0x44, 2, b'/', b'a'];
+    const PLAIN: &[u8] =
+        &[0x20, 0x82, 0x86, 0x04, 2, b'/', b'a', 0x57, 1, 0x44, 0x00, 1, b'x', 1, 0x44, 0xbe];
+
     fn frame(kind: u8, flags: u8, payload: &[u8]) -> Vec<u8> {
         [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags, 0, 0, 0, 1], payload].concat()
     }
 
-    /// `middle` stands between an acknowledgement and a later request.
-    fn conversation(middle: Vec<u8>) -> Vec<u8> {
-        let request = frame(HEADERS, 0, &[0x82]);
-        [vec![0; PREFACE_BYTES], request.clone(), frame(SETTINGS, ACK, &[]), middle, request].concat()
+    /// What may be kept of `frames` when they come 200 times, however the bytes arrive.
+    fn kept(frames: &[Vec<u8>]) -> usize {
+        let input = [vec![0; PREFACE_BYTES], frames.concat().repeat(200)].concat();
+        let [first, second] = [7, 8000].map(|size| {
+            let mut table = HeaderTable::new();
+            input.chunks(size).for_each(|part| table.pass(part).unwrap());
+            table.kept.1
+        });
+        assert_eq!(first, second);
+        first
     }
 
     #[test]
-    fn only_the_first_block_after_the_acknowledgement_changes_however_the_bytes_arrive() {
-        let full = [SIZE_ZERO; LARGEST_PAYLOAD];
-        for (flags, sent, read) in [
-            (0, &[0x82][..], &[SIZE_ZERO, 0x82][..]),
-            (0, &[], &[SIZE_ZERO]),
-            (PADDED, &[1, SIZE_ZERO], &[1, SIZE_ZERO, SIZE_ZERO]),
-            (PADDED | PRIORITY, &[0, 0, 0, 0, 3, 9, 0x82], &[0, 0, 0, 0, 3, 9, SIZE_ZERO, 0x82]),
-            (0, &full, &full),
-        ] {
-            for size in [1, 2, 7, 8000] {
-                let (mut table, input) = (HeaderTable::new(), conversation(frame(HEADERS, flags, sent)));
-                let output: Vec<_> = input.chunks(size).flat_map(|part| table.pass(part).unwrap()).collect();
-                assert!(table.is_emptied() && output == conversation(frame(HEADERS, flags, read)));
-            }
-        }
-    }
-
-    #[test]
-    fn a_frame_that_would_leave_the_table_as_it_is_ends_the_connection() {
-        for (flags, payload) in
-            [(PRIORITY, &[128, 0, 0, 1, 9, 0x82][..]), (PRIORITY, &[0]), (0, &[0x82; LARGEST_PAYLOAD])]
-        {
-            assert!(HeaderTable::new().pass(&conversation(frame(HEADERS, flags, payload))).is_err());
-        }
+    fn a_block_keeps_the_bytes_before_it_only_if_it_adds_a_pseudo_header() {
+        let (filler, request) = (frame(0, 0, &[0; 991]), |block| frame(HEADERS, END_HEADERS, block));
+        let each = |received| received * KEPT_PER_BYTE * MOST_ENTRIES;
+        assert_eq!(kept(&[filler.clone(), request(PLAIN), frame(4, 1, &[])]), 0);
+        assert_eq!(kept(&[request(ADDING)]), each(15));
+        assert_eq!(kept(&[filler.clone(), request(ADDING)]), each(1015));
+        assert_eq!(kept(&[filler.repeat(20), request(ADDING)]), each(LARGEST_FRAME + 6));
+        assert_eq!(kept(&[frame(HEADERS, 0, PLAIN), frame(CONTINUATION, END_HEADERS, &[0x82])]), each(35));
     }
 }

@@ -1,6 +1,6 @@
 //! An HTTP/2 connection. It ends with a GOAWAY, so that its client knows which requests were taken.
 //!
-//! The settings here keep a connection small, and [`HeaderTable`] enforces the one that `h2` does not.
+//! The settings here keep a connection small, and [`HeaderTable`] counts what no setting bounds.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -87,22 +87,19 @@ pub async fn serve(
     let service = RefCell::new(service);
     let service =
         service_fn(move |request| http2_stream::start(request, &mut *service.borrow_mut(), activity));
-    let mut table = Box::new(HeaderTable::new());
-    let Ok(received) = table.pass(&received) else { return Ending::Close };
     let outbox = &Outbox::new(stream);
     let socket = Socket {
         stream: &mut { outbox },
         received: received.into(),
         protocol: Protocol::Http2,
         activity,
-        header_table: Some(table),
+        header_table: Some(Box::new(HeaderTable::new())),
     };
     // hyper calls the service even for a stream that is reset at once, so the rate limit counts it. A
     // client that resets more streams in one go than it may have open loses its connection.
     let hyper = Builder::new(SpawnIfWaiting)
         .max_concurrent_streams(MOST_STREAMS)
         .max_pending_accept_reset_streams(MOST_STREAMS as usize)
-        .header_table_size(0)
         .max_header_list_size(MOST_HEAD_BYTES as u32)
         .initial_connection_window_size(RECEIVE_WINDOW)
         .initial_stream_window_size(RECEIVE_WINDOW)
@@ -114,6 +111,8 @@ pub async fn serve(
         biased;
         stop = serve_streams(&mut connection, &mut monitor, shared) => stop,
         () = shared.stop.cancelled() => Stop::Gracefully,
+        // Only the first branch can wear it out, so this needs no waker.
+        () = poll_fn(|_| if activity.is_worn_out() { Poll::Ready(()) } else { Poll::Pending }) => Stop::Gracefully,
     };
     match stop {
         Stop::Ended(ending) => ending,
@@ -140,10 +139,6 @@ async fn serve_streams(
     loop {
         if let Some(ending) = serve_until_idle(connection, monitor, PERIOD).await {
             return Stop::Ended(ending);
-        }
-        // An idle connection must not keep a share of the budget.
-        if monitor.activity.is_charged() {
-            return Stop::Gracefully;
         }
         tokio::select! {
             biased;

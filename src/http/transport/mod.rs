@@ -12,7 +12,7 @@
 //! | `endless` | sends the body of a stream in HTTP/1, without hyper's buffers |
 //! | `socket` | is what hyper reads and writes |
 //! | `outbox` | joins the replies of HTTP/2 into few writes |
-//! | `header_table` | keeps HTTP/2's compressed headers from holding memory |
+//! | `header_table` | counts the memory that HTTP/2's compressed headers keep |
 //! | `activity` | tells whether a connection is busy, idle or stalled |
 //! | `waiting` | waits for the bytes of a head, for no longer than allowed |
 //! | `idle` | lists the idle connections, so that the oldest can be closed |

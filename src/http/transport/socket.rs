@@ -32,34 +32,11 @@ pub struct Socket<'a> {
     pub received: Bytes,
     pub protocol: Protocol,
     pub activity: &'a Activity,
-    /// Present in HTTP/2, until the table is empty for good.
+    /// Only HTTP/2 has one.
     pub header_table: Option<Box<HeaderTable>>,
 }
 
 impl Socket<'_> {
-    /// Fills `received` through the header table, for as long as there is one.
-    fn poll_header_table(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while let Some(table) = &mut self.header_table
-            && self.received.is_empty()
-        {
-            // `h2` asks for more only when it has dealt with every whole frame that it has.
-            if table.is_emptied() {
-                self.header_table = None;
-                self.activity.set_charged(false);
-                break;
-            }
-            let mut bytes = [0; MOST_BYTES_PER_READ as usize];
-            let mut buffer = ReadBuf::new(&mut bytes);
-            ready!(Pin::new(&mut self.stream).poll_read(context, &mut buffer))?;
-            if buffer.filled().is_empty() {
-                return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
-            }
-            self.received = table.pass(buffer.filled())?.into();
-            self.activity.set_charged(table.is_charged());
-        }
-        Poll::Ready(Ok(()))
-    }
-
     fn record(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if written.is_pending() {
             self.activity.set_blocked(true);
@@ -69,17 +46,8 @@ impl Socket<'_> {
         }
         written
     }
-}
 
-impl AsyncRead for Socket<'_> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        if self.header_table.is_some() {
-            ready!(self.poll_header_table(context))?;
-        }
+    fn poll_bytes(&mut self, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         if self.received.is_empty() {
             let mut limited = (&mut self.stream).take(MOST_BYTES_PER_READ);
             return Pin::new(&mut limited).poll_read(context, buffer);
@@ -90,6 +58,24 @@ impl AsyncRead for Socket<'_> {
         if self.received.is_empty() {
             // An empty `Bytes` would still hold its allocation.
             self.received = Bytes::new();
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncRead for Socket<'_> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let (start, activity) = (buffer.filled().len(), self.activity);
+        ready!(self.poll_bytes(context, buffer))?;
+        if let Some(table) = &mut self.header_table {
+            table.pass(&buffer.filled()[start..])?;
+            if table.is_too_large() {
+                activity.wear_out();
+            }
         }
         Poll::Ready(Ok(()))
     }

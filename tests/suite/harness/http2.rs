@@ -101,16 +101,10 @@ pub struct Frames {
 
 impl Frames {
     pub fn connect(address: SocketAddr) -> Self {
-        let mut frames = Self::without_acknowledgement(address);
-        frames.add(SETTINGS, ACK, 0, &[]);
-        frames
-    }
-
-    /// A connection that never acknowledges the server's settings.
-    pub fn without_acknowledgement(address: SocketAddr) -> Self {
         let unsent = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec();
         let mut frames = Self { client: Client::connect(address).unwrap(), unsent, next_stream: 1 };
         frames.add(SETTINGS, 0, 0, &[]);
+        frames.add(SETTINGS, ACK, 0, &[]);
         frames
     }
 
@@ -136,6 +130,21 @@ impl Frames {
         self.next_stream += 2;
         self.add(HEADERS, END_STREAM_AND_HEADERS, stream, &head);
         stream
+    }
+
+    /// Adds a GET that puts its path in the table of headers, whatever the server's settings say.
+    pub fn remembered_get(&mut self, path: &str) {
+        self.add_block(&[&[0x82, 0x86, 0x44, path.len() as u8], path.as_bytes()].concat());
+    }
+
+    /// Adds a GET of the path that is the newest in the table of headers.
+    pub fn repeated_get(&mut self) {
+        self.add_block(&[0x82, 0x86, 0x80 + 62]);
+    }
+
+    /// Adds a frame of a type that has no meaning.
+    pub fn filler(&mut self, bytes: usize) {
+        self.add(0xf0, 0, 0, &vec![0; bytes]);
     }
 
     /// Adds a GET whose short path asks for a place in the table of headers, in a block of 90 KB.
