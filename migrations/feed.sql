@@ -17,6 +17,30 @@ BEGIN
     ) IS NOT TRUE;
 END $$;
 
+-- The settings `names` as a new session of `login` would have them, as JSON pairs. A value from ALTER DATABASE or
+-- ALTER ROLE comes twice, so that the list changes when it is reset: this session may still have the old value.
+CREATE OR REPLACE FUNCTION levee.settings(names text[], login text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(json_agg(ARRAY[name, value]), '[]')
+        FROM unnest(names) name
+        LEFT JOIN LATERAL (
+            SELECT substr(entry, length(name) + 2) FROM pg_db_role_setting, unnest(setconfig) entry
+            WHERE starts_with(entry, name || '=')
+              AND (setdatabase = 0 OR setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database()))
+              AND (setrole = 0 OR pg_get_userbyid(setrole) = login)
+            ORDER BY setrole = 0, setdatabase = 0 LIMIT 1
+        ) AS found (stored) ON true,
+        unnest(ARRAY[coalesce(stored, current_setting(name)), stored]) value
+        -- A session can start with a search configuration that does not exist, but cannot be given one.
+        WHERE value IS NOT NULL AND (name <> 'default_text_search_config' OR EXISTS (
+            SELECT FROM pg_ts_config
+            WHERE cfgname = btrim(reverse(split_part(reverse(value), '.', 1)), '"')::name
+              AND value IN (oid::regconfig::text, concat(cfgnamespace::regnamespace, '.', quote_ident(cfgname)))
+        ))
+    );
+END $$;
+
 -- The count of finished transactions: a snapshot sees all that one with a lower position sees.
 -- The third part of a snapshot's text lists the open ones. That is faster to count than pg_snapshot_xip.
 CREATE OR REPLACE FUNCTION levee.position_of(snapshot pg_snapshot) RETURNS bigint
@@ -176,8 +200,8 @@ BEGIN
 END $$;
 
 -- A digest of the catalog rows that define a resource. `relations` are its tables, partitions and
--- views; `objects` are the schemas, types and functions that it uses, and whatever has columns. The
--- catalog pg_constraint among them stands for the tables' keys, and pg_ts_config for all of text search.
+-- views; `objects` are the schemas, types, collations, operators and functions that it uses, and whatever has
+-- columns. The catalog pg_constraint among them stands for the tables' keys, and pg_ts_config for all of text search.
 CREATE OR REPLACE FUNCTION levee.fingerprint(relations oid[], objects oid[]) RETURNS text
 LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
@@ -197,6 +221,9 @@ BEGIN
             UNION ALL SELECT concat('r', oid, '.', xmin) FROM pg_rewrite WHERE ev_class = ANY (objects)
             UNION ALL SELECT concat('e', oid, '.', xmin) FROM pg_enum WHERE enumtypid = ANY (objects)
             UNION ALL SELECT concat('p', oid, '.', xmin) FROM pg_proc WHERE oid = ANY (objects)
+            UNION ALL SELECT concat('y', oid, '.', xmin) FROM pg_type WHERE oid = ANY (objects)
+            UNION ALL SELECT concat('l', oid, '.', xmin) FROM pg_collation WHERE oid = ANY (objects)
+            UNION ALL SELECT concat('o', oid, '.', xmin) FROM pg_operator WHERE oid = ANY (objects)
             -- Not by xmin, which any GRANT on the schema changes.
             UNION ALL SELECT concat('n', oid, '.', has_schema_privilege(oid, 'USAGE'), nspname)
                 FROM pg_namespace WHERE oid = ANY (objects)

@@ -1,7 +1,8 @@
 //! The groups that a `member` table gives a user.
 //!
 //! They are a list of that table's own resource, scoped to the user. So they are cached and dropped like any
-//! other list, and removing a member ends their access within the bound. They are never used marked.
+//! other list, and removing a member ends their access as soon as the feed knows. They get no slack, and are
+//! never used marked.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -13,7 +13,7 @@ use crate::cache::{Cache, ResourceCache};
 use crate::config::{Access, ResourceConfig};
 use crate::feed::{Feed, Inspected, Watch};
 use crate::membership::Membership;
-use crate::model::Key;
+use crate::model::{Consistency, Key};
 use crate::tasks::{Supervisor, Tasks};
 use crate::telemetry::hot::HotKeys;
 use crate::telemetry::metrics::STREAMS;
@@ -57,7 +57,11 @@ impl Resource {
         let cache = ResourceCache::start(&shared.cache, &config, &mut tasks);
         let hot_keys = Arc::<HotKeys>::default();
         tasks.spawn(hot_keys.clone().keep_slicing());
-        let usual = if config.read == Access::Public { "no-cache" } else { "private, no-cache" };
+        let usual = match (config.consistency, config.read) {
+            (Consistency::Strict, _) => "no-store",
+            (Consistency::Bounded, Access::Public) => "no-cache",
+            (Consistency::Bounded, _) => "private, no-cache",
+        };
         let configured = config.cache_control.as_ref().and_then(|value| value.parse().ok());
         Arc::new(Self {
             feed: shared.feed.clone(),

@@ -47,10 +47,13 @@ impl Subject {
         }
     }
 
-    /// Whether its entry may have the slack of [`super::churn`]. A row by its key never has.
+    /// Whether its entry may have the slack of [`super::churn`]. A row by its key never has, and nor has a
+    /// membership, which decides who may read those.
     pub fn may_churn(&self) -> bool {
         let Self::Query(query) = self else { return false };
-        query.document.is_list() || query.document.nodes.len() > 1
+        let document = &query.document;
+        (document.is_list() || document.nodes.len() > 1)
+            && !document.configs().any(|config| config.is_membership)
     }
 
     /// The tags of its `entry`, or of the absence that the gate knows of.

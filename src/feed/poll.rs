@@ -79,6 +79,10 @@ impl Feed {
             now.is_some_and(|now| last.is_none_or(|last| last.fingerprint != *now))
         };
         let has_news = is_new || poll.overflowed != before.overflowed || watched.iter().any(is_news);
+        if has_news {
+            // Before the new state is published, so that no load with its stamp meets an old statement.
+            self.postgres.log.forget_statements();
+        }
         self.publish(|state| state.advance(&poll, &watched, sent));
         let now = self.kept_state();
         // A first poll reads changes that are older than any entry here.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::gate::Gate;
 use super::held::HeldTags;
@@ -29,6 +29,8 @@ pub struct FeedState {
     pub log_bytes: u64,
     pub cursor: Option<Cursor>,
     pub(super) overflowed: bool,
+    /// A hash of the database's settings that replies depend on.
+    settings: u64,
     position: Position,
     /// The last two of the positions that are noted at intervals, and when the later one was.
     milestones: ([Position; 2], Instant),
@@ -85,6 +87,7 @@ impl FeedState {
             log_bytes: 0,
             cursor: None,
             overflowed: false,
+            settings: 0,
             position: Position::default(),
             milestones: ([Position::default(); 2], Instant::now()),
             ledger: Arc::new(Ledger::new(ledger_slots)),
@@ -212,7 +215,7 @@ impl FeedState {
             if is_new {
                 // The poll read the whole log, which reaches back to the horizon.
                 next.floor = poll.horizon;
-            } else if let Some(before) = self.resources.get(&id) {
+            } else if let Some(before) = self.resources.get(&id).filter(|_| poll.settings == self.settings) {
                 next.continue_from(before);
             }
             let tags = inspected.resource.tags;
@@ -233,7 +236,8 @@ impl FeedState {
                 mark(tags.any_row());
             }
             if plan.is_provable && next.fingerprint() == Some(&plan.fingerprint) && !poll.overflowed {
-                next.epoch = incarnation.map(|incarnation| epoch(incarnation, &plan.fingerprint));
+                next.epoch =
+                    incarnation.map(|incarnation| epoch(incarnation, &plan.fingerprint, poll.settings));
             }
             next.drop_refused_gates();
             resources.insert(id, next);
@@ -252,6 +256,7 @@ impl FeedState {
             log_bytes: poll.log_bytes.unwrap_or(self.log_bytes),
             cursor: poll.cursor.clone(),
             overflowed: poll.overflowed,
+            settings: poll.settings,
             position: poll.position,
             milestones: match self.milestones {
                 ([_, last], noted) if sent >= noted + MILESTONE_INTERVAL => ([last, poll.position], sent),
@@ -372,6 +377,6 @@ impl ResourceState {
     }
 }
 
-fn epoch(incarnation: &Incarnation, fingerprint: &str) -> Epoch {
-    Epoch(xxh3_64([&incarnation.0, fingerprint].concat().as_bytes()).max(1))
+fn epoch(incarnation: &Incarnation, fingerprint: &str, settings: u64) -> Epoch {
+    Epoch(xxh3_64_with_seed([&incarnation.0, fingerprint].concat().as_bytes(), settings).max(1))
 }

@@ -18,7 +18,7 @@ use crate::write::WriteError;
 pub const PROBLEM_JSON: HeaderValue = HeaderValue::from_static("application/problem+json");
 
 /// Ready made, as a flood of junk ids gets nothing else.
-pub const NO_SUCH_ROW: &str = r#"{"title":"Not Found","status":404,"code":"not_found","detail":"there is no row with this id","message":"there is no row with this id"}"#;
+pub const NO_SUCH_ROW: &str = r#"{"title":"Not Found","status":404,"code":"not_found","detail":"there is no row with this id","message":"there is no row with this id","details":null,"hint":null}"#;
 
 #[derive(Debug)]
 pub struct Problem {
@@ -44,6 +44,10 @@ impl Problem {
 
     pub fn bad_request(code: &'static str, detail: impl Into<Cow<'static, str>>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, code, detail)
+    }
+
+    pub fn bad_header(detail: impl Into<Cow<'static, str>>) -> Self {
+        Self::bad_request("invalid_header", detail)
     }
 
     pub fn unauthorized(detail: &'static str) -> Self {
@@ -127,11 +131,14 @@ impl Problem {
         self.status
     }
 
-    /// PostgREST's clients show `message`.
+    /// PostgREST's clients show `message`, and some fail without `details` and `hint`.
     pub fn to_json(&self) -> serde_json::Value {
         let Self { status, code, detail, errors, .. } = self;
         let title = status.canonical_reason();
-        let mut problem = json!({ "title": title, "status": status.as_u16(), "code": code, "detail": detail, "message": detail });
+        let mut problem = json!({
+            "title": title, "status": status.as_u16(), "code": code, "detail": detail, "message": detail,
+            "details": null, "hint": null,
+        });
         if !errors.is_empty() {
             problem["errors"] = json!(errors);
         }

@@ -82,7 +82,7 @@ impl Postgres {
             reads: Arc::new(Reads::new(reads, database.timeout)),
             queries: Arc::new(Queries::new(queries, database.timeout)),
             writes: Arc::new(Writes { pool: writes, upkeep: upkeep.clone(), tables: Default::default() }),
-            log: Arc::new(ChangeLog { polls, upkeep: upkeep.clone(), primary }),
+            log: Arc::new(ChangeLog { polls, upkeep: upkeep.clone(), primary, role: greeting.role.clone() }),
             catalog: Arc::new(Catalog { upkeep: upkeep.clone() }),
             installer: Arc::new(Installer { upkeep, role: greeting.role }),
             is_pooled: main.is_pooled(),

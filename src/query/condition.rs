@@ -28,7 +28,8 @@ pub enum Test {
     Is(Truth),
     Search {
         search: Search,
-        language: String,
+        /// `None` is the database's default.
+        language: Option<String>,
         words: String,
     },
     /// The column's text is exactly one of these.
@@ -115,7 +116,7 @@ impl Condition {
             ("is", _) => return Self::of_truth(&first, field),
             (_, ValueKind::Tsvector) => Test::Search {
                 search: Search::named(&operator),
-                language: language(modifier, table)?,
+                language: modifier.map(|named| language(&named, table)).transpose()?,
                 words: check(kind, &first)?,
             },
             ("like" | "ilike", _) => {
@@ -195,6 +196,15 @@ impl Condition {
         }
     }
 
+    /// Whether any part of it tests the column `name` for NULL.
+    pub(super) fn tests_for_null(&self, name: &str) -> bool {
+        match self {
+            Self::Test { column, test } => column == name && *test == Test::Is(Truth::Null),
+            Self::Not(inner) => inner.tests_for_null(name),
+            Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.tests_for_null(name)),
+        }
+    }
+
     /// Adds the columns that it reads to `columns`.
     pub(super) fn add_columns<'a>(&'a self, columns: &mut Vec<&'a str>) {
         match self {
@@ -270,10 +280,11 @@ fn pattern(text: &str) -> Result<String, String> {
     Ok(text.replace('*', "%"))
 }
 
-fn language(named: Option<String>, table: &Table) -> Result<String, String> {
-    let is_named = |known: &&String| named.as_ref().is_none_or(|named| named.eq_ignore_ascii_case(known));
-    table.languages.iter().find(is_named).cloned().ok_or_else(|| {
-        let (named, known) = (named.clone().unwrap_or_default(), table.languages.join(", "));
-        format!("there is no text search configuration \"{named:.64}\". There are {known}")
+fn language(named: &str, table: &Table) -> Result<String, String> {
+    table.languages.iter().find(|known| named.eq_ignore_ascii_case(known)).cloned().ok_or_else(|| {
+        format!(
+            "there is no text search configuration \"{named:.64}\". There are {}",
+            table.languages.join(", ")
+        )
     })
 }

@@ -22,14 +22,13 @@ pub fn parameters(query: &str) -> impl Iterator<Item = Parameter<'_>> {
 
 /// Whether a read of a row or a batch can ignore all of its parameters but `ids`.
 pub fn is_plain(query: &str) -> bool {
-    parameters(query).all(|parameter| match parameter.name {
-        "ids" => true,
-        "select" => matches!(parameter.value, "*" | "%2A" | "%2a"),
+    parameters(query).all(|parameter| match &*parameter.decoded_name() {
+        "select" => parameter.selects_all(),
         _ => !parameter.is_filter(),
     })
 }
 
-impl Parameter<'_> {
+impl<'a> Parameter<'a> {
     /// The name and the value. `None` unless both are UTF-8.
     pub fn decoded(self) -> Option<(String, String)> {
         let decode =
@@ -37,8 +36,18 @@ impl Parameter<'_> {
         decode(self.name).zip(decode(self.value))
     }
 
-    /// Whether PostgREST would take it for a filter, even one that Levee does not offer.
-    pub(super) fn is_filter(self) -> bool {
-        self.name != "ids" && self.decoded().is_some_and(|(name, value)| syntax::is_filter(&name, &value))
+    pub fn decoded_name(self) -> Cow<'a, str> {
+        percent_decode_str(self.name).decode_utf8_lossy()
+    }
+
+    /// Whether its value, as that of `select`, asks for what a read gives anyway.
+    pub fn selects_all(self) -> bool {
+        matches!(self.value, "" | "*" | "%2A" | "%2a")
+    }
+
+    /// Whether PostgREST would take it for a filter, even one that Levee does not offer or cannot read.
+    pub fn is_filter(self) -> bool {
+        let value = || percent_decode_str(self.value).decode_utf8_lossy();
+        self.name != "ids" && syntax::is_filter(&self.decoded_name(), &value())
     }
 }

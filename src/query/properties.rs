@@ -39,14 +39,14 @@ const TOPICS: &[Topic] = &[
     ],
     &[&[""], &["flag=eq.true", "flag=eq.T"], &["flag=eq.false"], &["flag=is.true"], &["flag=is.null", "flag=is.unknown"]],
     &[&[""], &["list=cs.{a,b}", "list=cs.{ \"a\" , b }"], &["list=cs.{\"a,b\"}"], &["list=ov.{a,b}"], &["list=eq.{a,b}"], &["list=eq.{b,a}"]],
-    &[&[""], &["words=fts.a", "words=fts(English).a"], &["words=fts(simple).a"], &["words=plfts.a"], &["json=cs.{\"a\":1}"]],
+    &[&[""], &["words=fts.a"], &["words=fts(english).a", "words=fts(English).a"], &["words=fts(simple).a"], &["words=plfts.a"], &["json=cs.{\"a\":1}"]],
     &[
         &["", "order=id", "order=id.asc,n"], &["order=id.desc"], &["order=n", "order=n.asc.nullslast,id", "order=n,n.desc"],
         &["order=n.desc", "order=n.desc.nullsfirst"], &["order=n.desc.nullslast"], &["order=n,text"], &["order=text,n"],
     ],
     &[&["", "limit=250", "offset=0"], &["limit=5", "limit=05"], &["offset=5"], &["limit=5&offset=5"]],
     &[
-        &["", "select=*", "select=id,n,text", "select=*,n"], &["select=n", "select=n:n", "select= \"n\" "], &["select=text:n"],
+        &["", "select=*", "select=id,n,text", "select=*,n", "select=id,n,n,text"], &["select=n", "select=n:n", "select= \"n\" "], &["select=text:n"],
         &["select=n,id"], &["select=id,n"], &["select=parent(id)", "select=parent:parent!left(id)"], &["select=parent:things(id)"],
         &["select=things(id)", "select=things!parent(id)"], &["select=things(id)&things.limit=5"],
         &["select=things(id)&things.n=eq.7", "select=things(id)&things.and=(n.eq.7)"],

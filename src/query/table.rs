@@ -21,7 +21,7 @@ pub struct Table {
     /// The columns of `filter`, and the `owner`.
     pub fields: Vec<Field>,
     pub links: Vec<Link>,
-    /// The text search configurations, with the default first. Empty unless a field is a `tsvector`.
+    /// The text search configurations. Empty unless a field is a `tsvector`.
     pub languages: Vec<String>,
 }
 

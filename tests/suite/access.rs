@@ -183,7 +183,6 @@ fn an_allowed_origin_may_send_any_header() {
         let reply = levee.send(preflight).is(200);
         assert_eq!(reply.header("access-control-allow-origin"), Some(origin));
         assert_eq!(reply.header("access-control-allow-headers"), Some(headers));
-        assert!(reply.header("vary").unwrap().contains("access-control-request-headers"));
     }
 }
 

@@ -4,12 +4,13 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use jsonwebtoken::get_current_timestamp;
-use levee::sandbox::{Daemon, Home, Port};
+use levee::sandbox::{Home, Port};
 
 use crate::access::{SECRET, claims, guarded, sign, user};
 use crate::deploy::haproxy;
 use crate::harness::*;
 use crate::live::{LIVE, shop};
+use crate::proxies::Proxy;
 use crate::scopes::{BY_MEMBER, TEAMS};
 
 fn teams() -> (World, Config) {
@@ -162,24 +163,10 @@ fn streams_end_cleanly_at_shutdown_over_both_protocols() {
 fn events_pass_at_once_through_nginx_and_haproxy() {
     let world = shop();
     let gateways = [world.levee(LIVE), world.levee(LIVE)];
-    let (home, ports) = (Home::new("proxies").unwrap(), [Port::reserve().unwrap(), Port::reserve().unwrap()]);
-    let _haproxy = haproxy(&home, &ports[0], &gateways);
-    let folders =
-        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
-    let config = format!(
-        "daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
-         http {{ access_log off; {} server {{ listen {}; location / {{ proxy_pass http://{}; }} }} }}",
-        folders.concat(),
-        ports[1].address(),
-        gateways[0].address()
-    );
-    home.write("nginx.conf", config).unwrap();
-    let mut command = home.command(tool("nginx"));
-    command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(home.path());
-    let mut nginx = Daemon::spawn(&mut command, &home.path().join("nginx.log"), Signal::KILL).unwrap();
-    nginx.wait_until(|| ports[1].is_listening()).unwrap();
+    let (home, port) = (Home::new("haproxy").unwrap(), Port::reserve().unwrap());
+    let (_haproxy, nginx) = (haproxy(&home, &port, &gateways), Proxy::nginx(&gateways[0]));
 
-    let mut streams = ports.each_ref().map(|port| Events::open(port.address(), "/products/1"));
+    let mut streams = [&port, &nginx.port].map(|port| Events::open(port.address(), "/products/1"));
     streams.iter_mut().for_each(|events| assert_eq!(events.value()["name"], "product 1"));
     world.sql("UPDATE products SET name = 'new' WHERE id = 1");
     streams.iter_mut().for_each(|events| assert_eq!(events.value()["name"], "new"));

@@ -1,8 +1,6 @@
 //! The README and the manual say only what is so.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -21,7 +19,7 @@ fn pages() -> Vec<(PathBuf, String)> {
     paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
-fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+pub fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
     page.split("```")
         .skip(1)
         .step_by(2)
@@ -68,21 +66,6 @@ fn the_readmes_steps_serve_ones_own_table() {
     assert_product(&levee, 42);
 }
 
-/// Answers every request with this page.
-fn serve_page(listener: TcpListener, html: String) {
-    let reply = format!("HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nConnection: close\r\n\r\n{html}");
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let reply = reply.clone();
-            // A browser may open a connection and send nothing on it.
-            std::thread::spawn(move || {
-                BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
-                let _ = stream.write_all(reply.as_bytes());
-            });
-        }
-    });
-}
-
 #[test]
 fn the_steps_to_a_category_page_work_in_a_browser() {
     let page = include_str!("../../docs/category-page.md");
@@ -91,10 +74,9 @@ fn the_steps_to_a_category_page_work_in_a_browser() {
     world.sql("CREATE DATABASE shop");
     world.postgres.psql_in("shop", first("sql")).unwrap();
 
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let site = listener.local_addr().unwrap();
+    let site = Site::new();
     let url = format!("{}shop", world.postgres.url().strip_suffix("postgres").unwrap());
-    let toml = first("toml").replace("localhost:3000", &site.to_string());
+    let toml = first("toml").replace("localhost:3000", &site.address().to_string());
     let config = Config::empty().with(&toml).set("database.url", url).set("database.timeout", "20s");
     let levee = Levee::start(config);
     levee.run(&["check"]).succeeds();
@@ -108,11 +90,8 @@ fn the_steps_to_a_category_page_work_in_a_browser() {
     let (token, printed) = output.split_once('\n').unwrap();
     assert_eq!(printed, shown.trim());
 
-    serve_page(
-        listener,
-        first("html").replace("localhost:8080", &api).replace("PASTE_THE_TOKEN_HERE", token),
-    );
-    let browser = Browser::open(site, 800);
+    site.serve(first("html").replace("localhost:8080", &api).replace("PASTE_THE_TOKEN_HERE", token));
+    let browser = Browser::open(site.address(), 800);
     browser.await_text("#summary", "50 products.");
     browser.await_text("li", "Lamp 1 by Liffey: 11");
     for first_on_page in ["Lamp 21 by Liffey", "Lamp 41 by Liffey"] {

@@ -37,6 +37,10 @@ impl PgBouncer {
         Self { _servers: (0..count).map(start).collect(), _home: home, port }
     }
 
+    pub fn port(&self) -> u16 {
+        self.port.number()
+    }
+
     fn url(&self, world: &World) -> String {
         world.postgres.url_at(self.port.number())
     }

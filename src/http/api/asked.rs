@@ -1,26 +1,20 @@
-//! What the path and the headers of a query ask for. Those of PostgREST that Levee lacks are refused,
-//! as a client would take the reply for something that it is not.
+//! What the path and the headers of a read ask for.
+//!
+//! Whatever would change the answer and is not offered is refused by name, as a client would take the reply
+//! for something that it is not. Whatever would change nothing is ignored.
 
-use axum::http::header::{ACCEPT, RANGE};
+use axum::http::HeaderMap;
+use axum::http::header::{IF_MATCH, RANGE};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
-use crate::config::ResourceConfig;
-use crate::http::api::batch;
-use crate::http::api::request::items;
+use super::batch;
+use super::media::{self, Media, OBJECT_JSON};
+use super::preference::{Preference, preferences};
+use super::request::{ACCEPT_PROFILE, asks_for_strict, check_profile};
 use crate::http::problem::Problem;
 use crate::http::route::Read;
-use crate::query::Document;
-
-const PREFER: HeaderName = HeaderName::from_static("prefer");
-pub const ACCEPT_PROFILE: HeaderName = HeaderName::from_static("accept-profile");
-pub const OBJECT_JSON: &str = "application/vnd.pgrst.object+json";
-
-pub struct Asked<'a> {
-    pub uri: &'a Uri,
-    pub target: Target<'a>,
-    profile: Option<&'a HeaderValue>,
-}
+use crate::query::parameters;
+use crate::registry::Resource;
 
 #[derive(Clone, Copy)]
 pub enum Target<'a> {
@@ -37,70 +31,95 @@ pub struct ListOptions {
     pub is_counted: bool,
 }
 
-impl<'a> Asked<'a> {
-    pub fn of(resource: &ResourceConfig, read: &'a Read, head: &'a Parts) -> Result<Self, Problem> {
+impl<'a> Target<'a> {
+    pub fn of(resource: &Resource, read: &'a Read, head: &Parts) -> Result<Self, Problem> {
+        let (headers, query) = (&head.headers, head.uri.query().unwrap_or_default());
+        let (media, is_counted) = (media::accepted(headers)?, is_counted(headers)?);
         let target = match read {
             Read::Row(id) => Target::Row(id),
-            Read::Many if batch::has_ids(head.uri.query().unwrap_or_default()) => Target::Batch,
-            Read::Many if resource.has_lists() => Target::List(list_options(resource, &head.headers)?),
+            Read::Many if batch::has_ids(query) => Target::Batch,
+            Read::Many if resource.config.has_lists() => {
+                Target::List(ListOptions { wants_object: media == Media::Object, is_counted })
+            }
             Read::Many => {
                 let detail = "name the rows, as ?ids=1,2,3. This resource has no lists, as its configuration \
                               has neither filter nor sort";
                 return Err(Problem::bad_request("ids_required", detail));
             }
         };
-        Ok(Self { uri: &head.uri, target, profile: head.headers.get(ACCEPT_PROFILE) })
-    }
-
-    pub fn check_schema(&self, document: &Document) -> Result<(), Problem> {
-        let schema = || &document.table(document.root()).schema;
-        match self.profile {
-            Some(profile) if profile != schema() => Err(refusal(format!(
-                "Accept-Profile: this resource is in the schema {}, and no other",
-                schema()
-            ))),
-            _ => Ok(()),
+        check_profile(resource, headers, ACCEPT_PROFILE, "Accept-Profile")?;
+        check_paging(target, query)?;
+        match unoffered(resource, target, media, headers) {
+            Some(detail) => Err(Problem::bad_header(detail)),
+            None => Ok(target),
         }
     }
 }
 
-fn list_options(resource: &ResourceConfig, headers: &HeaderMap) -> Result<ListOptions, Problem> {
-    if headers.get(RANGE).is_some_and(|range| !range.as_bytes().starts_with(b"bytes=")) {
-        return Err(refusal("Range is not offered: use the parameters limit and offset".into()));
-    }
-    let mut options = ListOptions { wants_object: wants_object(headers)?, is_counted: false };
-    for count in items(headers, PREFER).filter_map(|preference| preference.strip_prefix("count=")) {
-        if count != "exact" {
-            return Err(refusal(format!("Prefer: count={count:.20} is not offered, but count=exact may be")));
-        }
-        options.is_counted = resource.count;
-    }
-    Ok(options)
-}
-
-/// The first type that is offered counts.
-fn wants_object(headers: &HeaderMap) -> Result<bool, Problem> {
-    let mut unoffered = None;
-    for item in items(headers, ACCEPT) {
-        match item.split(';').next().unwrap_or_default().trim_end() {
-            _ if item.contains("nulls=stripped") => unoffered = Some(item),
-            OBJECT_JSON | "application/vnd.pgrst.object" => return Ok(true),
-            "*/*" | "application/*" | "application/json" | "application/vnd.pgrst.array+json" => {
-                return Ok(false);
+/// Whether the preferences ask for a count. It refuses those that no read honours.
+fn is_counted(headers: &HeaderMap) -> Result<bool, Problem> {
+    let mut is_counted = false;
+    for preference in preferences(headers)? {
+        match preference {
+            Preference::ExactCount => is_counted = true,
+            Preference::OtherCount(kind) => {
+                let detail = format!("Prefer: count={kind:.20} is not offered, but count=exact may be");
+                return Err(Problem::bad_header(detail));
             }
-            "text/csv" | "application/geo+json" => unoffered = Some(item),
-            other if other.starts_with("application/vnd.pgrst.") => unoffered = Some(item),
+            Preference::Timezone(zone)
+                if !["UTC", "Etc/UTC"].iter().any(|utc| zone.eq_ignore_ascii_case(utc)) =>
+            {
+                let detail = format!("Prefer: timezone={zone:.40} is not offered: times are in UTC");
+                return Err(Problem::bad_header(detail));
+            }
             _ => {}
         }
     }
-    match unoffered {
-        Some(item) => Err(refusal(format!(
-            "Accept: {item:.80} is not offered. A list is application/json, or {OBJECT_JSON}"
-        ))),
-        None => Ok(false),
-    }
+    Ok(is_counted)
 }
 
-fn refusal(detail: String) -> Problem {
-    Problem::bad_request("invalid_header", detail)
+/// Why the headers ask for something that this kind of read cannot give, if they do.
+fn unoffered(resource: &Resource, target: Target, media: Media, headers: &HeaderMap) -> Option<String> {
+    let asks_for_rows = || headers.get(RANGE).is_some_and(|range| !range.as_bytes().starts_with(b"bytes="));
+    Some(match (target, media) {
+        _ if headers.contains_key(IF_MATCH) => "If-Match is for writes: a read takes If-None-Match".into(),
+        (Target::Batch | Target::List(_), _) if asks_for_rows() => {
+            "Range is not offered: ask for a list, with the parameters limit and offset".into()
+        }
+        (Target::Row(_), Media::Array) => "Accept asks for an array, and a row is an object".into(),
+        (Target::Batch, Media::Object) => format!("Accept asks for {OBJECT_JSON}, and a batch is an array"),
+        (_, Media::Stream) if asks_for_strict(headers) => {
+            "Levee-Consistency: a stream is never strict, so leave the header out".into()
+        }
+        (Target::List(ListOptions { is_counted: true, .. }), Media::Stream) => {
+            "Prefer: count=exact is not offered on a stream: ask for the count in a read of its own".into()
+        }
+        (Target::List(ListOptions { is_counted: true, .. }), _) if !resource.config.count => {
+            format!("Prefer: count=exact needs count = true in the configuration of {}", resource.config.name)
+        }
+        _ => return None,
+    })
+}
+
+/// Only a list is ordered and paged.
+fn check_paging(target: Target, query: &str) -> Result<(), Problem> {
+    if let Target::List(_) = target {
+        return Ok(());
+    }
+    let is_batch = matches!(target, Target::Batch);
+    for parameter in parameters(query) {
+        let name = parameter.decoded_name();
+        let changes_answer = match &*name {
+            "order" => is_batch,
+            "limit" => is_batch || parameter.value == "0",
+            "offset" => parameter.value != "0",
+            _ => false,
+        };
+        if changes_answer {
+            let detail =
+                format!("{name}: a row or a batch takes no such parameter: ask for a list, without an id");
+            return Err(Problem::bad_request("invalid_query", detail));
+        }
+    }
+    Ok(())
 }

@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use bytes::Bytes;
 
 use super::reply::{Provenance, Reply, Sender, Visible, later, response};
-use super::request::{consistency, has_version};
+use super::request::consistency;
 use crate::cache::{Failure, Outcome, Subject};
 use crate::http::Response;
 use crate::http::problem::Problem;
@@ -122,8 +122,9 @@ fn respond(resource: &Resource, items: Vec<Visible>, provenance: Provenance, req
         Visible::Row(entry) => entry.etag,
         _ => ETag::of(json_of(item, fallback)),
     }));
-    let status = if has_version(etag, &request) { StatusCode::NOT_MODIFIED } else { StatusCode::OK };
-    let mut headers = Sender::new(resource, provenance).headers(status, request);
+    let sender = Sender::new(resource, provenance);
+    let status = if sender.can_confirm(etag, &request) { StatusCode::NOT_MODIFIED } else { StatusCode::OK };
+    let mut headers = sender.headers(status, request);
     if let Ok(etag) = HeaderValue::from_bytes(&etag.quoted()) {
         headers.insert(ETAG, etag);
     }

@@ -1,9 +1,12 @@
 //! The handlers of the API. Each gets what it uses, and [`Dispatch`] gives it that.
 
+mod asked;
 mod batch;
 mod call;
 mod docs;
 mod me;
+mod media;
+mod preference;
 mod query;
 mod read;
 mod reply;
@@ -25,6 +28,7 @@ use tower::Service;
 
 pub use self::batch::{count_ids, has_ids, parse as parse_ids};
 pub use self::call::ReadCall;
+use self::media::Media;
 pub use self::query::ParsedQueries;
 pub use self::read::subject_of;
 use self::reply::later;
@@ -67,12 +71,12 @@ impl Service<Request<Call<'_>>> for Dispatch {
         }
         let auth = &state.auth;
         match route {
-            Route::Read(resource, read) if stream::is_wanted(&head.headers) => {
+            Route::Read(resource, read) if matches!(media::accepted(&head.headers), Ok(Media::Stream)) => {
                 later(stream::open(api.clone(), ReadCall { state, resource, client }.keep(), read, head))
             }
             Route::Read(resource, read) => ReadCall { state, resource, client }.handle(read, head),
             Route::Write(resource, write) => {
-                later(write::handle(state.clone(), resource.clone(), write, head.headers, Body::new(body)))
+                later(write::handle(state.clone(), resource.clone(), write, head, Body::new(body)))
             }
             Route::Queue(order) => {
                 later(write::queued::handle(auth.clone(), api.writer.clone(), order, head))

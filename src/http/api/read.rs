@@ -1,12 +1,13 @@
 //! Authorises a read, and passes it to the handler of a row, a batch or a query.
 
-use axum::http::header::CACHE_CONTROL;
+use axum::http::header::{CACHE_CONTROL, VARY};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue};
 
+use super::asked::Target;
 use super::call::ReadCall;
 use super::me::{names_reader, own_read};
-use super::reply::{Reply, later, or_problem};
+use super::reply::{PRIVATE_VARY, Reply, later, or_problem};
 use super::request::consistency;
 use super::{batch, query, row};
 use crate::cache::Subject;
@@ -45,15 +46,17 @@ impl ReadCall<'_> {
     }
 
     fn start(self, scope: Scope, read: &Read, head: Parts) -> Reply {
-        or_problem(match (read, head.uri.query()) {
-            (Read::Row(id), query) if query.is_none_or(is_plain) => {
-                row::read(self.resource, scope, id, head.headers)
+        or_problem(Target::of(self.resource, read, &head).and_then(|target| {
+            match (target, head.uri.query()) {
+                (Target::Row(id), query) if query.is_none_or(is_plain) => {
+                    row::read(self.resource, scope, id, head.headers)
+                }
+                (Target::Batch, Some(query)) if is_plain(query) => {
+                    batch::read(self.resource, scope, query, head.headers)
+                }
+                _ => query::read(self, scope, target, head),
             }
-            (Read::Many, Some(query)) if batch::has_ids(query) && is_plain(query) => {
-                batch::read(self.resource, scope, query, head.headers)
-            }
-            _ => query::read(self, scope, read, head),
-        })
+        }))
     }
 
     async fn read_own_row(self, head: Parts) -> Result<Response, Problem> {
@@ -67,6 +70,7 @@ impl ReadCall<'_> {
             response
                 .headers_mut()
                 .insert(CACHE_CONTROL, const { HeaderValue::from_static("private, no-cache") });
+            response.headers_mut().insert(VARY, PRIVATE_VARY);
         }
         Ok(response)
     }
@@ -84,7 +88,7 @@ pub async fn subject_of(call: ReadCall<'_>, mut read: Read, head: Parts) -> Resu
     if names_reader(config, &read) {
         read = call.own_row(&head.headers).await?;
     }
-    let query = match query::parse(call, &read, &head) {
+    let query = match query::parse(call, Target::of(call.resource, &read, &head)?, &head.uri) {
         Ok((_, query)) => query,
         Err(unparsed) => return Err(unparsed.problem_for(&state.auth, &head.headers).await),
     };

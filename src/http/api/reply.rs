@@ -11,16 +11,25 @@ use axum::response::IntoResponse;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either};
 
-use super::request::{CONSISTENCY, accepts_gzip, has_version};
+use super::request::{accepts_gzip, asks_for_strict, has_version};
 use crate::cache::{Entry, Failure, Miss, Outcome, Subject};
+use crate::config::Access;
 use crate::http::Response;
 use crate::http::problem::{NO_SUCH_ROW, PROBLEM_JSON, Problem};
-use crate::model::Scope;
+use crate::model::{ETag, Scope};
 use crate::registry::Resource;
 
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 pub const STALE: HeaderName = HeaderName::from_static("levee-stale");
 pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
+
+/// The request headers that a reply may depend on. They stand on one line, as some proxies read no other.
+const PUBLIC_VARY: HeaderValue =
+    HeaderValue::from_static("Accept,Accept-Encoding,Accept-Profile,Levee-Consistency,Origin,Prefer");
+/// A browser's Back button shows what it has cached without asking, even to the next user who signs in.
+pub const PRIVATE_VARY: HeaderValue = HeaderValue::from_static(
+    "Accept,Accept-Encoding,Accept-Profile,Authorization,Levee-Consistency,Origin,Prefer",
+);
 
 const GZIP_FROM: usize = 1024;
 
@@ -118,35 +127,37 @@ pub struct Sender<'a> {
     pub resource: &'a Resource,
     /// For a reply that is not marked.
     pub cache_control: &'a HeaderValue,
+    /// Whether every client may read it.
+    pub is_public: bool,
     pub provenance: Provenance,
 }
 
 impl<'a> Sender<'a> {
     /// For rows of `resource` alone.
     pub fn new(resource: &'a Resource, provenance: Provenance) -> Self {
-        Self { resource, cache_control: &resource.cache_control, provenance }
+        let is_public = resource.config.read == Access::Public;
+        Self { resource, cache_control: &resource.cache_control, is_public, provenance }
+    }
+
+    /// Whether the reply can be a 304. A marked one cannot: a cache would go on serving its own copy, unmarked.
+    pub fn can_confirm(&self, etag: ETag, request: &HeaderMap) -> bool {
+        self.provenance.stale.is_none() && has_version(etag, request)
     }
 
     /// Turns the request's headers into the reply's, which saves allocating a map.
     pub fn headers(self, status: StatusCode, mut headers: HeaderMap) -> HeaderMap {
+        let is_strict = asks_for_strict(&headers);
         headers.clear();
         if status != StatusCode::NOT_MODIFIED {
             headers.insert(CONTENT_TYPE, if status.is_success() { JSON } else { PROBLEM_JSON });
         }
-        let cache_control = match self.provenance.stale {
-            None => self.cache_control.clone(),
-            Some(stale) => {
-                headers.insert(STALE, stale);
-                const { HeaderValue::from_static("no-store") }
-            }
-        };
-        headers.insert(CACHE_CONTROL, cache_control);
-        if self.resource.config.cache_control.is_some() {
-            // Or a CDN would answer strict reads from its own copy.
-            headers.insert(VARY, CONSISTENCY.into());
-        }
-        if self.resource.config.live {
-            headers.append(VARY, const { HeaderValue::from_static("Accept") });
+        // A cache would answer the next strict read from its copy.
+        let may_be_kept = self.provenance.stale.is_none() && !is_strict;
+        let no_store = const { HeaderValue::from_static("no-store") };
+        headers.insert(CACHE_CONTROL, if may_be_kept { self.cache_control.clone() } else { no_store });
+        headers.insert(VARY, if self.is_public { PUBLIC_VARY } else { PRIVATE_VARY });
+        if let Some(stale) = self.provenance.stale {
+            headers.insert(STALE, stale);
         }
         if let Some(cache_status) = self.provenance.cache_status {
             headers.insert(CACHE_STATUS, cache_status);
@@ -169,7 +180,7 @@ impl<'a> Sender<'a> {
     ) -> Response {
         let resource = self.resource;
         let has_gzip = entry.size() >= GZIP_FROM && subject.policy(&resource.config).fits(entry.size());
-        let is_known = has_version(entry.etag, &request);
+        let is_known = self.can_confirm(entry.etag, &request);
         let status = if is_known { StatusCode::NOT_MODIFIED } else { status };
         let mut is_gzip = has_gzip && accepts_gzip(&request);
         let mut headers = self.headers(status, request);
@@ -187,9 +198,6 @@ impl<'a> Sender<'a> {
             if is_gzip { etag.quoted_for_gzip().try_into() } else { HeaderValue::from_bytes(&etag.quoted()) };
         if let Ok(etag) = etag {
             headers.insert(ETAG, etag);
-        }
-        if has_gzip {
-            headers.append(VARY, const { HeaderValue::from_static("Accept-Encoding") });
         }
         response(status, headers, if is_known { Body::empty() } else { Body::from(sent.into_bytes()) })
     }

@@ -5,8 +5,10 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::http::problem::Problem;
 use crate::model::{Consistency, ETag};
+use crate::registry::Resource;
 
-pub const CONSISTENCY: HeaderName = HeaderName::from_static("levee-consistency");
+pub const ACCEPT_PROFILE: HeaderName = HeaderName::from_static("accept-profile");
+const CONSISTENCY: HeaderName = HeaderName::from_static("levee-consistency");
 
 /// `configured` is what holds unless the request asks for more.
 pub fn consistency(configured: Consistency, headers: &HeaderMap) -> Result<Consistency, Problem> {
@@ -14,8 +16,32 @@ pub fn consistency(configured: Consistency, headers: &HeaderMap) -> Result<Consi
         None => Ok(configured),
         Some(value) if value.eq_ignore_ascii_case(b"strict") => Ok(Consistency::Strict),
         Some(value) if value.eq_ignore_ascii_case(b"bounded") => Ok(configured),
-        Some(_) => Err(Problem::bad_request("invalid_header", "Levee-Consistency must be strict or bounded")),
+        Some(_) => Err(Problem::bad_header("Levee-Consistency must be strict or bounded")),
     }
+}
+
+pub fn asks_for_strict(headers: &HeaderMap) -> bool {
+    matches!(consistency(Consistency::Bounded, headers), Ok(Consistency::Strict))
+}
+
+/// Refuses a `header` that names another schema than the resource's. It is `spelled` so in the refusal.
+pub fn check_profile(
+    resource: &Resource,
+    headers: &HeaderMap,
+    header: HeaderName,
+    spelled: &str,
+) -> Result<(), Problem> {
+    for profile in headers.get_all(header) {
+        if let Some(shape) = resource.feed.state().shape(resource.config.id)
+            && profile != &shape.table.schema
+        {
+            let schema = &shape.table.schema;
+            return Err(Problem::bad_header(format!(
+                "{spelled}: this resource is in the schema {schema}, and no other"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Whether the client has this version.
@@ -27,7 +53,7 @@ pub fn has_version(etag: ETag, request: &HeaderMap) -> bool {
 /// The items of a header that is a list.
 pub fn items(request: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
     let values = request.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
-    values.flat_map(|value| value.split(',')).map(str::trim)
+    values.flat_map(|value| value.split(',')).map(str::trim).filter(|item| !item.is_empty())
 }
 
 pub fn accepts_gzip(request: &HeaderMap) -> bool {

@@ -25,6 +25,8 @@ pub fn layer(server: &config::Server) -> Option<CorsLayer> {
         .allow_headers(AllowHeaders::mirror_request())
         .allow_credentials(server.cors_credentials)
         .expose_headers([ETAG, CACHE_STATUS, STALE, RETRY_AFTER, LOCATION, REQUEST_ID, CONTENT_RANGE, LINK])
+        // Each reply that a cache may keep names `Origin` in its own `Vary`, which must be its only one.
+        .vary([])
         .max_age(Duration::from_hours(2));
     Some(layer)
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use secrecy::SecretString;
 use sqlx::Row;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{ChangeLog, Changes, Logged, SourceId, run_script};
 use crate::model::{Position, ResourceId};
-use crate::postgres::connection::Answer;
+use crate::postgres::connection::{Answer, FOLLOWED, Settings};
 use crate::postgres::{Error, Incarnation, Plan};
 
 /// Past this many changes, a poll says of the busiest tables only that any row may have changed.
@@ -60,6 +61,8 @@ pub struct Poll {
     pub log_bytes: Option<u64>,
     /// Since the cursor; or all in the log, where the incarnation is not the cursor's.
     pub changes: Changes,
+    /// A hash of the database's settings that replies depend on.
+    pub settings: u64,
     /// Of the resources that were checked.
     pub fingerprints: HashMap<ResourceId, String>,
 }
@@ -74,6 +77,7 @@ impl ChangeLog {
         let oids = |oids: &[i64]| format!("{oids:?}").replace('[', "{").replace(']', "}");
         let sql = "SELECT /* levee poll */ p.token::text, p.snapshot::text, p.reached, p.horizon, p.overflowed, \
              p.is_listed, p.sources, p.masks, p.befores, p.afters, p.unlisted, levee.is_writable(), \
+             levee.settings($10, $11) AS settings, \
              CASE WHEN p.token IS DISTINCT FROM $1::uuid OR $8 THEN levee.queue_identity() END AS installation, \
              CASE WHEN $9 AND NOT p.overflowed THEN levee.log_size() END AS log_bytes, \
              ARRAY(SELECT levee.fingerprint(r::oid[], o::oid[]) FROM unnest($5::text[], $6::text[]) AS watched (r, o) \
@@ -88,7 +92,9 @@ impl ChangeLog {
             .bind(checks.iter().map(|(_, plan)| oids(&plan.definition.objects)).collect::<Vec<_>>())
             .bind(checked_at.map(|position| position.0.cast_signed()))
             .bind(!knows_installation)
-            .bind(wants_log_size);
+            .bind(wants_log_size)
+            .bind(FOLLOWED)
+            .bind(&self.role);
         let row =
             self.polls.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed()).await?;
         if !row.try_get::<bool, _>("is_writable")? {
@@ -96,6 +102,8 @@ impl ChangeLog {
         }
         let incarnation = row.try_get::<Option<String>, _>("token")?.map(Incarnation);
         self.primary.follow(incarnation.clone());
+        let settings: &str = row.try_get("settings")?;
+        self.follow(Settings::parse(settings)?);
 
         let count = |name| row.try_get::<Option<i64>, _>(name).map(|count| count.unwrap_or(0).unsigned_abs());
         let snapshot = row.try_get("snapshot")?;
@@ -108,8 +116,26 @@ impl ChangeLog {
             overflowed: row.try_get::<Option<bool>, _>("overflowed")?.unwrap_or(true),
             log_bytes: row.try_get::<Option<i64>, _>("log_bytes")?.map(i64::unsigned_abs),
             changes: Changes::from_row(&row)?,
+            settings: xxh3_64(settings.as_bytes()),
             fingerprints: checks.iter().map(|(resource, _)| *resource).zip(fingerprints).collect(),
         })
+    }
+
+    fn follow(&self, settings: Settings) {
+        let earlier = &self.primary.environment().followed;
+        if *earlier == settings {
+            return;
+        }
+        // Only a new session knows the value of a setting that was reset.
+        if *earlier != Settings::default() {
+            self.polls.close_all();
+        }
+        self.primary.renew_environment(settings);
+    }
+
+    /// Has every connection prepare its statements anew, as their names may stand for other things by now.
+    pub fn forget_statements(&self) {
+        self.primary.renew_environment(self.primary.environment().followed.clone());
     }
 
     /// Dials the address afresh, and gives the polls that connection if its server takes writes.

@@ -31,6 +31,8 @@ pub struct ChangeLog {
     pub(super) polls: Pool,
     pub(super) upkeep: Arc<Pool>,
     pub(super) primary: Arc<Primary>,
+    /// The role whose settings are followed. The polls may log in as another.
+    pub(super) role: String,
 }
 
 /// Installs, repairs and removes the schema and the triggers.

@@ -22,6 +22,7 @@ pub struct Relation {
     /// Named by the configuration or by a view, and not merely a partition of one that is.
     pub is_read: bool,
     pub(in crate::postgres) has_heirs: bool,
+    pub(in crate::postgres) has_default_partition: bool,
     pub has_row_security: bool,
     /// Levee's role owns it, and so may put a trigger on it.
     pub(in crate::postgres) is_ours: bool,
@@ -64,6 +65,8 @@ pub struct Column {
     pub(in crate::postgres) is_virtual: bool,
     /// A value may be stored apart from its row.
     pub(in crate::postgres) may_be_large: bool,
+    /// As SQL.
+    pub(in crate::postgres) collation: Option<String>,
     /// Different spellings can be equal.
     pub is_case_blind: bool,
 }

@@ -135,7 +135,18 @@ impl Inspection<'_> {
         let has_gate = !table.is_case_blind;
         let scanned_tables =
             if has_gate { self.scanned_tables(&family, &locking).await? } else { Vec::new() };
-        Ok(Some(Shape { key: format, columns, target, table, locking, load, scanned_tables, scan_order }))
+        let has_default_partition = family.iter().any(|table| table.has_default_partition);
+        Ok(Some(Shape {
+            key: format,
+            columns,
+            target,
+            table,
+            locking,
+            has_default_partition,
+            load,
+            scanned_tables,
+            scan_order,
+        }))
     }
 
     async fn finish(mut self, shape: Option<Shape>, installed: bool) -> Result<Plan, Error> {

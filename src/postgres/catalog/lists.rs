@@ -12,11 +12,10 @@ use crate::query::{End, Field, Link, ValueKind};
 
 /// Among a fingerprint's objects, these catalogs stand for their rows that concern the resource.
 const PG_CONSTRAINT: i64 = 2606;
-const PG_TS_CONFIG: i64 = 3602;
+pub const PG_TS_CONFIG: i64 = 3602;
 
-const LANGUAGES: &str = "SELECT oid::regconfig::text FROM pg_ts_config \
-                         WHERE pg_ts_config_is_visible(oid) OR oid = get_current_ts_config() \
-                         ORDER BY oid <> get_current_ts_config(), cfgname";
+const LANGUAGES: &str =
+    "SELECT oid::regconfig::text FROM pg_ts_config WHERE pg_ts_config_is_visible(oid) ORDER BY cfgname";
 
 /// A row of `sql/links.sql`.
 #[derive(Deserialize)]
@@ -67,7 +66,7 @@ impl Inspection<'_> {
         Ok(self.rehearse(&[trial]).await?.err().is_none_or(|error| error.is_denied()))
     }
 
-    /// The text search configurations, with the default first, if any of `fields` needs them.
+    /// The text search configurations, if any of `fields` needs them.
     pub async fn languages(&mut self, fields: &[Field]) -> Result<Vec<String>, Error> {
         if fields.iter().all(|field| field.kind != ValueKind::Tsvector) {
             return Ok(Vec::new());
@@ -150,6 +149,16 @@ impl Column {
         match self.form {
             Form::Integer => value.into(),
             _ => format!("{value}::{}", self.type_under_domains()),
+        }
+    }
+
+    /// The collation under which a foreign key from `referencing` compares it with this column, as a clause.
+    /// Where both compare bytes, it is that of `indexed`, so that its index applies.
+    pub(in crate::postgres) fn collate_join(&self, referencing: &Self, indexed: &Self) -> String {
+        let deciding = if self.is_case_blind || referencing.is_case_blind { self } else { indexed };
+        match &deciding.collation {
+            Some(collation) if self.collation != referencing.collation => format!(" COLLATE {collation}"),
+            _ => String::new(),
         }
     }
 

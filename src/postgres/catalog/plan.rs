@@ -54,6 +54,7 @@ pub struct Shape {
     /// What queries may ask of it.
     pub table: Arc<Table>,
     pub locking: Locking,
+    pub(in crate::postgres) has_default_partition: bool,
     pub(in crate::postgres) load: LoadSql,
     /// What the gate's scan reads, as SQL.
     pub(in crate::postgres) scanned_tables: Vec<String>,
@@ -118,6 +119,12 @@ impl Shape {
     /// Whether its keys can be listed without taking far more locks than a read does.
     pub fn can_be_scanned(&self) -> bool {
         !self.scanned_tables.is_empty()
+    }
+
+    /// `test`, which asks that a value is not NULL, in a form that Postgres plans right. Beside an IN or an OR,
+    /// such a test makes it leave out a default partition (seen in 15.18). So it is hidden from the planner.
+    pub(in crate::postgres) fn not_null_test(&self, test: String) -> String {
+        if self.has_default_partition { format!("({test}) IS TRUE") } else { test }
     }
 
     pub fn column(&self, name: &str) -> Option<&Column> {

@@ -6,13 +6,15 @@ use sqlx::{AssertSqlSafe, Executor, Row};
 
 use super::facts::{self, Function};
 use super::inspect::{Filter, Inspection};
+use super::lists::PG_TS_CONFIG;
 use crate::postgres::{Column, Error, Fault, ReadColumns, Relation, RelationKind, Target, quote};
 
 /// What `sql/filter.sql` gives.
 #[derive(Deserialize)]
 struct Parsed {
     printed: Option<String>,
-    functions: Vec<i64>,
+    /// The functions, types and the like that it names, beside Postgres's own.
+    objects: Vec<i64>,
     column_numbers: Vec<usize>,
 }
 
@@ -40,6 +42,9 @@ impl Inspection<'_> {
         }
         for function in functions {
             self.plan.definition.objects.push(function.oid);
+            if function.name.starts_with("ts_") || function.name.contains("to_ts") {
+                self.plan.definition.objects.push(PG_TS_CONFIG);
+            }
             if !function.is_steady {
                 self.plan.faults.push(Fault::Uncaptured(format!(
                     "the view uses {}, whose result can change while no row does: take it out, or declare \
@@ -65,9 +70,12 @@ impl Inspection<'_> {
         ];
         match self.rehearse(&steps).await? {
             Ok(found) => {
-                let Parsed { printed, functions, column_numbers } = serde_json::from_str(&found.concat())
+                let Parsed { printed, objects, column_numbers } = serde_json::from_str(&found.concat())
                     .map_err(|error| Error::Unsuitable(error.to_string()))?;
-                self.plan.definition.objects.extend(functions);
+                self.plan.definition.objects.extend(objects);
+                if printed.as_ref().is_some_and(|printed| printed.contains("::regconfig")) {
+                    self.plan.definition.objects.push(PG_TS_CONFIG);
+                }
                 // Postgres turns these into the time of parsing, and then sees a constant.
                 let (written, parsed) =
                     (filter.to_lowercase(), printed.as_deref().unwrap_or_default().to_lowercase());

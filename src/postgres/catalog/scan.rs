@@ -65,7 +65,7 @@ impl Scan<'_> {
              ARRAY(SELECT {} FROM {} WHERE {start} AND {}{} ORDER BY {columns} LIMIT {PAGE})",
             target.printed_key(),
             self.table,
-            target.has_key(),
+            self.shape.not_null_test(target.has_key()),
             target.and_filter()
         );
         let query = sqlx::query(AssertSqlSafe(sql)).bind(after).persistent(false);

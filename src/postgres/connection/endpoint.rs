@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use secrecy::SecretString;
-use sqlx::{Connection, Executor, PgConnection, Row};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::address::{Address, Host, Startup};
 use super::purpose::UPKEEP;
+use super::settings::Settings;
 use crate::config::{Database, Pooler};
 use crate::postgres::Error;
 
@@ -35,6 +36,8 @@ pub struct Endpoint {
     /// Held while a connection is opened beyond its pool's size, so that there is one such at a time.
     pub extra_connection: Mutex<()>,
     pub timeout: Duration,
+    /// These stay as they were when Levee started.
+    pub kept: Settings,
 }
 
 /// What an endpoint said when Levee started.
@@ -70,6 +73,7 @@ impl Endpoint {
             preferred: AtomicUsize::new(0),
             extra_connection: Mutex::new(()),
             timeout: database.timeout,
+            kept: Settings::default(),
         };
         let patience = database.timeout.max(FIRST_PATIENCE);
         let greeting = timeout(2 * patience, endpoint.greet(patience)).await.unwrap_or(Err(Error::Silent));
@@ -89,9 +93,13 @@ impl Endpoint {
 
     async fn greet(&mut self, patience: Duration) -> Result<Greeting, Error> {
         let Opened { mut conn, sharing, .. } = self.open(UPKEEP.application_name, patience).await?;
-        let facts = "SELECT current_setting('server_version_num')::int, pg_is_in_recovery(), current_user::text, \
-                     concat(pg_postmaster_start_time(), current_database())";
-        let facts = conn.fetch_one(facts).await?;
+        let facts = format!(
+            "SELECT current_setting('server_version_num')::int, pg_is_in_recovery(), current_user::text, \
+             concat(extract(epoch FROM pg_postmaster_start_time()), current_database()), {}",
+            Settings::kept_sql()
+        );
+        let facts = conn.fetch_one(AssertSqlSafe(facts)).await?;
+        self.kept = Settings::parse(facts.try_get(4)?)?;
         conn.close().await?;
         if facts.try_get::<i32, _>(0)? < OLDEST_VERSION {
             return Err(Error::Unsuitable("Levee needs Postgres 13 or later".into()));
@@ -131,6 +139,23 @@ impl Endpoint {
             Some(opened) => Ok(Opened { other_failure: failure, ..opened }),
             None => Err(failure.unwrap_or(Error::Silent)),
         }
+    }
+
+    /// Whether the process `backend` is still at work on a statement that has outlasted its timeout.
+    pub async fn is_overdue(&self, backend: i32) -> Result<bool, Error> {
+        let sql = format!(
+            "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE pid = {backend} AND state = 'active' \
+             AND wait_event_type IS DISTINCT FROM 'Client' AND query_start < now() - interval '{} ms')",
+            self.timeout.as_millis()
+        );
+        let _turn = self.extra_connection.lock().await;
+        let mut conn = self.open(UPKEEP.application_name, self.timeout).await?.conn;
+        let ask = async {
+            let is_overdue = conn.fetch_one(AssertSqlSafe(sql)).await?.try_get(0)?;
+            conn.close().await?;
+            Ok(is_overdue)
+        };
+        timeout(self.timeout, ask).await.unwrap_or(Err(Error::Silent))
     }
 
     /// Each host with its place in the address, starting with the preferred one.

@@ -6,7 +6,9 @@ mod open;
 mod pool;
 mod primary;
 pub mod purpose;
+mod settings;
 
 pub use self::endpoint::Endpoint;
 pub use self::pool::{Pool, Session};
 pub use self::primary::{Answer, Incarnation, Primary, Trust};
+pub use self::settings::{FOLLOWED, Settings};

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sqlx::{AssertSqlSafe, Connection as _, Executor, PgConnection};
+use sqlx::{Connection as _, PgConnection};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -35,6 +35,17 @@ pub struct Connections {
 pub struct Connection {
     pub conn: PgConnection,
     pub origin: Origin,
+    pub setup: Setup,
+}
+
+/// What its session was last given. A session that others share is given all of it for each transaction.
+#[derive(Default)]
+pub struct Setup {
+    /// The version of the environment, or `None` before its first use.
+    pub version: Option<u64>,
+    pub has_custom_plans: bool,
+    /// The id of the server's process.
+    pub backend: Option<i32>,
 }
 
 /// How and when a connection was opened.
@@ -108,7 +119,7 @@ impl Connections {
     /// An idle connection, a new one, or else one that is given back before `deadline`.
     pub async fn take(&self, deadline: Instant) -> Result<Connection, Error> {
         loop {
-            let step = self.state.lock().next_step(self.purpose.is_renewed);
+            let step = self.state.lock().next_step(self.purpose.is_renewed());
             match step {
                 Step::Use(connection) => return Ok(connection),
                 Step::Ping(mut connection) => {
@@ -158,25 +169,21 @@ impl Connections {
         let (endpoint, opened) = (&self.endpoint, Instant::now());
         // Weak, so that it does not count as open yet.
         let generation = Arc::downgrade(&self.state.lock().generation);
-        let Opened { mut conn, sharing, is_writable, other_failure } =
+        let Opened { conn, sharing, is_writable, other_failure } =
             endpoint.open(self.purpose.application_name, endpoint.timeout).await?;
         if let Some(refusal) = other_failure
             && self.state.lock().has_writable()
         {
             return Err(refusal);
         }
-        if sharing == Sharing::Private {
-            let settings = AssertSqlSafe(self.purpose.settings_sql("SESSION", endpoint.timeout));
-            timeout(endpoint.timeout, conn.execute(settings)).await.map_err(|_| Error::Silent)??;
-        }
         let origin = Origin::new(sharing, opened, generation.upgrade().unwrap_or_default(), is_writable);
-        Ok(Connection { conn, origin })
+        Ok(Connection { conn, origin, setup: Setup::default() })
     }
 
     pub fn give_back(&self, connection: Connection) {
         let mut state = self.state.lock();
         // A connection to a standby must not take turns with those to the primary.
-        let keeps_unwritable = !state.has_writable() && !self.purpose.is_renewed;
+        let keeps_unwritable = !state.has_writable() && !self.purpose.is_renewed();
         let is_wanted = connection.origin.was_writable() || keeps_unwritable;
         if is_wanted && Arc::ptr_eq(&connection.origin.generation, &state.generation) {
             state.idle.push((connection, Instant::now() + RESTED));
@@ -197,13 +204,13 @@ impl Connections {
 
     /// Dials the address afresh. Only if that leads to a writable server are the others closed.
     pub async fn replace_all(&self) {
-        if let Ok(Connection { conn, origin }) = self.open().await
+        if let Ok(Connection { conn, origin, setup }) = self.open().await
             && origin.was_writable()
         {
             let mut state = self.state.lock();
             let generation = Arc::<Generation>::default();
             let origin = Origin::new(origin.sharing, origin.opened, generation.clone(), true);
-            let idle = vec![(Connection { conn, origin }, Instant::now() + RESTED)];
+            let idle = vec![(Connection { conn, origin, setup }, Instant::now() + RESTED)];
             *state = State { idle, generation, refused_at: None };
         }
     }

@@ -3,26 +3,32 @@
 //! sqlx's pool costs two extra round trips a use, and hands back connections whose work was
 //! abandoned. Here a connection returns only after its work has ended cleanly; any other is closed,
 //! so none is ever left in a transaction.
+//!
+//! Postgres does not notice a timeout or a closed connection in the middle of some functions, such as LIKE. So a
+//! connection that was given up keeps its place in the pool until its backend has stopped.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
-use tokio::sync::Semaphore;
-use tokio::time::{timeout, timeout_at};
+use sqlx::{AssertSqlSafe, Connection as _, Executor, PgConnection, Row};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{sleep, timeout, timeout_at};
 
 use super::endpoint::{Endpoint, Sharing};
-use super::open::{Connection, Connections, Origin};
+use super::open::{Connection, Connections, Origin, Setup};
 use super::primary::{Answer, Incarnation, Primary, Trust};
-use super::purpose::Purpose;
+use super::purpose::{Purpose, WorkKind};
 use crate::postgres::Error;
 
 /// A connection leads to where the address does only while it is younger than this.
 const YOUNG: Duration = Duration::from_secs(5);
 /// The application's time zone and date style are asked for again after this long.
 const SETTINGS_LIFE: Duration = Duration::from_mins(1);
+
+/// A backend that has outlasted its timeout is looked at this often.
+const OVERDUE_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A write is flushed even where the database would not, and its server says who it is.
 const BEFORE_A_WRITE: &str = "SELECT levee.server(), CASE current_setting('synchronous_commit') \
@@ -38,7 +44,7 @@ pub struct Pool {
     application_settings: Mutex<Option<(Arc<str>, Instant)>>,
     /// Held while those are asked for the first time, so that other writers wait for the answer.
     asking: tokio::sync::Mutex<()>,
-    permits: Semaphore,
+    permits: Arc<Semaphore>,
     connections: Connections,
 }
 
@@ -46,6 +52,7 @@ pub struct Pool {
 pub struct Session<'a> {
     pub conn: PgConnection,
     origin: Origin,
+    setup: Setup,
     primary: &'a Primary,
 }
 
@@ -84,7 +91,7 @@ impl Pool {
             local_settings: purpose.settings_sql("LOCAL", endpoint.timeout),
             application_settings: Mutex::new(None),
             asking: tokio::sync::Mutex::new(()),
-            permits: Semaphore::new(size),
+            permits: Arc::new(Semaphore::new(size)),
             connections: Connections::new(endpoint.clone(), purpose),
         }
     }
@@ -124,7 +131,8 @@ impl Pool {
 
     async fn run<'a, T>(&'a self, mode: Mode, work: impl Work<'a, T>) -> Result<T, Error> {
         let deadline = Instant::now() + self.endpoint.timeout;
-        let Ok(Ok(_permit)) = timeout(self.endpoint.timeout, self.permits.acquire()).await else {
+        let Ok(Ok(permit)) = timeout(self.endpoint.timeout, self.permits.clone().acquire_owned()).await
+        else {
             return Err(Error::Busy);
         };
         // Nothing has been done yet, so a connection that has gone wrong need not fail the work.
@@ -133,7 +141,7 @@ impl Pool {
             begun => begun,
         };
         let (mut session, is_in_transaction) = begun.map_err(|error| match error {
-            Error::Moved | Error::Connection(_) | Error::Silent if self.purpose.is_writing => {
+            Error::Moved | Error::Connection(_) | Error::Silent if self.purpose.is_writing() => {
                 Error::NotBegun(error.into())
             }
             other => other,
@@ -146,50 +154,86 @@ impl Pool {
             result
         };
         let result = self.bounded(finish).await;
-        let may_have_moved = self.purpose.is_renewed && matches!(result, Err(Error::ReadOnly));
+        let may_have_moved = self.purpose.is_renewed() && matches!(result, Err(Error::ReadOnly));
         if is_clean(&result) && !may_have_moved {
-            self.connections.give_back(Connection { conn: session.conn, origin: session.origin });
+            self.give_back(session);
+        } else if let (Err(Error::Silent), Some(backend)) = (&result, session.setup.backend)
+            && self.purpose.work != WorkKind::Polling
+        {
+            tokio::spawn(keep_while_overdue(permit, self.endpoint.clone(), backend));
         }
         result
+    }
+
+    fn give_back(&self, Session { conn, origin, setup, .. }: Session) {
+        self.connections.give_back(Connection { conn, origin, setup });
     }
 
     /// Takes a connection, and says whether it began a transaction on it.
     async fn begin(&self, mode: Mode, deadline: Instant) -> Result<(Session<'_>, bool), Error> {
         // These come first, as asking for them takes a connection, and Postgres may have only one free.
         let application_settings =
-            if self.purpose.is_writing { Some(self.application_settings(deadline).await?) } else { None };
-        let Connection { conn, origin } = self.connections.take(deadline).await?;
-        let mut session = Session { conn, origin, primary: &self.primary };
-        let is_shared = session.origin.sharing == Sharing::Shared;
-        if mode == Mode::Statement && !is_shared && !self.purpose.is_writing {
-            return Ok((session, false));
+            if self.purpose.is_writing() { Some(self.application_settings(deadline).await?) } else { None };
+        let Connection { conn, origin, setup } = self.connections.take(deadline).await?;
+        let mut session = Session { conn, origin, setup, primary: &self.primary };
+        let (is_shared, is_custom) = (session.origin.sharing == Sharing::Shared, mode == Mode::CustomPlan);
+        if !is_shared {
+            self.bounded(self.set_up(&mut session, is_custom)).await?;
+            if matches!(mode, Mode::Statement | Mode::CustomPlan) && !self.purpose.is_writing() {
+                return Ok((session, false));
+            }
         }
+
         let isolation = if mode == Mode::Snapshot { "REPEATABLE READ" } else { "READ COMMITTED" };
         let mut sql = format!("BEGIN ISOLATION LEVEL {isolation};");
         if is_shared {
-            sql.push_str(&self.local_settings);
+            sql += &self.local_settings;
+            sql += &self.purpose.plans_sql("LOCAL", is_custom);
+            sql += &self
+                .purpose
+                .following_sql([&self.primary.environment().followed, &self.endpoint.kept], true);
         }
-        if mode == Mode::CustomPlan {
-            sql.push_str("SET LOCAL plan_cache_mode = force_custom_plan;");
+        if let Some(application_settings) = application_settings {
+            sql += &application_settings;
+            sql += BEFORE_A_WRITE;
         }
-        let Some(application_settings) = application_settings else {
-            self.bounded(async { Ok(session.conn.execute(AssertSqlSafe(sql)).await?) }).await?;
-            return Ok((session, true));
-        };
-        sql.push_str(&application_settings);
-        sql.push_str(BEFORE_A_WRITE);
-        let verdict = self.bounded(self.begin_on_primary(&mut session, sql)).await;
+        let verdict = self.bounded(self.begin_transaction(&mut session, sql)).await;
         if matches!(verdict, Err(Error::ReadOnly)) {
             // Kept, so that refused writes do not each open a connection.
             self.bounded(async { Ok(session.conn.execute("ROLLBACK").await?) }).await?;
-            self.connections.give_back(Connection { conn: session.conn, origin: session.origin });
+            self.give_back(session);
             return Err(Error::ReadOnly);
         }
         verdict.map(|()| (session, true))
     }
 
-    async fn begin_on_primary(&self, session: &mut Session<'_>, sql: String) -> Result<(), Error> {
+    /// Brings a session that is Levee's alone in step with the environment. That is seldom any work.
+    async fn set_up(&self, session: &mut Session<'_>, is_custom: bool) -> Result<(), Error> {
+        let (environment, setup) = (self.primary.environment(), &mut session.setup);
+        let plans = || self.purpose.plans_sql("SESSION", is_custom);
+        if setup.version != Some(environment.version) {
+            session.conn.clear_cached_statements().await?;
+            let sql = self.purpose.settings_sql("SESSION", self.endpoint.timeout)
+                + &plans()
+                + &self.purpose.following_sql([&environment.followed, &self.endpoint.kept], false);
+            let rows = session.conn.fetch_all(AssertSqlSafe(sql)).await?;
+            setup.backend = rows.first().map(|row| row.try_get(0)).transpose()?;
+        } else if setup.has_custom_plans != is_custom {
+            session.conn.execute(AssertSqlSafe(plans())).await?;
+        }
+        (setup.version, setup.has_custom_plans) = (Some(environment.version), is_custom);
+        Ok(())
+    }
+
+    /// A write begins only on the writable primary.
+    async fn begin_transaction(&self, session: &mut Session<'_>, sql: String) -> Result<(), Error> {
         let rows = session.conn.fetch_all(AssertSqlSafe(sql)).await?;
+        if session.origin.sharing == Sharing::Shared {
+            session.setup.backend = rows.first().map(|row| row.try_get(0)).transpose()?;
+        }
+        if !self.purpose.is_writing() {
+            return Ok(());
+        }
         let answer = rows.last().map_or(Ok(Answer::default()), |row| Answer::parse(row.try_get(0)?))?;
         match session.judge(&answer, self.primary.followed().as_ref())? {
             Trust::Current | Trust::OtherPrimary => Ok(()),
@@ -235,6 +279,13 @@ impl Pool {
             _ => {}
         }
         result
+    }
+}
+
+/// Where Postgres cannot be asked, it cannot be given another statement either.
+async fn keep_while_overdue(_place: OwnedSemaphorePermit, endpoint: Arc<Endpoint>, backend: i32) {
+    while endpoint.is_overdue(backend).await.unwrap_or(false) {
+        sleep(OVERDUE_INTERVAL).await;
     }
 }
 

@@ -4,11 +4,14 @@
 //! standby, would answer "nothing has changed" for ever. So each statement also asks
 //! `levee.server()` who is answering, and [`Answer::trust`] says what that is worth.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
+use super::settings::{Environment, Settings};
 use crate::model::Position;
 use crate::postgres::Error;
 
@@ -60,6 +63,7 @@ impl Answer {
 pub struct Primary {
     followed: Mutex<Option<Incarnation>>,
     has_moved: AtomicBool,
+    environment: ArcSwap<Environment>,
 }
 
 impl Primary {
@@ -70,6 +74,16 @@ impl Primary {
 
     pub fn follow(&self, incarnation: Option<Incarnation>) {
         *self.followed.lock() = incarnation;
+    }
+
+    pub fn environment(&self) -> Arc<Environment> {
+        self.environment.load_full()
+    }
+
+    /// Has every connection take these settings and prepare its statements anew, before its next use.
+    pub fn renew_environment(&self, followed: Settings) {
+        self.environment
+            .rcu(|earlier| Environment { version: earlier.version + 1, followed: followed.clone() });
     }
 
     /// A new connection has met another primary, so the feed's own may lead to the wrong one.

@@ -2,80 +2,128 @@
 
 use std::time::Duration;
 
+use super::settings::{FOLLOWED, Settings};
+use crate::postgres::quote;
+
 /// Time for Postgres's own `statement_timeout` to be heard of, before the connection is given up.
 const GRACE: Duration = Duration::from_millis(500);
 
-const COMMON: &[&str] = &["default_transaction_isolation = 'read committed'", "jit = off"];
+/// Nothing is left to the start-up parameters, as a pooler may drop those.
+const COMMON: &[&str] =
+    &["client_encoding = UTF8", "default_transaction_isolation = 'read committed'", "jit = off"];
 
-/// With sqlx's time zone and date style, these make a row's JSON the same for every role.
-const RENDERING: &[&str] = &["IntervalStyle = postgres", "bytea_output = hex", "extra_float_digits = 1"];
+/// These make a reply the same for every role.
+const RENDERING: &[&str] = &[
+    "TimeZone = 'UTC'",
+    "DateStyle = 'ISO, MDY'",
+    "IntervalStyle = postgres",
+    "bytea_output = hex",
+    "xmlbinary = base64",
+    "extra_float_digits = 1",
+    "quote_all_identifiers = off",
+    "gin_fuzzy_search_limit = 0",
+];
 
 #[derive(Clone, Copy)]
 pub struct Purpose {
     pub application_name: &'static str,
+    pub work: WorkKind,
     settings: &'static [&'static str],
+    /// Its `plan_cache_mode`, for a statement that does not ask for a plan of its own.
+    plans: &'static str,
     /// How many times `database.timeout` one use may take.
     patience: u32,
-    /// It changes the application's rows. So it works under the application's settings, and only
-    /// on the writable primary.
-    pub is_writing: bool,
-    /// Its work does not ask who is answering, so it would never notice that the primary has moved.
-    /// Its connections are therefore kept only if they were opened writable, and only for a while.
-    pub is_renewed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WorkKind {
+    Reading,
+    /// It changes the application's rows. So it works under the application's settings, and only on the
+    /// writable primary.
+    Writing,
+    /// It finds out the settings that the others follow, so it is given none of those.
+    Polling,
+    /// It does not ask who is answering, so it would never notice that the primary has moved. Its connections
+    /// are therefore kept only if they were opened writable, and only for a while.
+    Upkeep,
 }
 
 // With `row_security` off, a policy that would hide rows is an error instead.
 pub const READS: Purpose = Purpose {
     application_name: "levee-read",
-    settings: &["row_security = off", "plan_cache_mode = force_generic_plan"],
+    work: WorkKind::Reading,
+    settings: &["row_security = off"],
+    plans: "force_generic_plan",
     patience: 1,
-    is_writing: false,
-    is_renewed: false,
 };
-pub const QUERIES: Purpose = Purpose {
-    application_name: "levee-query",
-    settings: &["row_security = off", "plan_cache_mode = auto"],
-    ..READS
-};
+
+pub const QUERIES: Purpose = Purpose { application_name: "levee-query", plans: "auto", ..READS };
+
 pub const WRITES: Purpose = Purpose {
     application_name: "levee-write",
+    work: WorkKind::Writing,
     settings: &[],
+    plans: "DEFAULT",
     patience: 2,
-    is_writing: true,
-    is_renewed: false,
 };
-pub const FEED: Purpose = Purpose {
-    application_name: "levee-feed",
-    settings: &["plan_cache_mode = force_generic_plan"],
-    patience: 1,
-    is_writing: false,
-    is_renewed: false,
-};
+
+pub const FEED: Purpose =
+    Purpose { application_name: "levee-feed", work: WorkKind::Polling, settings: &[], ..READS };
+
 pub const UPKEEP: Purpose = Purpose {
     application_name: "levee-upkeep",
+    work: WorkKind::Upkeep,
     settings: &["row_security = off", "lock_timeout = '300ms'"],
+    plans: "DEFAULT",
     patience: 5,
-    is_writing: false,
-    is_renewed: true,
 };
 
 impl Purpose {
+    pub fn is_writing(self) -> bool {
+        self.work == WorkKind::Writing
+    }
+
+    pub fn is_renewed(self) -> bool {
+        self.work == WorkKind::Upkeep
+    }
+
     /// How long one use may take, given `database.timeout`.
     pub fn limit(self, timeout: Duration) -> Duration {
         timeout * self.patience + GRACE
     }
 
-    /// The statements that make the settings, with a `scope` of `SESSION` or `LOCAL`.
+    /// The statements that make its own settings, with a `scope` of `SESSION` or `LOCAL`.
     pub fn settings_sql(self, scope: &str, timeout: Duration) -> String {
         // The second keeps a paused gateway from holding the application's rows locked.
         let idle_millis = self.limit(timeout).as_millis().min(i32::MAX as u128);
-        let timeouts = [
+        let mut settings = vec![
             format!("statement_timeout = {}", timeout.as_millis()),
             format!("idle_in_transaction_session_timeout = {idle_millis}"),
         ];
-        let rendering = if self.is_writing { &[] } else { RENDERING };
-        let fixed = [COMMON, rendering, self.settings].concat();
-        let settings = fixed.into_iter().chain(timeouts.iter().map(String::as_str));
-        settings.map(|setting| format!("SET {scope} {setting};")).collect()
+        let rendering = if self.is_writing() { &[] } else { RENDERING };
+        settings.extend([COMMON, rendering, self.settings].concat().into_iter().map(String::from));
+        if self.work == WorkKind::Polling {
+            settings.extend(FOLLOWED.map(|name| format!("{name} = DEFAULT")));
+        }
+        settings.iter().map(|setting| format!("SET {scope} {setting};")).collect()
+    }
+
+    pub fn plans_sql(self, scope: &str, is_custom: bool) -> String {
+        format!("SET {scope} plan_cache_mode = {};", if is_custom { "force_custom_plan" } else { self.plans })
+    }
+
+    /// The statement that makes the database's `settings` that it follows, and that gives its backend's process.
+    pub fn following_sql(self, settings: [&Settings; 2], is_local: bool) -> String {
+        let is_followed = |name: &str| match self.work {
+            WorkKind::Polling => false,
+            // The application's triggers find names as they do for the application.
+            WorkKind::Writing => name != "search_path",
+            WorkKind::Reading | WorkKind::Upkeep => true,
+        };
+        let followed = settings.into_iter().flat_map(Settings::iter).filter(|(name, _)| is_followed(name));
+        let calls = followed.map(|(name, value)| {
+            format!(", set_config({}, {}, {is_local})", quote::text(name), quote::text(value))
+        });
+        format!("SELECT pg_backend_pid(){};", calls.collect::<String>())
     }
 }

@@ -59,10 +59,17 @@ impl Queries {
     ) -> Result<Queried, Error> {
         let statement = Statement::new(query, shapes);
         let has_many_locks = shapes.iter().any(|shape| !matches!(shape.locking, Locking::Few));
+        // A plan that was made for any value may read a whole table to find the few rows of a rare one.
+        let depends_on_values = query.document.nodes.iter().any(|node| {
+            (node.join.is_some() || query.document.is_list()) && !query.conditions(node).is_empty()
+        });
         let send = async || {
+            let mut _turn = None;
             if has_many_locks {
-                let _turn =
-                    timeout(self.timeout, self.many_locks.acquire()).await.map_err(|_| Error::Busy)?;
+                _turn =
+                    Some(timeout(self.timeout, self.many_locks.acquire()).await.map_err(|_| Error::Busy)?);
+            }
+            if has_many_locks || depends_on_values {
                 return self.pool.custom_plan(|db| fetch(db, query, &statement, followed).boxed()).await;
             }
             self.pool.statement(|db| fetch(db, query, &statement, followed).boxed()).await

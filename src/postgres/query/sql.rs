@@ -91,14 +91,20 @@ impl<'a> Builder<'a> {
     /// The FROM and WHERE of the rows that `node` may hold, whatever their parent.
     fn rows(&mut self, node: &Node) -> String {
         let shape = self.shape(node);
-        let mut tests = vec![shape.target.has_key()];
+        let mut tests = vec![shape.not_null_test(shape.target.has_key())];
         if let Some(least) = shape.table.resource.min_id {
             tests.push(format!("{} >= {least}", shape.target.column(&shape.target.key[0])));
         }
         for condition in &self.query.conditions(node) {
-            tests.push(self.condition(shape, condition));
+            tests.push(self.condition(shape, condition, false));
         }
-        format!("FROM {} WHERE {}{}", shape.target.relation(), tests.join(" AND "), shape.target.and_filter())
+        if let Some(filter) = shape.target.filter() {
+            // The line ends close any comment in it.
+            let test = format!("(\n{filter}\n)");
+            let may_test_for_null = filter.contains("NOT ") && filter.contains(" NULL");
+            tests.push(if may_test_for_null { shape.not_null_test(test) } else { test });
+        }
+        format!("FROM {} WHERE {}", shape.target.relation(), tests.join(" AND "))
     }
 
     fn node(&mut self, place: usize, node: &Node, rows: &str) -> String {
@@ -166,11 +172,15 @@ impl<'a> Builder<'a> {
         let parent = self.shape(&document.nodes[join.parent]);
         for (nth, (name, parent_name)) in join.columns.iter().zip(&join.parent_columns).enumerate() {
             // Where the two differ in type, a foreign key compares them as the one that it references.
-            let referenced = if join.is_referenced { shape.column(name) } else { parent.column(parent_name) };
-            let Some(referenced) = referenced else { continue };
+            let (Some(column), Some(above)) = (shape.column(name), parent.column(parent_name)) else {
+                continue;
+            };
+            let (referenced, referencing) =
+                if join.is_referenced { (column, above) } else { (above, column) };
             let own = referenced.comparable(&shape.target.column(name));
             let theirs = referenced.comparable(&format!("levee_above.levee_link_{place}_{nth}"));
-            joined += &format!(" AND {own} {} {theirs}", referenced.operator("="));
+            let collate = referenced.collate_join(referencing, column);
+            joined += &format!(" AND {own} {} {theirs}{collate}", referenced.operator("="));
         }
         let page = if join.is_to_one { "LIMIT 1".into() } else { self.page(node, node.limit) };
         let shown =
@@ -198,15 +208,19 @@ impl<'a> Builder<'a> {
         format!("ORDER BY {} LIMIT {limit} OFFSET {offset}", quote::list(node.order.iter().map(sort)))
     }
 
-    fn condition(&mut self, shape: &Shape, condition: &Condition) -> String {
+    /// `is_negated` says that it stands under an odd number of NOTs.
+    fn condition(&mut self, shape: &Shape, condition: &Condition, is_negated: bool) -> String {
         let mut join = |parts: &[Condition], word: &str| {
-            let parts: Vec<_> = parts.iter().map(|part| self.condition(shape, part)).collect();
+            let parts: Vec<_> = parts.iter().map(|part| self.condition(shape, part, is_negated)).collect();
             if parts.is_empty() { "false".into() } else { format!("({})", parts.join(word)) }
         };
         match condition {
             Condition::All(parts) => join(parts, " AND "),
             Condition::Any(parts) => join(parts, " OR "),
-            Condition::Not(inner) => format!("NOT ({})", self.condition(shape, inner)),
+            Condition::Not(inner) => format!("NOT ({})", self.condition(shape, inner, !is_negated)),
+            Condition::Test { column, test: Test::Is(Truth::Null) } if is_negated => {
+                format!("NOT {}", shape.not_null_test(format!("{} IS NOT NULL", shape.target.column(column))))
+            }
             Condition::Test { column, test } => match shape.column(column) {
                 Some(column) => self.test(shape, column, test),
                 None => "false".into(),
@@ -249,8 +263,9 @@ impl<'a> Builder<'a> {
             Test::Is(Truth::True) => format!("{bare} IS TRUE"),
             Test::Is(Truth::False) => format!("{bare} IS FALSE"),
             Test::Search { search, language, words } => {
-                let (function, language) = (search_function(*search), quote::text(language));
-                let reading = |words: &str| format!("{function}({language}::regconfig, {words}::text)");
+                let language = language.as_ref().map(|name| format!("{}::regconfig, ", quote::text(name)));
+                let (function, language) = (search_function(*search), language.unwrap_or_default());
+                let reading = |words: &str| format!("{function}({language}{words}::text)");
                 format!("{own} @@ {}", read(Bound::Text(words.clone()), &reading))
             }
             Test::SpelledAs(values) => {

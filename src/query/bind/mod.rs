@@ -83,7 +83,7 @@ impl Binder<'_> {
     fn read(&mut self, request: &Request) -> Result<(), Flaw> {
         let is_list = matches!(request.form, Form::List | Form::OnlyMatch);
         let (selects, others): (Vec<_>, Vec<_>) =
-            parameters(request.parameters).partition(|parameter| parameter.name == "select");
+            parameters(request.parameters).partition(|parameter| parameter.decoded_name() == "select");
         let items = match selects[..] {
             [] | [Parameter { value: "", .. }] => Ok(vec![Item::All]),
             [select] => decode(select).and_then(|(_, value)| syntax::select(&value)),
@@ -104,6 +104,7 @@ impl Binder<'_> {
             self.apply(&name, &value, is_list, &mut given)
                 .map_err(|flaw| Flaw::from(flaw).in_parameter(&name))?;
         }
+        self.refuse_tests_of_embeddings()?;
         for node in &mut self.nodes {
             node.conditions = Condition::flattened(std::mem::take(&mut node.conditions));
             node.order = with_key(std::mem::take(&mut node.order), &self.tables[node.table].resource.key);

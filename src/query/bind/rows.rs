@@ -1,12 +1,13 @@
 //! Which rows each node holds: the parameters that filter, sort and page them.
 
 use super::{Binder, listed};
-use crate::config::ResourceConfig;
+use crate::config::{Access, ResourceConfig};
 use crate::query::syntax::{self, Filter};
 use crate::query::{Condition, Parameter, Sort};
 
 pub const MOST_OFFSET: u32 = 10_000;
 const MOST_CONDITIONS: usize = 32;
+const NO_TEST_OF_EMBEDDING: &str = "select embeds this, and a test of an embedding is not offered";
 
 impl Binder<'_> {
     pub(super) fn addresses_embedded(&self, parameter: Parameter) -> bool {
@@ -21,6 +22,27 @@ impl Binder<'_> {
         let children = || (0..self.nodes.len()).filter(is_child);
         let by = |nth: usize| children().find(|place| self.names[*place][nth] == name);
         by(0).or_else(|| by(1))
+    }
+
+    /// PostgREST takes a test for NULL to be of the embedding that has its name. That is the same as a test of the
+    /// column only where the embedding follows that column, and hides no row.
+    pub(super) fn refuse_tests_of_embeddings(&self) -> Result<(), String> {
+        for (node, [shown_as, _]) in self.nodes.iter().zip(&self.names) {
+            let Some(join) = &node.join else { continue };
+            let resource = &self.tables[node.table].resource;
+            let hides_rows = !node.conditions.is_empty()
+                || resource.condition.is_some()
+                || resource.min_id.is_some()
+                || resource.read == Access::Owner;
+            let follows_column = join.is_referenced && join.parent_columns == [shown_as.as_str()];
+            let mut tests = self.nodes[join.parent].conditions.iter();
+            if (hides_rows || !follows_column) && tests.any(|condition| condition.tests_for_null(shown_as)) {
+                return Err(format!(
+                    "{shown_as}: {NO_TEST_OF_EMBEDDING}. To test the column, give the embedding another alias"
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// `given` holds each node's `order`, `limit` and `offset` that have come so far.
@@ -44,6 +66,7 @@ impl Binder<'_> {
         if place == 0 && !is_list {
             return Err("a row or a batch takes no filter: ask for a list, without an id".into());
         }
+        let names_embedding = self.child(place, &last).is_some();
         let (node, table) = (&mut self.nodes[place], &self.tables);
         let table = &table[node.table];
         if !matches!(last.as_str(), "order" | "limit" | "offset") {
@@ -51,6 +74,8 @@ impl Binder<'_> {
                 Filter::Group { is_negated, is_or: last == "or", parts: syntax::group(value)? }
             } else if table.resource.filter.contains(&last) {
                 Filter::Test { column: last, operation: syntax::test(value)? }
+            } else if names_embedding {
+                return Err(format!("{NO_TEST_OF_EMBEDDING}. To filter its rows, write {last}.column"));
             } else {
                 let (resource, filters) = (&table.resource.name, listed(&table.resource.filter));
                 return Err(format!(

@@ -36,7 +36,7 @@ impl Binder<'_> {
         let (members, columns, conditions, order) = Default::default();
         self.nodes.push(Node { table, join, members, columns, conditions, order, limit, offset: 0 });
         self.names.push(names);
-        for (name, item) in named(items, &resource) {
+        for (name, item) in named(items, &resource)? {
             if name.len() > LONGEST_ALIAS {
                 return Err(
                     format!("\"{name:.40}\" is too long: a name has at most {LONGEST_ALIAS} bytes").into()
@@ -118,26 +118,35 @@ impl Binder<'_> {
     }
 }
 
-/// Each item under the name that it is shown with, and `*` as its columns. Of two with one name, the later counts.
-fn named(items: Vec<Item>, resource: &ResourceConfig) -> Vec<(String, Item)> {
-    let (mut named, mut has_all) = (Vec::<(String, Item)>::new(), false);
+/// Each item under the name that it is shown with, and `*` as its columns. An embedding takes the place of the
+/// column of `*` that has its name. Between such a column and an aliased one, the later counts, as in PostgREST.
+fn named(items: Vec<Item>, resource: &ResourceConfig) -> Result<Vec<(String, Item)>, String> {
+    let (mut named, mut written, mut has_all) = (Vec::<(String, Item)>::new(), Vec::new(), false);
     let mut add = |name: String, item| match named.iter_mut().find(|(known, _)| *known == name) {
+        Some((_, Item::Embedded(_))) => {}
         Some((_, earlier)) => *earlier = item,
         None => named.push((name, item)),
     };
     for item in items {
-        match &item {
-            Item::All if has_all => {}
+        let (shown_as, column) = match &item {
             Item::All => {
-                has_all = true;
-                for name in &resource.columns {
+                for name in resource.columns.iter().filter(|_| !has_all) {
                     add(name.clone(), Item::Column { alias: None, name: name.clone() });
                 }
+                has_all = true;
+                continue;
             }
-            Item::Column { alias, name } | Item::Embedded(Embedding { alias, name, .. }) => {
-                add(alias.as_ref().unwrap_or(name).clone(), item);
-            }
+            Item::Column { alias, name } => (alias.as_ref().unwrap_or(name).clone(), Some(name.clone())),
+            Item::Embedded(Embedding { alias, name, .. }) => (alias.as_ref().unwrap_or(name).clone(), None),
+        };
+        // The very same column may be there twice.
+        if written.iter().any(|(name, other)| *name == shown_as && (column.is_none() || *other != column)) {
+            return Err(format!(
+                "two items are named \"{shown_as:.64}\": give one an alias, as in other:{shown_as:.64}"
+            ));
         }
+        written.push((shown_as.clone(), column));
+        add(shown_as, item);
     }
-    named
+    Ok(named)
 }

@@ -34,6 +34,7 @@ impl Browser {
         let mut arguments = vec!["headless", "remote-debugging-pipe", "disable-gpu", "no-proxy-server"];
         arguments.extend(["disable-quic", "disable-background-networking", "disable-component-update"]);
         arguments.extend(["disable-dev-shm-usage", "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]);
+        arguments.push("disable-back-forward-cache");
         arguments.extend(rustix::process::geteuid().is_root().then_some("no-sandbox"));
         let options = json!({
             "binary": tool("chromium"),
@@ -56,6 +57,10 @@ impl Browser {
 
     pub fn visit(&self, page: &str) {
         self.post("/url", json!({ "url": page }));
+    }
+
+    pub fn back(&self) {
+        self.post("/back", json!({}));
     }
 
     #[track_caller]

@@ -21,6 +21,7 @@ mod relay;
 mod reply;
 mod session;
 mod shared_tier;
+mod site;
 #[path = "../../support/mod.rs"]
 mod support;
 mod wait;
@@ -38,6 +39,7 @@ pub use relay::{ALL, FEED, READ, Relay, UPKEEP, WRITE};
 pub use reply::{Reply, Source};
 pub use session::Session;
 pub use shared_tier::{Cluster, Sentinels, await_use_of, entry_bytes, entry_key, key_accesses};
+pub use site::Site;
 pub use support::{Postgres, Redis};
 pub use wait::{PATIENCE, eventually, in_parallel, meanwhile};
 pub use world::{World, assert_product};

@@ -35,6 +35,7 @@ struct State {
     faults: Vec<(&'static str, Fault)>,
     links: Vec<Link>,
     closed: bool,
+    drops_start_up_settings: bool,
 }
 
 enum Fault {
@@ -129,6 +130,12 @@ impl Relay {
         self.change(|state| state.target = target);
     }
 
+    /// From now on, passes on only the user and the database of a connection to Postgres, as some poolers do.
+    #[allow(dead_code, reason = "the chaos run does not use it")]
+    pub fn drop_start_up_settings(&self) {
+        self.change(|state| state.drops_start_up_settings = true);
+    }
+
     /// How many connections are open.
     pub fn connections(&self, who: &str) -> usize {
         self.shared.state.lock().links_of(who).filter(|link| !link.sockets.is_empty()).count()
@@ -172,14 +179,25 @@ impl Shared {
             let mut state = self.state.lock();
             state.inspect(id, &buffer[..length], is_reply);
             self.changed.wait_while(&mut state, |state| state.blocks(id, is_reply));
+            let bytes = &buffer[..length];
+            let shortened = without_settings(bytes).filter(|_| state.drops_start_up_settings && !is_reply);
             drop(state);
-            if length == 0 || to.write_all(&buffer[..length]).is_err() {
+            if length == 0 || to.write_all(shortened.as_deref().unwrap_or(bytes)).is_err() {
                 self.state.lock().links[id].close();
                 self.changed.notify_all();
                 return;
             }
         }
     }
+}
+
+/// `None` unless `bytes` are a start-up message: its length, version 3.0, and pairs of a name and a value.
+fn without_settings(bytes: &[u8]) -> Option<Vec<u8>> {
+    let version = [0, 3, 0, 0];
+    let words: Vec<_> = bytes.get(4..)?.strip_prefix(&version)?.split_inclusive(|byte| *byte == 0).collect();
+    let kept = words.chunks(2).filter(|pair| [&b"user\0"[..], b"database\0", b"\0"].contains(&pair[0]));
+    let kept: Vec<u8> = kept.flat_map(<[_]>::concat).collect();
+    Some([&(kept.len() as u32 + 8).to_be_bytes()[..], &version, &kept].concat())
 }
 
 impl State {

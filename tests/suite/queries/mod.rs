@@ -9,6 +9,7 @@ mod filters;
 mod freshness;
 mod junk;
 mod limits;
+mod planner;
 mod replies;
 mod sources;
 mod tiers;
@@ -115,7 +116,7 @@ fn after(world: &World, levee: &Levee, path: &str, change: &str) -> Reply {
 
 /// Asserts a 400 that has all of `words`.
 #[track_caller]
-fn assert_refused(reply: &Reply, words: &[&str]) {
+pub fn assert_refused(reply: &Reply, words: &[&str]) {
     reply.problem(400);
     let problem = reply.json();
     let detail = problem["detail"].as_str().unwrap();

@@ -43,7 +43,7 @@ fn a_client_that_accepts_an_object_gets_the_one_row_or_a_406() {
     let read = || levee.send(Request::get("/items?price=eq.10&select=id").header("Accept", object).strict());
     let only = read();
     assert_eq!((only.json(), only.header("content-type")), (json!({"id": 1}), Some(object)));
-    assert_eq!(only.header("vary"), Some("Accept, Prefer"));
+    assert!(only.header("vary").is_some_and(|vary| vary.starts_with("Accept,") && vary.contains("Prefer")));
     assert_eq!(ids(&levee.get("/items?price=eq.10&select=id")), [1]);
     for price in [10, 11] {
         world.sql(&format!("UPDATE items SET price = {price}"));

@@ -6,7 +6,7 @@ use super::openapi::{Api, READ_ERRORS, content, header, problems, reference};
 use super::{examples, schema};
 use crate::config::{Access, Method};
 use crate::http::api::batch::MOST_IDS;
-use crate::http::api::query::OBJECT_JSON;
+use crate::http::api::media::OBJECT_JSON;
 use crate::model::KeyKind;
 use crate::query::{MOST_OFFSET, Table, spelled};
 

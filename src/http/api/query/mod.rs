@@ -1,26 +1,23 @@
 //! `GET` and `HEAD` of a query: a list, or a row or batch with a `select`.
 
-mod asked;
 mod parsed;
 mod respond;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::http::HeaderMap;
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, Uri};
 
-use self::asked::Asked;
-pub use self::asked::{ACCEPT_PROFILE, OBJECT_JSON};
 pub use self::parsed::ParsedQueries;
 use self::parsed::{Parsed, Unparsed};
 use self::respond::respond;
+use super::asked::Target;
 use super::call::ReadCall;
 use super::reply::{Reply, later, now};
 use super::request::consistency;
 use crate::cache::{Lookup, Subject, Terms};
 use crate::http::problem::Problem;
-use crate::http::route::Read;
 use crate::memory::BUDGET;
 use crate::model::{Consistency, Scope};
 use crate::query::Query;
@@ -29,9 +26,9 @@ use crate::query::Query;
 pub const MISS_COST: usize = 10;
 
 /// `scope` is the reader's in the resource that the path names.
-pub fn read(call: ReadCall, scope: Scope, read: &Read, head: Parts) -> Result<Reply, Problem> {
+pub fn read(call: ReadCall, scope: Scope, target: Target, head: Parts) -> Result<Reply, Problem> {
     let (arrival, state) = (Instant::now(), call.state);
-    let (parsed, query) = match parse(call, read, &head) {
+    let (parsed, query) = match parse(call, target, &head.uri) {
         Ok(parsed) => parsed,
         Err(unparsed) => {
             let auth = state.auth.clone();
@@ -63,11 +60,8 @@ pub fn read(call: ReadCall, scope: Scope, read: &Read, head: Parts) -> Result<Re
 }
 
 /// The query is that of a reader who may see every row.
-pub fn parse(call: ReadCall, read: &Read, head: &Parts) -> Result<(Arc<Parsed>, Arc<Query>), Unparsed> {
-    let asked = Asked::of(&call.resource.config, read, head)?;
-    let (parsed, query) = call.state.queries.parse(call.state, call.resource, &asked)?;
-    asked.check_schema(&query.document)?;
-    Ok((parsed, query))
+pub fn parse(call: ReadCall, target: Target, uri: &Uri) -> Result<(Arc<Parsed>, Arc<Query>), Unparsed> {
+    call.state.queries.parse(call.state, call.resource, target, uri)
 }
 
 fn look_up(

@@ -9,11 +9,11 @@ use bytesize::ByteSize;
 use moka::Equivalent;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::asked::{Asked, ListOptions, Target};
 use crate::cache::Failure;
 use crate::config::ResourceConfig;
 use crate::feed::FeedState;
 use crate::http::ApiState;
+use crate::http::api::asked::{ListOptions, Target};
 use crate::http::api::batch;
 use crate::http::auth::Auth;
 use crate::http::problem::Problem;
@@ -92,16 +92,17 @@ impl ParsedQueries {
         &self,
         api: &ApiState,
         resource: &Resource,
-        asked: &Asked,
+        target: Target,
+        uri: &Uri,
     ) -> Result<(Arc<Parsed>, Arc<Query>), Unparsed> {
         let state = resource.feed.state();
         let Some(shape) = state.shape(resource.config.id) else {
             resource.cache.refuse(Consistency::Strict);
             return Err(Failure::Schema.into());
         };
-        let parameters = asked.uri.query().unwrap_or_default();
+        let parameters = uri.query().unwrap_or_default();
         let kind = |form, is_counted| Kind { resource: resource.config.id, form, is_counted };
-        let (kind, text, ids) = match asked.target {
+        let (kind, text, ids) = match target {
             Target::Row(id) => {
                 (kind(Form::Row, false), parameters.into(), Some(vec![shape.key.parse_escaped(id)?]))
             }
@@ -115,11 +116,7 @@ impl ParsedQueries {
             }
             Target::List(ListOptions { wants_object, is_counted }) => {
                 let form = if wants_object { Form::OnlyMatch } else { Form::List };
-                (
-                    kind(form, is_counted),
-                    asked.uri.path_and_query().map_or("", PathAndQuery::as_str).into(),
-                    None,
-                )
+                (kind(form, is_counted), uri.path_and_query().map_or("", PathAndQuery::as_str).into(), None)
             }
         };
 
@@ -133,7 +130,7 @@ impl ParsedQueries {
                 let query = bind(api, &state, &shape.table, request)?;
                 let parsed = Arc::new(Parsed {
                     cache_control: cache_control(resource, &query.document),
-                    next: next_page(asked.uri, &query.document),
+                    next: next_page(uri, &query.document),
                     query: Arc::new(query),
                 });
                 self.0.insert(Spelling { text: text.into(), kind }, parsed.clone());
@@ -164,6 +161,9 @@ fn bind(api: &ApiState, state: &FeedState, table: &Arc<Table>, request: Request)
 
 /// The strictest of all that the document holds. Where their settings differ, a cache must ask each time.
 fn cache_control(resource: &Resource, document: &Document) -> HeaderValue {
+    if document.consistency == Consistency::Strict && resource.config.cache_control.is_none() {
+        return const { HeaderValue::from_static("no-store") };
+    }
     let configured = || document.configs().map(|config| config.cache_control.as_deref());
     if document.is_public() && configured().all(|other| other == resource.config.cache_control.as_deref()) {
         return resource.cache_control.clone();

@@ -3,14 +3,14 @@
 use std::fmt::Write;
 
 use axum::body::Body;
-use axum::http::header::{CONTENT_RANGE, CONTENT_TYPE, LINK, VARY};
+use axum::http::header::{CONTENT_RANGE, CONTENT_TYPE, LINK};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use compact_str::CompactString;
 
-use super::asked::OBJECT_JSON;
 use super::parsed::Parsed;
 use crate::cache::{Outcome, Subject};
 use crate::http::Response;
+use crate::http::api::media::OBJECT_JSON;
 use crate::http::api::reply::{Provenance, Sender, response};
 use crate::http::problem::Problem;
 use crate::model::Page;
@@ -31,7 +31,12 @@ pub fn respond(
     if matches!(subject, Subject::Query(query) if query.hears_of_hidden_rows()) {
         provenance = provenance.without_tier();
     }
-    let sender = Sender { resource, cache_control: &parsed.cache_control, provenance };
+    let sender = Sender {
+        resource,
+        cache_control: &parsed.cache_control,
+        is_public: parsed.query.document.is_public(),
+        provenance,
+    };
     let Some(entry) = outcome.into_entry().filter(|entry| entry.body().is_some()) else {
         return Ok(sender.no_row(request));
     };
@@ -60,7 +65,6 @@ pub fn respond(
     if let Some(next) = parsed.next.as_ref().filter(|_| page.has_more) {
         headers.insert(LINK, next.clone());
     }
-    headers.append(VARY, const { HeaderValue::from_static("Accept, Prefer") });
     Ok(response)
 }
 

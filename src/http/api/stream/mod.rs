@@ -8,17 +8,17 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::http::header::{ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONNECTION, CONTENT_TYPE};
+use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, CONNECTION, CONTENT_TYPE};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode};
+use axum::http::{HeaderName, HeaderValue, Request, StatusCode};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
 pub use self::places::StreamPlaces;
 use self::subscriber::Subscriber;
+use super::asked::Target;
 use super::call::KeptCall;
-use super::query::ACCEPT_PROFILE;
-use super::request::items;
+use super::media::EVENT_STREAM;
 use crate::http::auth::Auth;
 use crate::http::problem::Problem;
 use crate::http::route::Read;
@@ -27,23 +27,20 @@ use crate::http::{Api, Response};
 use crate::model::ETag;
 use crate::query::parameters;
 
-const EVENT_STREAM: &str = "text/event-stream";
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
-
-/// Whether that is the first type that the client accepts.
-pub fn is_wanted(headers: &HeaderMap) -> bool {
-    let first = items(headers, ACCEPT).next().and_then(|item| item.split(';').next());
-    first.is_some_and(|first| first.trim_end().eq_ignore_ascii_case(EVENT_STREAM))
-}
 
 pub async fn open(api: Arc<Api>, kept: KeptCall, read: Read, head: Parts) -> Result<Response, Problem> {
     let (call, last_event) = (kept.call(), head.headers.get(LAST_EVENT_ID));
     let last_event = last_event.and_then(|id| ETag::parse(id.to_str().ok()?));
-    let (config, head) = (&call.resource.config, what_a_stream_keeps(&call.state.auth, head)?);
+    let (config, refusal) = (&call.resource.config, Target::of(call.resource, &read, &head).err());
+    let head = what_a_stream_keeps(&call.state.auth, head)?;
     call.state.auth.viewer(config, &head.headers).await?;
     if !config.live {
         let detail = "this resource has no streams, as its configuration lacks live = true";
         return Err(Problem::new(StatusCode::NOT_ACCEPTABLE, "not_live", detail));
+    }
+    if let Some(refusal) = refusal {
+        return Err(refusal);
     }
     let place = api.streams.take(call)?;
     let subscriber = Subscriber::start(api, call, read, head, last_event, place).await?;
@@ -86,11 +83,8 @@ fn what_a_stream_keeps(auth: &Auth, head: Parts) -> Result<Parts, Problem> {
             _ => target += &format!("{}={}&", parameter.name, parameter.value),
         }
     }
-    let profile = head.headers.get(ACCEPT_PROFILE).map(|value| value.as_bytes().to_vec());
-    for (name, value) in [(AUTHORIZATION, authorization), (ACCEPT_PROFILE, profile)] {
-        if let Some(value) = value {
-            kept = kept.header(name, value);
-        }
+    if let Some(authorization) = authorization {
+        kept = kept.header(AUTHORIZATION, authorization);
     }
     let kept = kept.uri(target).body(()).map_err(|_| Problem::unauthorized("the token is not valid"))?;
     Ok(kept.into_parts().0)

@@ -11,6 +11,7 @@ use futures_util::future::select_all;
 
 use crate::cache::{ResourceCache, Subject};
 use crate::config::ResourceConfig;
+use crate::http::api::asked::Target;
 use crate::http::api::call::ReadCall;
 use crate::http::api::me;
 use crate::http::api::query::{self, MISS_COST};
@@ -67,7 +68,7 @@ impl Permit {
             own_row = Some((source, scope));
         }
         let (read, headers) = (own_read.as_ref().unwrap_or(read), &head.headers);
-        let query = match query::parse(call, read, head) {
+        let query = match query::parse(call, Target::of(call.resource, read, head)?, &head.uri) {
             Ok((_, query)) => query,
             Err(unparsed) => return Err(unparsed.problem_for(auth, headers).await),
         };

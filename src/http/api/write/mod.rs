@@ -1,5 +1,6 @@
 //! `POST`, `PUT`, `PATCH` and `DELETE`: from the request to the writer, and from its result to the reply.
 
+mod asked;
 mod body;
 pub mod queued;
 mod request;
@@ -10,11 +11,13 @@ use std::sync::Arc;
 use axum::Json;
 use axum::body::Body;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, LOCATION};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::IntoResponse;
 use metrics::counter;
 use serde_json::json;
 
+use self::asked::Returning;
 use super::me::own_key;
 use super::reply::JSON;
 use crate::cache::Failure;
@@ -25,7 +28,7 @@ use crate::http::route::{Direction, Write};
 use crate::http::{ApiState, Response};
 use crate::memory::BUDGET;
 use crate::model::{Consistency, ETag};
-use crate::postgres::Applied;
+use crate::postgres::{Applied, Shape};
 use crate::registry::Resource;
 use crate::telemetry::metrics::{USER_WRITES, WRITES};
 use crate::write::{WriteError, Written};
@@ -37,12 +40,34 @@ pub async fn handle(
     state: Arc<ApiState>,
     resource: Arc<Resource>,
     write: Write,
+    head: Parts,
+    body: Body,
+) -> Result<Response, Problem> {
+    let user = authorise(&state.auth, &resource.config, &write, &head.headers).await?;
+    let shape = resource.feed.state().shape(resource.config.id).cloned().ok_or(Failure::Schema)?;
+    let returning = asked::check(&resource, &shape, &write, &head)?;
+    let mut response = apply(&state, &resource, &shape, user, write, head.headers, body).await?;
+    if returning == Returning::Nothing {
+        *response.body_mut() = Body::empty();
+        response.headers_mut().remove(CONTENT_TYPE);
+        if response.status() == StatusCode::OK {
+            *response.status_mut() = StatusCode::NO_CONTENT;
+        }
+    }
+    Ok(response)
+}
+
+/// `user` is `None` for the holder of the service token.
+async fn apply(
+    state: &ApiState,
+    resource: &Resource,
+    shape: &Shape,
+    user: Option<Arc<User>>,
+    write: Write,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
     let config = &resource.config;
-    let user = authorise(&state.auth, config, &write, &headers).await?;
-    let shape = resource.feed.state().shape(config.id).cloned().ok_or(Failure::Schema)?;
     let idempotency_key = idempotency_key(&headers)?;
     let (method, id) = match &write {
         Write::Create => (Method::Post, None),
@@ -56,7 +81,7 @@ pub async fn handle(
     };
     let Some(user) = user else {
         let key = id.map(|id| shape.key.parse_escaped(id)).transpose()?;
-        let request = request::change(&shape, &shape.target, method, key, &headers, body).await?;
+        let request = request::change(shape, &shape.target, method, key, &headers, body).await?;
         return respond(
             config,
             "",
@@ -65,18 +90,18 @@ pub async fn handle(
     };
     if idempotency_key.is_some() && user.subject.is_none() {
         let detail = "an Idempotency-Key belongs to its user, and this JWT has no subject";
-        return Err(Problem::bad_request("invalid_header", detail));
+        return Err(Problem::bad_header(detail));
     }
-    let author = user::author(&user, &resource, &state.registry)?;
+    let author = user::author(&user, resource, &state.registry)?;
     let key = match id {
         Some(id) if config.is_users_own_id(id) => {
             let scope = state.scope(config, &Viewer::Owner(user), Consistency::Strict).await?;
-            Some(own_key(&resource, &scope)?)
+            Some(own_key(resource, &scope)?)
         }
         id => id.map(|id| shape.key.parse_escaped(id)).transpose()?,
     };
-    let target = user::target(config, &shape, method);
-    let request = request::change(&shape, &target, method, key, &headers, body).await?;
+    let target = user::target(config, shape, method);
+    let request = request::change(shape, &target, method, key, &headers, body).await?;
     let written = resource.writer.write_as(author, target, request, idempotency_key).await;
     counter!(USER_WRITES, "resource" => config.name.clone(), "outcome" => outcome(&written)).increment(1);
     respond(config, "", written)
@@ -111,7 +136,7 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<&[u8]>, Problem> {
     match headers.get(IDEMPOTENCY_KEY).map(HeaderValue::as_bytes) {
         Some(key) if key.is_empty() || key.len() > LONGEST_IDEMPOTENCY_KEY => {
             let detail = format!("Idempotency-Key must have 1 to {LONGEST_IDEMPOTENCY_KEY} bytes");
-            Err(Problem::bad_request("invalid_header", detail))
+            Err(Problem::bad_header(detail))
         }
         key => Ok(key),
     }

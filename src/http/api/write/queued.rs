@@ -61,6 +61,9 @@ pub async fn handle(
     head: Parts,
 ) -> Result<Response, Problem> {
     auth.writer(&head.headers).await?;
+    if matches!(asked, Queue::Retry(_) | Queue::Skip(_)) {
+        super::asked::check_preferences(&head.headers)?;
+    }
     let (intervention, id) = match asked {
         Queue::List => return list(&writer, head.uri.query().unwrap_or_default()).await,
         Queue::Show(id) => return report(&writer, write_id(&id)?).await,

@@ -98,7 +98,7 @@ fn key_in(kind: &KeyKind, json: &str) -> Result<Key, BadKey> {
 pub async fn amount(headers: &HeaderMap, body: Body) -> Result<i64, Problem> {
     if headers.contains_key(IF_MATCH) || headers.contains_key(IF_NONE_MATCH) {
         let detail = "a counter takes no If-Match or If-None-Match: use PATCH to set it on a condition";
-        return Err(Problem::bad_request("invalid_header", detail));
+        return Err(Problem::bad_header(detail));
     }
     let _memory = body::reserve(body.size_hint()).await?;
     let mut fields = body::object(headers, body).await?.unwrap_or_default();

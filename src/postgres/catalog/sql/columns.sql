@@ -20,6 +20,7 @@ SELECT json_build_object(
     'may_be_large', a.attlen = -1 AND (t.typname NOT IN ('varchar', 'bpchar') OR a.atttypmod NOT BETWEEN 0 AND 500)
         AND t.typname <> 'numeric' OR base.is_array,
     'is_virtual', a.attgenerated = 'v',
+    'collation', (SELECT format('%s.%I', collnamespace::regnamespace, collname) FROM pg_collation WHERE oid = a.attcollation),
     'is_case_blind', t.typname = 'citext'
         OR EXISTS (SELECT FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic)
 )

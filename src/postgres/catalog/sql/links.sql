@@ -1,9 +1,12 @@
 -- The table $1's own end of each foreign key between it and one of the tables $2. A key from the table to
--- itself has two.
-WITH ends (oid, conname, is_referencing, numbers, other) AS (
-    SELECT oid, conname, true, conkey, confrelid FROM pg_constraint WHERE contype = 'f' AND conrelid = $1::int8::oid
+-- itself has two. A key with a PERIOD joins by overlap, which embedding does not offer. Only Postgres 18 has those.
+WITH keys AS (
+    SELECT * FROM pg_constraint k
+    WHERE contype = 'f' AND $1::int8::oid IN (conrelid, confrelid) AND (to_json(k) ->> 'conperiod')::boolean IS NOT TRUE
+), ends (oid, conname, is_referencing, numbers, other) AS (
+    SELECT oid, conname, true, conkey, confrelid FROM keys WHERE conrelid = $1::int8::oid
     UNION ALL
-    SELECT oid, conname, false, confkey, conrelid FROM pg_constraint WHERE contype = 'f' AND confrelid = $1::int8::oid
+    SELECT oid, conname, false, confkey, conrelid FROM keys WHERE confrelid = $1::int8::oid
 )
 SELECT json_build_object(
     'oid', oid::int8, 'name', conname, 'other', other::int8, 'is_referencing', is_referencing,

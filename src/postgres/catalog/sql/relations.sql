@@ -21,6 +21,7 @@ SELECT json_build_object(
     'oid', c.oid::int8, 'schema_oid', n.oid::int8, 'schema', n.nspname, 'name', c.relname, 'kind', c.relkind,
     'is_read', c.oid IN (SELECT oid FROM reads),
     'has_heirs', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
+    'has_default_partition', EXISTS (SELECT FROM pg_partitioned_table WHERE partrelid = c.oid AND partdefid <> 0),
     'has_row_security', c.relrowsecurity,
     'is_ours', pg_has_role(c.relowner, 'USAGE')
 )

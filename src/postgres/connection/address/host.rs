@@ -72,7 +72,6 @@ impl Host {
         Ok(Self { place, options, shared })
     }
 
-    /// Opens a session whose `TimeZone` is UTC and whose `DateStyle` is ISO.
     pub async fn connect(&self, startup: Startup) -> Result<PgConnection, Error> {
         self.open(startup, &[]).await
     }
