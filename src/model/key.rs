@@ -12,6 +12,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::WrittenTime;
+
 /// The longest text key, or text part of a key, in bytes.
 pub const MAX_TEXT_KEY: usize = 512;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'~');
@@ -102,15 +104,9 @@ impl KeyKind {
 
 /// Whether `text` is a day of the years 1 to 9999, written as `YYYY-MM-DD`.
 fn is_date(text: &str) -> bool {
-    let numbers: Vec<u16> = text.split('-').flat_map(str::parse).collect();
-    let [year @ 1..=9999, month @ 1..=12, day] = numbers[..] else { return false };
-    let days = match month {
-        2 if year % 4 == 0 && (year % 100 != 0 || year % 400 == 0) => 29,
-        2 => 28,
-        4 | 6 | 9 | 11 => 30,
-        _ => 31,
-    };
-    (1..=days).contains(&day) && text == format!("{year:04}-{month:02}-{day:02}")
+    WrittenTime::with_date(text)
+        .and_then(|written| written.date())
+        .is_some_and(|date| date.to_string() == text)
 }
 
 impl KeyFormat {

@@ -10,6 +10,7 @@ mod row;
 mod scope;
 mod stamp;
 mod tag;
+mod time;
 
 pub use self::etag::{Condition, ETag};
 pub use self::freshness::{Consistency, Freshness};
@@ -21,3 +22,4 @@ pub use self::row::{Page, Row};
 pub use self::scope::Scope;
 pub use self::stamp::{Epoch, Need, Position, Stamp};
 pub use self::tag::{ResourceTags, Tag, TagFamily};
+pub use self::time::{WrittenTime, is_digits};

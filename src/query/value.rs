@@ -3,12 +3,10 @@
 //! Postgres would take `now` for a time, and then a list would change while no row does. And an error
 //! that arises only for some rows would tell a client about rows that it may not read.
 
-use jiff::civil::Time;
-use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 use serde_json::value::RawValue;
 
-use crate::model::{BadKey, KeyKind};
+use crate::model::{BadKey, KeyKind, WrittenTime};
 
 /// Postgres takes more, but each unit of an exponent costs it a digit.
 const LARGEST_EXPONENT: u16 = 1000;
@@ -42,6 +40,16 @@ pub enum ValueKind {
 impl ValueKind {
     /// The canonical spelling of `text`, or else what the value must be.
     pub(super) fn check(&self, text: &str) -> Result<String, String> {
+        self.canonical(text).map_err(|expected| {
+            let with_plus = text.rsplit_once(' ').map(|(before, after)| format!("{before}+{after}"));
+            match with_plus.is_some_and(|text| self.canonical(&text).is_ok()) {
+                true => format!("{expected}. A + in a URL means a space, so write it as %2B"),
+                false => expected,
+            }
+        })
+    }
+
+    fn canonical(&self, text: &str) -> Result<String, String> {
         // Clients write `in.(1, 2)`.
         let text = match self {
             Self::Key(KeyKind::Integer { .. }) | Self::Decimal | Self::Float => text.trim_matches(' '),
@@ -61,10 +69,9 @@ impl ValueKind {
                 timestamp(text, false),
                 "an ISO 8601 date and time without an offset, such as 2024-03-04T10:30:00",
             ),
-            Self::ZonedTimestamp => (
-                timestamp(text, true),
-                "an ISO 8601 date and time, such as 2024-03-04T10:30:00Z. In a URL, write + as %2B",
-            ),
+            Self::ZonedTimestamp => {
+                (timestamp(text, true), "an ISO 8601 date and time, such as 2024-03-04T10:30:00Z")
+            }
             Self::Jsonb => {
                 (serde_json::from_str::<&RawValue>(text).ok().map(|json| json.get().into()), "JSON")
             }
@@ -132,19 +139,19 @@ fn number(text: &str) -> Option<String> {
 }
 
 fn time(text: &str) -> Option<String> {
-    let is_bare = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b':' | b'.')) && text.contains(':');
-    text.parse::<Time>().ok().filter(|_| is_bare).map(|time| time.to_string())
+    let (time, _) = WrittenTime::without_date(text).filter(|written| !written.has_offset())?.time()?;
+    Some(time.to_string())
 }
 
 /// In UTC, in which rows are shown too. A date alone is its midnight.
 fn timestamp(text: &str, is_zoned: bool) -> Option<String> {
-    let pieces = Pieces::parse(text).ok().filter(|pieces| pieces.time_zone_annotation().is_none())?;
-    let offset = pieces.to_numeric_offset().unwrap_or(Offset::UTC);
+    let written = WrittenTime::with_date(text)?;
+    let (time, offset) = written.time()?;
     // Postgres would drop the offset without a word.
     if !is_zoned && offset != Offset::UTC {
         return None;
     }
-    let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+    let local = written.date()?.to_datetime(time);
     let utc = local.checked_sub(offset.duration_since(Offset::UTC)).ok().filter(|utc| utc.year() > 0)?;
     Some(if is_zoned { format!("{utc}Z") } else { utc.to_string() })
 }

@@ -4,7 +4,7 @@
 //! the session's style, take half a month for 15 days, and drop the fields that a column leaves out.
 
 use super::Flaw;
-use super::time::is_digits;
+use crate::model::is_digits;
 
 const SECOND: i128 = 1_000_000;
 const MINUTE: i128 = 60 * SECOND;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::Flaw;
+use crate::model::is_digits;
 
 const MOST_DEPTH: usize = 64;
 
@@ -149,7 +150,7 @@ fn decimal(number: &str) -> Option<(String, i64)> {
     let (sign, number) = number.strip_prefix('-').map_or(("", number), |number| ("-", number));
     let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let digits = Some(format!("{whole}{fraction}")).filter(|digits| super::time::is_digits(digits))?;
+    let digits = Some(format!("{whole}{fraction}")).filter(|digits| is_digits(digits))?;
     let from_first = digits.trim_start_matches('0');
     if from_first.is_empty() {
         return Some((String::new(), 0));

@@ -156,3 +156,29 @@ fn a_column_that_cannot_be_sorted_or_would_be_given_away_is_refused_by_check() {
     things(&world, "columns = ['j']\nsort = ['j']").run(&["check"]).fails_with(&["sort", "no order"]);
     things(&world, "columns = ['j']\nfilter = ['secret']").run(&["check"]).fails_with(&["filter", "secret"]);
 }
+
+#[test]
+fn a_time_is_read_as_swift_and_ruby_print_it() {
+    let (_world, levee) = open_shop("");
+    for time in ["2024-01-02 12:00:00 +0000", "2024-01-02 12:00:00 UTC", "2024-01-02 06:30:00.000 -0530"] {
+        for filter in [format!("eq.{time}"), format!("in.({time})")] {
+            assert_eq!(ids(&levee.get(format!("/items?created={}", escaped(&filter)))), [2], "{filter}");
+        }
+    }
+}
+
+#[test]
+fn a_time_is_refused_with_a_hint_about_its_plus_only_if_it_has_lost_one() {
+    let (_world, levee) = open_shop("");
+    for (time, has_lost_a_plus) in [
+        ("2024-01-02T12:00:00+01:00", true),
+        ("2024-01-02%2012:00:00%20+0000", true),
+        ("2024-01-02%2012:00:00%20CET", false),
+        ("02.01.2024", false),
+        ("2024-01-02T23:59:60Z", false),
+    ] {
+        let reply = levee.get(format!("/items?created=gt.{time}"));
+        assert_refused(&reply, &["created", "ISO 8601"]);
+        assert_eq!(reply.body.contains("%2B"), has_lost_a_plus, "{reply:?}");
+    }
+}
