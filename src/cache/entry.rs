@@ -16,13 +16,13 @@ use crate::model::{ETag, Key, Need, Page, Position, Row, Scope, Stamp, Tag};
 use crate::redis::Record;
 
 /// What an entry takes beside its body and key: the struct, and the local tier's bookkeeping.
-const OVERHEAD: usize = 336;
+const OVERHEAD: usize = 352;
 /// How soon a refresh that brought nothing is tried again, in milliseconds.
 const REFRESH_RETRY: u64 = 500;
 const RETRY_BITS: u32 = 20;
 const MOST_RETRIES: u64 = (1 << RETRY_BITS) - 1;
 
-/// With its `Arc`'s counts it fills one cache line.
+/// With its `Arc`'s counts it takes 72 bytes, which the allocator rounds up to 80.
 #[derive(Debug)]
 pub struct Entry {
     pub stamp: Stamp,

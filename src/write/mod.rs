@@ -177,6 +177,8 @@ impl ResourceWriter {
     /// The change that `request` asks for, and the memory that it holds.
     fn change(&self, target: Arc<Target>, request: Request) -> (Change, Option<Share>) {
         let Request { method, key, values, edit, if_match, if_none_match, memory } = request;
+        let [if_match, if_none_match] =
+            [if_match, if_none_match].map(|condition| condition.map(Condition::without_former_tags));
         let announce = self.writer.announcements(&target);
         (
             Change { target, method, key, values, edit, if_match, if_none_match, announce, is_unseen: false },

@@ -48,3 +48,28 @@ fn a_tag_that_a_compressing_proxy_has_changed_still_matches() {
         levee.send(conditional("PATCH", id, "If-Match", &sent)).problem(412);
     }
 }
+
+#[test]
+fn two_versions_of_a_row_that_a_weak_hash_confuses_are_told_apart() {
+    // In XXH3, what the first difference adds, the second takes away.
+    let name =
+        |one: &str, other: &str| format!("{:x<176}{one}xxxBtad{:x<120}{other}xxx98tZ{:x<2000}", "", "", "");
+    let (old_name, new_name) = (name("b", "c"), name("c", "b"));
+    let world = World::new();
+    let levee = world.levee("resources.products.live = true");
+    let gzipped = || levee.send(Request::get("/products/1").header("Accept-Encoding", "gzip"));
+    let old = levee.write("PATCH", "/products/1", json!({ "name": old_name })).is(200);
+    let old_gzip = gzipped();
+    let mut stream = levee.watch("/products/1");
+    assert_eq!(stream.value()["name"], old_name);
+
+    let new = levee.write("PATCH", "/products/1", json!({ "name": new_name })).is(200);
+    let weak = |reply: &Reply| xxhash_rust::xxh3::xxh3_64(&reply.bytes);
+    assert_eq!(weak(&old), weak(&new));
+    levee.send(Request::get("/products/1").header("If-None-Match", old.etag())).is(200);
+    assert!(old_gzip.header("content-encoding") == Some("gzip") && gzipped().bytes != old_gzip.bytes);
+    assert_eq!(stream.value()["name"], new_name);
+    for tag in [old.etag(), &format!("\"{:016x}\"", weak(&old))] {
+        levee.send(conditional("PATCH", 1, "If-Match", tag)).problem(412);
+    }
+}
