@@ -82,10 +82,11 @@ ALTER TABLE levee.snapshots ADD IF NOT EXISTS token uuid;
 -- foreign key because a restore drops those first and creates them last, after the triggers. So
 -- while the column is there without it, gateways know to keep out of a restore's way.
 CREATE UNLOGGED TABLE IF NOT EXISTS levee.versions (number integer PRIMARY KEY);
-ALTER TABLE levee.snapshots DROP CONSTRAINT IF EXISTS version_3, ADD IF NOT EXISTS version integer;
+ALTER TABLE levee.snapshots DROP CONSTRAINT IF EXISTS version_3, DROP CONSTRAINT IF EXISTS version_4,
+    ADD IF NOT EXISTS version integer;
 DO $$ BEGIN
     IF to_regclass('levee.versions_pkey') IS NULL THEN
         ALTER TABLE levee.versions ADD PRIMARY KEY (number);
     END IF;
 END $$;
-ALTER TABLE levee.snapshots ADD CONSTRAINT version_3 FOREIGN KEY (version) REFERENCES levee.versions;
+ALTER TABLE levee.snapshots ADD CONSTRAINT version_4 FOREIGN KEY (version) REFERENCES levee.versions;

@@ -12,4 +12,4 @@ configMapGenerator:
 images:
   - name: levee
     newName: registry.example.com/levee
-    newTag: 0.2.0
+    newTag: 0.3.0

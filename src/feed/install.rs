@@ -149,9 +149,12 @@ pub async fn prepare(
         }
     }
     if needs.auto_migrate && schema.is_old() {
-        // They do nothing any more, so one whose table is in use can stay until `levee migrate --prune`.
+        // What is in use can stay until `levee migrate`. So must what comes after it: a trigger that has begun to run
+        // would fail its writer if the log were gone.
         for retired in installer.unused(&[]).await?.iter().filter(|unused| unused.is_retired) {
-            let _ = installer.remove(retired).await;
+            if installer.remove(retired).await.is_err() {
+                break;
+            }
         }
     }
     if has_changed {

@@ -187,7 +187,7 @@ fn uninstall_names_the_rights_that_its_role_may_not_take_back() {
 fn a_schema_from_a_later_release_is_refused() {
     let world = World::new();
     world.config().run(&["migrate"]).succeeds();
-    world.sql("ALTER TABLE levee.snapshots RENAME CONSTRAINT version_3 TO version_999");
+    world.sql("ALTER TABLE levee.snapshots RENAME CONSTRAINT version_4 TO version_999");
     assert!(Levee::spawn(world.config(), &[]).fails().contains("later release"));
 }
 

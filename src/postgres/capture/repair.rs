@@ -27,7 +27,7 @@ pub struct Unused {
     pub what: String,
     /// As SQL, if it is a trigger.
     table: Option<String>,
-    /// It is a trigger of schema 2, which does nothing any more.
+    /// It is left of schema 2, and no configuration uses it.
     pub is_retired: bool,
     pub removal: String,
 }

@@ -15,7 +15,7 @@ use super::{run_and_commit, run_script};
 use crate::postgres::{Error, Installer, quote};
 
 /// As in the name of the constraint that `migrations/tables.sql` makes.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 const INSTALL_TRIES: usize = 3;
 
 const TABLES: &str = include_str!("../../../migrations/tables.sql");

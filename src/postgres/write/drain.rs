@@ -30,8 +30,7 @@ const CLOCK_SKEW: Duration = Duration::from_secs(60 * 60);
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Queued {
     pub claim: Claim,
-    /// The first release ignores fields that it does not know, and would misapply an entry of this
-    /// one. It needs the name `change`, so without it that release leaves the entry in the queue.
+    /// Release 0.1.0 stored it as `change`.
     #[serde(rename = "write", alias = "change")]
     pub change: Change,
     /// By Redis's clock, for an entry that was read from there.

@@ -12,10 +12,10 @@ SELECT json_build_object('what', what, 'table', relation, 'is_retired', is_retir
     FROM pg_trigger
     WHERE tgfoid IN (SELECT oid FROM functions) AND tgparentid = 0 AND (tgname::text, tgrelid) NOT IN (TABLE needed)
     UNION ALL
-    SELECT 2, format('the function levee.%I', proname), NULL, false, format('DROP FUNCTION IF EXISTS levee.%I();', proname)
+    SELECT 2, format('the function levee.%I', proname), NULL, proname !~ '^levee_capture_',
+        format('DROP FUNCTION IF EXISTS levee.%I();', proname)
     FROM functions WHERE proname::text NOT IN (SELECT name FROM needed)
     UNION ALL
-    SELECT 3, 'the log of schema 2', NULL, false,
-        'DROP FUNCTION IF EXISTS levee.logged; DROP TABLE IF EXISTS levee.log, levee.migrations;'
+    SELECT 3, 'the log of schema 2', NULL, true, 'DROP TABLE IF EXISTS levee.log;'
     FROM pg_class WHERE relnamespace = to_regnamespace('levee') AND relname = 'log'
 ) AS unused (step, what, relation, is_retired, removal) ORDER BY step, what
