@@ -37,6 +37,17 @@ SET TimeZone = 'UTC' SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres SET
 SET extra_float_digits = 1
 AS $$ BEGIN RETURN value::pg_catalog.text[]; END $$;
 
+-- Takes the lock that a write to the table `quoted_name` takes, until the transaction ends.
+--
+-- LOCK needs a right to the whole table, where a write may have rights to some columns only. A statement that
+-- finds no row would fire statement triggers. One that is only prepared takes its lock, and needs no right.
+-- A cancel could leave it in the session, so its name is never used again.
+CREATE OR REPLACE FUNCTION levee.lock_as_writer(quoted_name text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE pg_catalog.format('PREPARE %I AS DELETE FROM ONLY %s; DEALLOCATE %1$I',
+        pg_catalog.gen_random_uuid(), quoted_name);
+END $$;
+
 -- What a write must know of the table whose row type is given, as the table is now. `version` changes
 -- with its columns, their types' names, and the fields of the composite types `composites`. Partitions
 -- and heirs may have triggers of their own, and are too many to ask.

@@ -328,3 +328,27 @@ fn a_slow_group_does_not_keep_later_writes_from_a_free_connection() {
         client.reply().is(200);
     }
 }
+
+#[test]
+fn a_group_that_has_read_its_tables_state_keeps_create_trigger_waiting() {
+    let world = World::new();
+    trigger(&world, "BEFORE UPDATE", "NEW.name := now(); RETURN NEW");
+    world.sql("DROP TRIGGER rule ON products");
+    let (levee, relay) = world.relayed_levee(CROWDED);
+    let mut receipts = world.session();
+    let keyed = |id: usize| rename(id, "sent").header("Idempotency-Key", &id.to_string());
+    let mut clients =
+        line_up(&world, &levee, [1, 2, 3].map(keyed), || drop(receipts.run("BEGIN; LOCK levee.receipts")));
+    // The group waits for its receipts, and reads the table's state next.
+    world.await_lock_wait(WRITE);
+    relay.hold_replies_with(WRITE, "may_divert");
+    drop(receipts);
+    relay.await_held();
+    let create = "SET lock_timeout = '100ms';
+                  CREATE TRIGGER rule BEFORE UPDATE ON products FOR EACH ROW EXECUTE FUNCTION rule()";
+    let is_created = world.postgres.psql(create).is_ok();
+    relay.restore();
+    clients.iter_mut().for_each(|client| drop(client.reply().is(200)));
+    assert!(!is_created && world.calls("levee.apply_run") > 0);
+    assert_eq!(world.number("SELECT count(*) FROM products WHERE name = 'sent'"), 3);
+}

@@ -1,5 +1,6 @@
 //! A write has the effect that it has in SQL, whatever triggers, rules and partitions the table has.
 
+use crate::behind::{BEHIND, await_state};
 use crate::harness::*;
 use crate::schemas::things;
 
@@ -151,4 +152,64 @@ fn a_write_locks_only_its_own_partition() {
         levee.write("PUT", "/things/1", json!({ "size": size })).is(200);
         levee.write("POST", "/things/1/size/increment", json!({})).is(200);
     }
+}
+
+/// Sends a write while CREATE TRIGGER holds the products, and commits that once the write waits for it. The
+/// trigger adds 1000 to the stock after each update.
+fn write_beside_a_new_trigger(world: &World, levee: &Levee, request: Request) -> Reply {
+    let mut migration = world.session();
+    migration.run(
+        "CREATE OR REPLACE FUNCTION restock() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS
+             'BEGIN UPDATE products SET stock = stock + 1000 WHERE id = NEW.id; RETURN NULL; END';
+         BEGIN; CREATE TRIGGER restock AFTER UPDATE ON products FOR EACH ROW WHEN (NEW.stock < 1000)
+             EXECUTE FUNCTION restock()",
+    );
+    let mut client = levee.begin(request.authorised());
+    world.await_lock_wait(WRITE);
+    migration.run("COMMIT");
+    let reply = client.reply();
+    migration.run("DROP TRIGGER restock ON products");
+    reply
+}
+
+#[test]
+fn a_write_that_waited_for_create_trigger_shows_the_row_as_the_trigger_left_it() {
+    let world = World::new();
+    world.config().run(&["migrate"]).succeeds();
+    // This role may not LOCK the table.
+    world.sql(&format!(
+        "CREATE ROLE narrow LOGIN PASSWORD '{}'; GRANT SELECT ON products, users TO narrow;
+         GRANT UPDATE (name, price, stock) ON products TO narrow",
+        world.postgres.password()
+    ));
+    world.config().run(&["migrate", "--role", "narrow"]).succeeds();
+    let config = world.config().with("resources.products.methods = ['GET', 'PATCH']");
+    let levee = Levee::start(config.set("database.url", world.postgres.url_for("narrow", "postgres")));
+    let requests = [
+        Request::new("PATCH", "/products/1").json(json!({ "stock": 99 })),
+        Request::new("POST", "/products/2/stock/decrement"),
+    ];
+    let replies = requests.map(|request| write_beside_a_new_trigger(&world, &levee, request).is(200));
+    assert_eq!(replies.map(|reply| reply.json()["stock"].clone()), [1099, 1099]);
+}
+
+#[test]
+fn a_retried_write_that_waited_for_create_trigger_is_not_refused_for_a_row_that_the_trigger_spared() {
+    let world = World::with_redis_arguments(&["--appendonly", "yes"]);
+    let levee = world.levee(BEHIND);
+    let accepted = levee.send(Request::new("DELETE", "/products/5000").authorised()).is(202);
+    await_state(&levee, &accepted, "refused");
+    world.sql("INSERT INTO products (id, name) VALUES (5000, 'late')");
+    let mut migration = world.session();
+    migration.run(
+        "CREATE FUNCTION hide() RETURNS trigger LANGUAGE plpgsql AS
+             'BEGIN UPDATE products SET stock = 0 WHERE id = OLD.id; RETURN NULL; END';
+         BEGIN; CREATE TRIGGER hide BEFORE DELETE ON products FOR EACH ROW EXECUTE FUNCTION hide()",
+    );
+    let retry = format!("{}/retry", accepted.header("location").unwrap());
+    let mut client = levee.begin(Request::new("POST", &retry).authorised());
+    world.await_lock_wait(WRITE);
+    migration.run("COMMIT");
+    assert_eq!(client.reply().json()["state"], "applied");
+    assert_eq!(world.number("SELECT stock FROM products WHERE id = 5000"), 0);
 }

@@ -216,7 +216,6 @@ impl<'a> Batch<'a> {
         if !self.has_begun {
             // Waiting for a row while holding others could deadlock the application.
             self.transaction.conn.execute("SET LOCAL lock_timeout = '5ms'").await?;
-            self.transaction.forget_table();
             self.has_begun = true;
         }
         Ok(Next::GoOn)

@@ -12,7 +12,7 @@ use sqlx::PgConnection;
 
 use crate::model::KeyKind;
 use crate::postgres::catalog::facts;
-use crate::postgres::{Column, Error, Target};
+use crate::postgres::{Column, Error, Target, quote};
 
 /// What `levee.table_state` returns.
 #[derive(Deserialize)]
@@ -72,15 +72,16 @@ impl Tables {
         self.0.lock().get(&target.relation()).cloned()
     }
 
-    /// Statements that wait for any ALTER TABLE, keep the next one out, and then select the [`State`].
-    /// Unlike LOCK TABLE, the first needs no right to the whole table.
+    /// Statements that take a writer's lock, and then select the [`State`]. The lock waits for whatever is
+    /// changing the state, and keeps the next change out. A reader's lock would let CREATE TRIGGER pass.
     pub(super) fn state_sql(&self, target: &Target) -> String {
         let table = target.relation();
         let composites =
             self.last_seen(target).map(|known| known.definition.composites.clone()).unwrap_or_default();
         format!(
-            "SELECT FROM {table} WHERE false; \
-             SELECT levee.table_state(pg_typeof(NULL::{table}), ARRAY{composites:?}::oid[])"
+            "SELECT levee.lock_as_writer({}); \
+             SELECT levee.table_state(pg_typeof(NULL::{table}), ARRAY{composites:?}::oid[])",
+            quote::text(&table)
         )
     }
 

@@ -31,7 +31,7 @@ pub struct Transaction<'a> {
     savepoint: u32,
     /// Each run has a subtransaction within its savepoint.
     pub runs: u32,
-    /// The table that was written last, by its name. Its columns cannot change while its lock is held.
+    /// The table that was written last, by its name. It cannot change while its lock is held.
     locked: Option<(String, Arc<Table>)>,
     has_side_effects: bool,
 }
@@ -108,15 +108,9 @@ impl<'a> Transaction<'a> {
         Ok(table)
     }
 
-    /// Has the next write read its table's state again. Only the lock of a write keeps CREATE TRIGGER out,
-    /// so what was read before the first write may lack a trigger that this write has waited for.
-    pub fn forget_table(&mut self) {
-        self.locked = None;
-    }
-
     /// Undoes the write that began last, which also releases the locks that it took.
     pub async fn undo(&mut self) -> Result<(), Error> {
-        self.forget_table();
+        self.locked = None;
         let savepoint = self.savepoint;
         self.conn.execute(AssertSqlSafe(format!("ROLLBACK TO write_{savepoint}"))).await?;
         Ok(())
