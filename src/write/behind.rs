@@ -9,7 +9,7 @@ use super::stream::{Pause, Stream, signing_key};
 use super::{WriteError, Writer, Written};
 use crate::config::ResourceConfig;
 use crate::feed::FeedState;
-use crate::postgres::{Applied, Change, Claim, Committed, Queued, Receipt, Replay, Retried};
+use crate::postgres::{Applied, Change, Changes, Claim, Committed, Queued, Receipt, Replay, Retried};
 use crate::redis;
 use crate::redis::{Enqueued, Queue, Redis};
 
@@ -109,10 +109,14 @@ impl Writer {
         };
         match (self.postgres.writes.receipt(id).await, waits) {
             (Ok(Some(receipt)), _) => {
-                // So that whoever hears "applied" from this instance also reads it here.
-                let written =
-                    state.resources().filter(|inspected| inspected.resource.name == receipt.resource);
-                self.feed.catch_up(&written.map(|inspected| inspected.resource.id).collect::<Vec<_>>()).await;
+                if !receipt.outcome.is_refusal() {
+                    // Whoever hears "applied" from this instance must also read it here. Any instance may have
+                    // applied it, and its receipt does not say what its triggers changed.
+                    let written = state.resources().map(|inspected| &inspected.resource);
+                    let written = written.filter(|resource| resource.name == receipt.resource);
+                    let written: Vec<_> = written.map(|resource| resource.id).collect();
+                    self.feed.absorb(&Changes::Unknown, &written).await;
+                }
                 Ok(WriteState::Done(receipt))
             }
             (_, Ok(true)) => Ok(WriteState::Queued),

@@ -261,3 +261,13 @@ fn a_repeat_of_a_refused_write_is_told_so_and_not_said_to_be_queued() {
     await_state(&levee, &send().is(202), "refused");
     assert!(send().is(404).body.contains("new Idempotency-Key"));
 }
+
+#[test]
+fn a_write_that_is_called_applied_is_read_even_while_polls_fail() {
+    let world = durable_world();
+    let (levee, relay) = world.relayed_levee(&format!("{BEHIND}\nfeed.max_lag = '30s'"));
+    levee.await_cached("/products/1");
+    relay.refuse(FEED);
+    await_state(&levee, &levee.send(rename(1, "new")).is(202), "applied");
+    assert_eq!(levee.get("/products/1").name(), "new");
+}

@@ -154,3 +154,41 @@ fn a_reload_goes_through_redis_unless_its_list_keeps_changing() {
     assert!(!reload_uses_redis(seldom_read));
     assert!(!reload_uses_redis(hot));
 }
+
+#[test]
+fn the_slack_yields_to_a_queued_write_once_this_gateway_has_called_it_applied() {
+    let world = with_shop(World::with_redis_arguments(&["--appendonly", "yes"]));
+    let fleet =
+        [(); 2].map(|()| Levee::start(shop(&world, PATIENT).with("resources.items.write = 'behind'")));
+    for (levee, id) in fleet.iter().zip([4, 3]) {
+        start_churning(&world, levee);
+        let accepted = fleet[0].send(Request::new("DELETE", &format!("/items/{id}")).authorised()).is(202);
+        crate::behind::await_state(levee, &accepted, "applied");
+        assert_eq!(ids(&levee.get(PAGE)), Vec::from_iter(1..id));
+    }
+}
+
+#[test]
+fn the_slack_yields_to_a_repeat_and_a_retry_of_what_another_gateway_applied() {
+    let world = with_shop(World::with_redis_arguments(&["--appendonly", "yes"]));
+    let direct = Levee::start(shop(&world, PATIENT));
+    let behind = Levee::start(shop(&world, PATIENT).with("resources.items.write = 'behind'"));
+    let delete = |id: u64| Request::new("DELETE", &format!("/items/{id}")).authorised();
+
+    start_churning(&world, &direct);
+    let other = Levee::start(shop(&world, PATIENT));
+    for levee in [&other, &direct] {
+        levee.send(delete(4).header("Idempotency-Key", "k")).is(204);
+    }
+    assert_eq!(ids(&direct.get(PAGE)), [1, 2, 3]);
+
+    let accepted = behind.send(delete(20)).is(202);
+    crate::behind::await_state(&behind, &accepted, "refused");
+    world.sql("INSERT INTO items (id, category) VALUES (20, 1)");
+    start_churning(&world, &direct);
+    for levee in [&behind, &direct] {
+        let retry = Request::new("POST", &format!("{}/retry", accepted.header("location").unwrap()));
+        assert_eq!(levee.send(retry.authorised()).json()["state"], "applied");
+    }
+    assert_eq!(ids(&direct.get(PAGE)), [1, 2, 3]);
+}
