@@ -117,6 +117,10 @@ impl Problem {
             Refusal::InvalidValue => (StatusCode::UNPROCESSABLE_ENTITY, "invalid_value"),
             Refusal::NotWritable => (StatusCode::UNPROCESSABLE_ENTITY, "not_writable"),
             Refusal::IdempotencyKeyReused => (StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused"),
+            Refusal::TooManyReceipts { wait } => {
+                let problem = Self::new(StatusCode::TOO_MANY_REQUESTS, "too_many_receipts", detail);
+                return problem.with_header(RETRY_AFTER, wait.into());
+            }
         };
         Self::new(status, code, detail)
     }

@@ -11,6 +11,7 @@ mod quote;
 mod read;
 mod select;
 mod sqlstate;
+mod sweep;
 mod target;
 mod value;
 mod write;
@@ -81,8 +82,14 @@ impl Postgres {
         Ok(Self {
             reads: Arc::new(Reads::new(reads, database.timeout)),
             queries: Arc::new(Queries::new(queries, database.timeout)),
-            writes: Arc::new(Writes { pool: writes, upkeep: upkeep.clone(), tables: Default::default() }),
-            log: Arc::new(ChangeLog { polls, upkeep: upkeep.clone(), primary, role: greeting.role.clone() }),
+            writes: Arc::new(Writes::new(writes, upkeep.clone())),
+            log: Arc::new(ChangeLog {
+                polls,
+                upkeep: upkeep.clone(),
+                primary,
+                role: greeting.role.clone(),
+                pruning: Default::default(),
+            }),
             catalog: Arc::new(Catalog { upkeep: upkeep.clone() }),
             installer: Arc::new(Installer { upkeep, role: greeting.role }),
             is_pooled: main.is_pooled(),

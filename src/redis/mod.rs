@@ -25,7 +25,7 @@ use metrics::{Counter, counter, gauge};
 use secrecy::{ExposeSecret, SecretString};
 
 pub use self::entries::{Found, Lock, Namespace};
-pub use self::queue::{Enqueued, Queue, QueueEntry};
+pub use self::queue::{Enqueued, Queue, QueueEntry, QueueSize};
 pub use self::record::Record;
 pub use self::trial::Usage;
 use crate::breaker::Breaker;

@@ -1,4 +1,5 @@
-//! The write-behind queue: a stream for each resource, and a hash of the ids that wait in any.
+//! The write-behind queue: a stream for each resource, and a hash of the ids that wait in any. That hash
+//! also has the bytes of each stream.
 //!
 //! None of its keys expires, so a `volatile-*` eviction policy never takes one.
 
@@ -41,6 +42,13 @@ pub enum Enqueued {
     /// Another request waits under this id.
     Reused,
     Full,
+}
+
+/// What a queue holds, or may hold.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct QueueSize {
+    pub writes: u64,
+    pub bytes: u64,
 }
 
 #[derive(Debug)]
@@ -112,7 +120,7 @@ impl Queue<'_> {
     pub async fn push(
         &self,
         resource: &str,
-        most: u32,
+        most: QueueSize,
         (id, digest): (&str, &str),
         signature: &[u8],
         write: Vec<u8>,
@@ -120,11 +128,12 @@ impl Queue<'_> {
         let keys = vec![self.stream(resource), self.key("waiting"), self.key("streams")];
         let arguments = vec![
             resource.into(),
-            most.into(),
+            most.writes.to_string().into(),
             id.into(),
             digest.into(),
             signature.into(),
             Value::Bytes(write.into()),
+            most.bytes.to_string().into(),
         ];
         match self.run(&ENQUEUE, keys, arguments).await?.as_str().as_deref() {
             Some("accepted") => Ok(Enqueued::Accepted),
@@ -133,27 +142,28 @@ impl Queue<'_> {
         }
     }
 
-    /// Removes `done`, and returns the number of entries left with the first `most` of them, or
+    /// Removes `done`, and returns the size of what is left with its first `most` entries, or
     /// fewer if they are large.
     pub async fn peek(
         &self,
         resource: &str,
         done: &[QueueEntry],
         most: u32,
-    ) -> Result<(u64, Vec<QueueEntry>), Error> {
-        let done = done.iter().flat_map(|entry| [&entry.place, &entry.id]).cloned().map(Value::Bytes);
+    ) -> Result<(QueueSize, Vec<QueueEntry>), Error> {
+        let done = done.iter().flat_map(|QueueEntry { place, id, write, .. }| {
+            [Value::Bytes(place.clone()), Value::Bytes(id.clone()), write.len().to_string().into()]
+        });
         let keys = vec![self.stream(resource), self.key("waiting")];
-        let reply = self
-            .run(&PEEK, keys, [most.into(), PEEK_BYTES.into()].into_iter().chain(done).collect())
-            .await?
-            .into_array();
-        let Some((length, fields)) = reply.split_first() else { return Ok((0, Vec::new())) };
+        let arguments = [resource.into(), most.into(), PEEK_BYTES.into()].into_iter().chain(done).collect();
+        let reply = self.run(&PEEK, keys, arguments).await?.into_array();
+        let Some((size, fields)) = reply.split_first_chunk::<2>() else { return Ok(Default::default()) };
+        let [writes, bytes] = size.each_ref().map(|number| number.as_u64().unwrap_or_default());
         let entries = fields.as_chunks::<4>().0.iter().map(|fields| {
             let [place, id, signature, write] =
                 fields.clone().map(|field| field.into_bytes().unwrap_or_default());
             QueueEntry { place, id, signature, write }
         });
-        Ok((length.as_u64().unwrap_or_default(), entries.collect()))
+        Ok((QueueSize { writes, bytes }, entries.collect()))
     }
 
     /// Every resource that has had a write queued, whether or not it is still configured.

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use super::stream::{Pause, Stream};
 use crate::postgres::{Installation, Writes};
 use crate::redis;
-use crate::redis::Redis;
+use crate::redis::{QueueSize, Redis};
 
 const BATCH_TIME: Duration = Duration::from_millis(250);
 const WAIT_FOR_TURN: Duration = Duration::from_millis(100);
@@ -54,7 +54,7 @@ pub async fn backlogs(
     for (installation, owner) in queues {
         let queue = redis.queue(&installation.id);
         for resource in queue.resources().await? {
-            let (length, first) = queue.peek(&resource, &[], 1).await?;
+            let (QueueSize { writes: length, .. }, first) = queue.peek(&resource, &[], 1).await?;
             if let Some(first) = first.first() {
                 let installation = installation.clone();
                 backlogs.push(Backlog { installation, owner, resource, length, oldest: first.queued_at() });
@@ -69,7 +69,7 @@ impl Backlog {
     pub async fn adopt(&self, postgres: &Writes, redis: &Redis) -> Result<Adopted, Pause> {
         let mut stream = Stream::new(redis, &self.installation, &self.resource);
         let mut adopted = Adopted::default();
-        while stream.read().await? > 0 {
+        while stream.read().await?.writes > 0 {
             match stream.apply(postgres, BATCH_TIME).await? {
                 Some(drained) => {
                     let refused =

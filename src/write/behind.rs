@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use aws_lc_rs::hmac;
-use uuid::Uuid;
 
 use super::stream::{Pause, Stream, signing_key};
 use super::{WriteError, Writer, Written};
@@ -11,7 +10,11 @@ use crate::config::ResourceConfig;
 use crate::feed::FeedState;
 use crate::postgres::{Applied, Change, Changes, Claim, Committed, Queued, Receipt, Replay, Retried};
 use crate::redis;
-use crate::redis::{Enqueued, Queue, Redis};
+use crate::redis::{Enqueued, Queue, QueueSize, Redis};
+
+/// A queue has this much room for each of `redis.max_queued_writes`, so that large writes fill it sooner.
+const BYTES_PER_WRITE: u64 = 4 << 10;
+const LEAST_QUEUE_BYTES: u64 = 16 << 20;
 
 pub enum WriteState {
     Queued,
@@ -31,6 +34,12 @@ impl Writer {
             "" => Err(redis::Error::Failed("the queue has no name until `levee migrate` has run".into())),
             id => Ok(self.redis()?.queue(id)),
         }
+    }
+
+    /// How much each queue may hold.
+    pub(super) fn queue_limit(&self) -> QueueSize {
+        let writes = self.config.redis.max_queued_writes.into();
+        QueueSize { writes, bytes: (writes * BYTES_PER_WRITE).max(LEAST_QUEUE_BYTES) }
     }
 
     fn redis(&self) -> Result<&Redis, redis::Error> {
@@ -60,12 +69,12 @@ impl Writer {
         {
             return Ok(reply);
         }
-        let claim = claim.unwrap_or_else(|| Claim { id: Uuid::new_v4().to_string(), digest: String::new() });
+        let claim = claim.unwrap_or_else(|| Claim::unrepeatable(String::new()));
         let queued = Queued { claim, change, queued_at: None };
         let state = self.feed.kept_state();
         let write = serde_json::to_vec(&queued).unwrap_or_default();
         let signature = hmac::sign(&signing_key(&state.installation), &write);
-        let (Claim { id, digest }, most) = (queued.claim, self.config.redis.max_queued_writes);
+        let (Claim { id, digest, .. }, most) = (queued.claim, self.queue_limit());
         match self
             .queue(&state)?
             .push(&resource.name, most, (&id, &digest), signature.as_ref(), write)

@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::turns::Party;
-use super::{ResourceWriter, WriteError, claim};
+use super::{ResourceWriter, WriteError};
 use crate::cache::SharedTier;
 use crate::model::Key;
-use crate::postgres::{Applied, Changes, Committed, Counter, Order, Settlement, Shape};
+use crate::postgres::{Applied, Changes, Claim, Committed, Counter, Order, Settlement, Shape};
 
 const MOST_ORDERS_IN_BATCH: usize = 1000;
 
@@ -68,7 +68,8 @@ impl ResourceWriter {
         idempotency_key: Option<&[u8]>,
     ) -> Outcome {
         let (reply, outcome) = oneshot::channel();
-        let claim = idempotency_key.map(|sent| claim(sent, &(&self.resource.name, &key, column, delta)));
+        let claim =
+            idempotency_key.map(|sent| Claim::of_service(sent, &(&self.resource.name, &key, column, delta)));
         let order =
             (Order { delta, claim, is_admitted: true }, Buyer { reply, _place: self.writer.place()? });
         match self.orders.0.lock().entry(CounterId { key, column: column.into() }) {

@@ -30,7 +30,7 @@ impl ResourceWriter {
         // An ordinary read fills the tiers. What RETURNING gave has no stamp, and another trigger
         // or writer may have changed the row since.
         if self.resource.write == WritePolicy::Through
-            && let Applied::Created { key: Some(key), .. } | Applied::Updated { key: Some(key), .. } = &result
+            && let Some(key) = result.key()
         {
             self.cache.read(&Subject::Row(key.clone()), Consistency::Bounded, Instant::now()).await;
         }

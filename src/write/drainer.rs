@@ -18,7 +18,7 @@ use super::backlog::{Backlog, Owner, backlogs};
 use super::stream::{Pause, Stream};
 use crate::config::WritePolicy;
 use crate::feed::FeedState;
-use crate::redis::Redis;
+use crate::redis::{QueueSize, Redis};
 use crate::telemetry::metrics::{QUEUE_REFUSALS, WRITE_QUEUE};
 
 /// One resource drains this long before the others get a turn.
@@ -39,7 +39,7 @@ pub(super) struct Drainer {
 
 #[derive(Clone, Default)]
 struct QueueState {
-    length: u64,
+    size: QueueSize,
     pause: Option<String>,
 }
 
@@ -59,14 +59,21 @@ struct Scan {
 impl Writer {
     /// The length of a resource's queue when it was last seen, and why writes are not being applied.
     pub fn backlog(&self, resource: &str) -> (u64, Option<String>) {
-        let QueueState { length, pause } =
+        let QueueState { size, pause } =
             self.drainer.queues.lock().get(resource).cloned().unwrap_or_default();
-        (length, pause.or_else(|| self.drainer.stranded.lock().get(resource).cloned()))
+        (size.writes, pause.or_else(|| self.drainer.stranded.lock().get(resource).cloned()))
+    }
+
+    /// Whether a resource's queue took no more writes when it was last seen.
+    pub fn is_queue_full(&self, resource: &str) -> bool {
+        let is_full =
+            |size: QueueSize, most: QueueSize| size.writes >= most.writes || size.bytes >= most.bytes;
+        self.drainer.queues.lock().get(resource).is_some_and(|queue| is_full(queue.size, self.queue_limit()))
     }
 
     /// Gives a queue its metrics before it has a write.
     pub(super) fn expect_queue(&self, resource: &str) {
-        let length = self.drainer.queues.lock().entry(resource.into()).or_default().length;
+        let length = self.drainer.queues.lock().entry(resource.into()).or_default().size.writes;
         gauge!(WRITE_QUEUE, "resource" => resource.to_owned()).set(length as f64);
         counter!(QUEUE_REFUSALS, "resource" => resource.to_owned()).increment(0);
     }
@@ -104,10 +111,10 @@ impl Writer {
         let (started, config) = (Instant::now(), &self.config);
         let mut stream = Stream::new(redis, &state.installation, resource);
         loop {
-            let length = stream.read().await?;
-            self.drainer.queues.lock().entry(resource.into()).or_default().length = length;
-            gauge!(WRITE_QUEUE, "resource" => resource.to_owned()).set(length as f64);
-            if length == 0 {
+            let size = stream.read().await?;
+            self.drainer.queues.lock().entry(resource.into()).or_default().size = size;
+            gauge!(WRITE_QUEUE, "resource" => resource.to_owned()).set(size.writes as f64);
+            if size.writes == 0 {
                 self.note(resource, None);
                 return Ok(Progress::Emptied);
             }

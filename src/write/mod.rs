@@ -17,11 +17,9 @@ mod user;
 
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
-use uuid::Uuid;
 
 pub use self::backlog::{Backlog, Owner, backlogs};
 pub use self::behind::{Intervention, WriteState};
@@ -150,7 +148,7 @@ impl ResourceWriter {
         request: Request,
         idempotency_key: Option<&[u8]>,
     ) -> Result<Written, WriteError> {
-        let claim = idempotency_key.map(|key| claim(key, &(&self.resource.name, &request)));
+        let claim = idempotency_key.map(|key| Claim::of_service(key, &(&self.resource.name, &request)));
         if self.resource.write == WritePolicy::Behind {
             let ((change, _memory), _place) = (self.change(target, request), self.writer.place()?);
             return self.writer.enqueue(&self.resource, change, claim).await;
@@ -248,12 +246,4 @@ impl Writer {
 
 fn place_in(places: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit, WriteError> {
     places.clone().try_acquire_owned().map_err(|_| WriteError::Overloaded)
-}
-
-/// The receipt that an `Idempotency-Key` names, and the digest that tells this request from another.
-fn claim(idempotency_key: &[u8], request: &impl Serialize) -> Claim {
-    let short = |bytes: &[u8]| {
-        Uuid::from_slice(&digest(&SHA256, bytes).as_ref()[..16]).unwrap_or_default().to_string()
-    };
-    Claim { id: short(idempotency_key), digest: short(&serde_json::to_vec(request).unwrap_or_default()) }
 }

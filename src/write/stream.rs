@@ -9,7 +9,7 @@ use aws_lc_rs::hmac;
 use secrecy::ExposeSecret;
 
 use crate::postgres::{Drained, Installation, Queued, Writes};
-use crate::redis::{Queue, QueueEntry, Redis};
+use crate::redis::{Queue, QueueEntry, QueueSize, Redis};
 use crate::{postgres, redis};
 
 /// How many entries are read at a time. Redis does nothing else meanwhile.
@@ -63,9 +63,9 @@ impl<'a> Stream<'a> {
         }
     }
 
-    /// Removes what is done, reads the next batch, and returns the queue's length.
-    pub async fn read(&mut self) -> Result<u64, Pause> {
-        let (length, entries) = self.queue.peek(self.resource, &self.done, self.batch).await?;
+    /// Removes what is done, reads the next batch, and returns the queue's size.
+    pub async fn read(&mut self) -> Result<QueueSize, Pause> {
+        let (size, entries) = self.queue.peek(self.resource, &self.done, self.batch).await?;
         let is_signed = |entry: &QueueEntry| hmac::verify(&self.key, &entry.write, &entry.signature).is_ok();
         // What Levee did not sign was never accepted, and is removed unread.
         (self.entries, self.done) = entries.into_iter().partition(is_signed);
@@ -86,7 +86,7 @@ impl<'a> Stream<'a> {
         if self.writes.is_empty() && !self.entries.is_empty() {
             return Err(Pause::Unreadable);
         }
-        Ok(length)
+        Ok(size)
     }
 
     /// Applies the batch for about `budget`. `None` if another instance is draining this queue.

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Request, ResourceWriter, WriteError, Written, claim};
-use crate::postgres::{Applied, Error, Rights, Target};
+use super::{Request, ResourceWriter, WriteError, Written};
+use crate::postgres::{Applied, Claim, Error, Rights, Target};
 
 /// The user who sent a write.
 pub struct Author {
@@ -20,16 +20,12 @@ impl ResourceWriter {
         request: Request,
         idempotency_key: Option<&[u8]>,
     ) -> Result<Written, WriteError> {
-        // No header holds a NUL, so this is neither another user's key nor one of the service's.
-        let own_key = idempotency_key
+        let claim = idempotency_key
             .zip(author.subject)
-            .map(|(key, subject)| [key, b"\0", subject.as_bytes()].concat());
-        let claim = own_key.map(|key| claim(&key, &(&self.resource.name, &request)));
+            .map(|(key, subject)| Claim::of_user(&subject, key, &(&self.resource.name, &request)));
         let applied = self.write_now(target, request, claim, Some(author.rights)).await;
         Ok(Written::Applied(match applied.map_err(|error| self.without_cause(error))? {
-            Applied::Created { .. } | Applied::Updated { .. } if !self.resource.is_read_by_users() => {
-                Applied::Diverted
-            }
+            applied if applied.shows_a_row() && !self.resource.is_read_by_users() => Applied::Diverted,
             applied => applied,
         }))
     }

@@ -51,6 +51,7 @@ mod queries;
 mod queue_recovery;
 mod rate_limit;
 mod reads;
+mod receipts;
 mod redis_failover;
 mod redis_faults;
 mod redis_limits;

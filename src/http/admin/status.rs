@@ -15,7 +15,7 @@ const HOT_KEYS: usize = 10;
 
 const LOG_FULL: &str = "the change log reached feed.max_log_size. Nothing is cached until Levee has emptied it, \
                         and the transactions that were open then have ended";
-const QUEUE_FULL: &str = "its write-behind queue has reached redis.max_queued_writes";
+const QUEUE_FULL: &str = "its write-behind queue has used the room that redis.max_queued_writes gives it";
 
 pub async fn report(admin: &Admin) -> Value {
     let health = Health::check(admin).await;
@@ -66,7 +66,7 @@ fn resource(admin: &Admin, resource: &Resource, health: &Health, is_feed_current
             || config.membership.is_some()
             || config.is_membership,
         is_queue_paused: queued > 0 && pause.is_some(),
-        is_queue_full: queued >= admin.started.redis.max_queued_writes.into(),
+        is_queue_full: admin.api.writer.is_queue_full(&config.name),
     };
     let queue_problem = match (pause, faults.is_queue_full) {
         (Some(pause), true) => Some(format!("{pause}; {QUEUE_FULL}")),

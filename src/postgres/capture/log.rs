@@ -167,14 +167,12 @@ impl ChangeLog {
             sqlx::query("SELECT levee.advance(make_interval(secs => $1))").bind(retention.as_secs_f64()),
         )
         .await?;
-        loop {
-            let batch = sqlx::query_scalar::<_, i32>("SELECT levee.prune($1)").bind(PRUNE_BATCH);
-            let deleted =
-                self.upkeep.statement(|db| async { Ok(batch.fetch_one(&mut db.conn).await?) }.boxed());
-            if deleted.await? < PRUNE_BATCH {
-                return run_script(&self.upkeep, "SELECT levee.shrink()").await;
-            }
-        }
+        let work = self.pruning.run(|portion| {
+            let batch = sqlx::query_scalar("SELECT levee.prune($1) >= $1").bind(portion.of(PRUNE_BATCH));
+            self.upkeep.statement(|db| async { Ok(batch.fetch_one(&mut db.conn).await?) }.boxed())
+        });
+        work.await?;
+        run_script(&self.upkeep, "SELECT levee.shrink()").await
     }
 
     /// Tells every instance that a key of a resource has changed, or that all have.

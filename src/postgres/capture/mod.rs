@@ -25,6 +25,7 @@ pub use self::schema::{Install, Schema, SchemaState};
 pub use self::source::{Capture, Report, Source, SourceId, Trigger};
 use super::Error;
 use super::connection::{Pool, Primary};
+use super::sweep::Sweep;
 
 /// Reads and prunes the log.
 pub struct ChangeLog {
@@ -33,6 +34,7 @@ pub struct ChangeLog {
     pub(super) primary: Arc<Primary>,
     /// The role whose settings are followed. The polls may log in as another.
     pub(super) role: String,
+    pub(super) pruning: Sweep,
 }
 
 /// Installs, repairs and removes the schema and the triggers.

@@ -86,18 +86,24 @@ impl Change {
         }
     }
 
-    /// The reply to a user who repeats this change, which has ended as `first`.
+    /// The reply to a repeat of this change, whose receipt has `first`. A user gets its row only while they
+    /// may read that. A row that was too large to keep is shown only while it is as the change left it.
     pub(super) async fn repeat(
         &self,
         transaction: &mut Transaction<'_>,
-        rights: &Rights,
+        rights: Option<&Rights>,
         first: Applied,
     ) -> Result<Applied, Error> {
+        let is_whole = !matches!(first, Applied::Abridged { .. });
+        if !first.shows_a_row() || (is_whole && rights.is_none()) {
+            return Ok(first);
+        }
         let table = transaction.begin_write(&self.target, None).await?;
-        match Attempt::new(self, &table, transaction, Some(rights)).repeat(first).await {
-            Ok(reply) => Ok(reply),
-            Err(Stop::Refused(_)) => Ok(Applied::Diverted),
+        match Attempt::new(self, &table, transaction, rights).read(first.key()).await {
+            Ok(Some(Rendered { row, .. })) => Ok(first.restored_from(row)),
             Err(Stop::Failed(error)) => Err(error),
+            _ if rights.is_some() => Ok(Applied::Diverted),
+            _ => Ok(first),
         }
     }
 }
@@ -196,12 +202,10 @@ impl<'a, 'c> Attempt<'a, 'c> {
         Ok(Before::Locked(Current { served: parse(served)?, merged: parse(merged)? }))
     }
 
-    /// What a repeat of a user's write gets in place of `first`: its row only while they may read that.
-    async fn repeat(&mut self, first: Applied) -> Result<Applied, Stop> {
-        let (Applied::Created { key, .. } | Applied::Updated { key, .. }) = &first else { return Ok(first) };
+    /// The row `key` as it is now, if the writer may read it.
+    async fn read(&mut self, key: Option<&Key>) -> Result<Option<Rendered>, Stop> {
         self.renew_scope().await?;
-        let row = self.one_row(self.statements().select(), key.as_ref()).await?;
-        Ok(if row.is_some() { first } else { Applied::Diverted })
+        self.one_row(self.statements().select(), key).await
     }
 
     async fn delete(&mut self, is_locked: bool) -> Result<Applied, Stop> {

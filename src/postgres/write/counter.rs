@@ -97,8 +97,10 @@ impl Counter<'_> {
             _ => 0..=0,
         };
         let (mut stock, mut outcomes, mut is_granted) = (before.clone(), Vec::new(), false);
+        let mut repeats = Vec::new();
         for order in orders {
             if let Some(reply) = receipts.replay(order.claim.as_ref()).reply() {
+                repeats.push(reply.clone());
                 outcomes.push(reply);
                 continue;
             }
@@ -110,8 +112,8 @@ impl Counter<'_> {
             outcomes.push(outcome);
         }
         let Some(after) = stock.clone().ok().filter(|_| is_granted) else {
-            let done = Settlement::Done { outcomes: outcomes.clone(), value: stock.ok() };
-            return Ok(Committed::repeating(done, &outcomes));
+            let done = Settlement::Done { outcomes, value: stock.ok() };
+            return Ok(Committed::unchanged(done).repeating(&repeats));
         };
 
         let stored = self.update(&mut transaction, &table, &before, after).await?;
@@ -133,7 +135,7 @@ impl Counter<'_> {
         };
         transaction.announce(self.target, self.announce, Some(self.key)).await?;
         receipts.store(transaction.conn).await?;
-        transaction.finish(self.target, 1, settlement).await
+        Ok(transaction.finish(self.target, 1, settlement).await?.repeating(&repeats))
     }
 
     fn grant(&self, stock: &Stock, order: &Order, range: &RangeInclusive<i64>) -> Applied {
@@ -153,7 +155,7 @@ impl Counter<'_> {
 
     fn issue(&self, receipts: &mut Receipts, order: &Order, outcome: &Applied) {
         if let Some(claim) = &order.claim {
-            receipts.issue(Receipt::direct(claim, self.resource, outcome.clone()));
+            receipts.issue(Receipt::direct(claim, self.resource, outcome));
         }
     }
 

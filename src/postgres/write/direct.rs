@@ -1,12 +1,10 @@
 //! One change in a transaction of its own.
 
-use std::slice;
-
 use futures_util::FutureExt;
 
 use super::receipts::Receipts;
 use super::transaction::{Transaction, Turn};
-use super::{Applied, Change, Claim, Committed, Receipt, Rights};
+use super::{Applied, Change, Claim, Committed, Receipt, Rights, limits};
 use crate::postgres::{Error, Writes};
 
 impl Writes {
@@ -27,18 +25,21 @@ impl Writes {
                     transaction.wait_for(Turn::of(&claim.id)).await?;
                 }
                 let mut receipts = Receipts::find(transaction.conn, claim).await?;
-                if let Some(mut reply) = receipts.replay(claim).reply() {
-                    if let Some(rights) = rights {
-                        reply = change.repeat(&mut transaction, rights, reply).await?;
-                    }
-                    return Ok(Committed::repeating(reply.clone(), slice::from_ref(&reply)));
+                if let Some(first) = receipts.replay(claim).reply() {
+                    let reply = change.repeat(&mut transaction, rights, first).await?;
+                    return Ok(Committed::unchanged(reply.clone()).repeating(&[reply]));
+                }
+                if let Some(claim) = claim.filter(|_| rights.is_some())
+                    && let Some(refusal) = limits::refusal_of_user(transaction.conn, claim).await?
+                {
+                    return Ok(Committed::unchanged(refusal));
                 }
                 let applied = change.apply(&mut transaction, rights).await?;
                 if applied.is_refusal() {
                     return Ok(Committed::unchanged(applied));
                 }
                 if let Some(claim) = claim {
-                    receipts.issue(Receipt::direct(claim, resource, applied.clone()));
+                    receipts.issue(Receipt::direct(claim, resource, &applied));
                 }
                 receipts.store(transaction.conn).await?;
                 transaction.finish(&change.target, 1, applied).await

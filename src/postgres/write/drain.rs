@@ -13,10 +13,10 @@ use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 use sqlx::Executor;
 
-use super::receipts::{self, Receipts};
+use super::receipts::Receipts;
 use super::run::{ROW_BYTES, Runs, Time};
 use super::transaction::{Transaction, Turn};
-use super::{Applied, Change, Claim, Receipt, Refusal, Replay};
+use super::{Applied, Change, Claim, Receipt, Refusal, Replay, expiry, limits};
 use crate::postgres::{Cause, Error, Installation, Writes};
 
 /// Fewer writes are faster one at a time.
@@ -111,14 +111,18 @@ struct Batch<'a> {
     /// An entry that was queued before this may have had a receipt that has expired.
     in_doubt_until: Option<SystemTime>,
     runs: Runs,
+    /// The size of the rows that its writes have returned.
+    row_bytes: usize,
+    /// How many more refused writes may be kept, once that has been asked.
+    room_for_refusals: Option<i64>,
     /// A write has been applied or refused.
     has_begun: bool,
 }
 
-/// What follows a write that was tried by itself.
+/// What follows an entry.
 enum Next {
     GoOn,
-    /// It has been undone, and runs first in the next batch.
+    /// It has had no effect, and runs first in the next batch.
     End,
     Wait(Error),
 }
@@ -134,7 +138,7 @@ impl<'a> Batch<'a> {
         let receipts = Receipts::find(transaction.conn, claims).await?;
         // This is read after the receipts, so that it covers any that expired before they were looked for.
         let in_doubt_until =
-            receipts::newest_expired(transaction.conn).await?.map(|issued| issued + CLOCK_SKEW);
+            expiry::newest_expired(transaction.conn).await?.map(|issued| issued + CLOCK_SKEW);
         let runs = Runs::new(Time::Shared, until);
         Ok(Self {
             transaction,
@@ -144,6 +148,8 @@ impl<'a> Batch<'a> {
             receipts,
             in_doubt_until,
             runs,
+            row_bytes: 0,
+            room_for_refusals: None,
             has_begun: false,
         })
     }
@@ -151,27 +157,34 @@ impl<'a> Batch<'a> {
     async fn drain(mut self) -> Result<Drained, Error> {
         let (entries, mut obstacle) = (self.left.len(), None);
         while let Some(entry @ Queued { claim, change, .. }) = self.left.first() {
-            match self.receipts.replay(Some(claim)) {
-                Replay::Repeat(_) => self.left = &self.left[1..],
+            let next = match self.receipts.replay(Some(claim)) {
+                Replay::Repeat(_) => {
+                    self.left = &self.left[1..];
+                    Next::GoOn
+                }
                 // It was accepted while the receipts could not be asked. A new id keeps it in sight.
                 Replay::Reused => {
-                    let claim = Claim { id: uuid::Uuid::new_v4().to_string(), digest: claim.digest.clone() };
-                    self.settle(&claim, change, Applied::key_reused());
+                    let claim = Claim::unrepeatable(claim.digest.clone());
+                    self.settle(&claim, change, Applied::key_reused()).await?
                 }
                 Replay::First if self.is_in_doubt(entry) => {
                     let detail = "it is older than receipts that have expired, as after a restore of Redis, so it \
                                   may have been applied before: retry it only if it was not";
-                    self.settle(claim, change, Applied::refused(Refusal::Conflict, detail));
+                    self.settle(claim, change, Applied::refused(Refusal::Conflict, detail)).await?
                 }
-                Replay::First if self.is_full() => break,
+                Replay::First if self.is_full() => Next::End,
                 Replay::First => match self.apply_one(entry).await? {
-                    Next::GoOn => self.apply_run().await?,
-                    Next::End => break,
-                    Next::Wait(error) => {
-                        obstacle = Some(error);
-                        break;
-                    }
+                    Next::GoOn => self.apply_run().await.map(|()| Next::GoOn)?,
+                    next => next,
                 },
+            };
+            match next {
+                Next::GoOn => {}
+                Next::End => break,
+                Next::Wait(error) => {
+                    obstacle = Some(error);
+                    break;
+                }
             }
         }
         self.transaction.conn.execute("SET LOCAL lock_timeout = 0").await?;
@@ -179,8 +192,25 @@ impl<'a> Batch<'a> {
         Ok(Drained { entries: entries - self.left.len(), receipts, obstacle })
     }
 
+    /// Is done with the first entry that is left, unless it is refused and there is no room to keep it.
+    async fn settle(&mut self, claim: &Claim, change: &Change, outcome: Applied) -> Result<Next, Error> {
+        if outcome.is_refusal() {
+            let room = match self.room_for_refusals {
+                Some(room) => room,
+                None => limits::room_for_refusals(self.transaction.conn, self.resource).await?,
+            };
+            if room == 0 {
+                return Ok(Next::Wait(limits::no_room_for_refusals()));
+            }
+            self.room_for_refusals = Some(room - 1);
+        }
+        self.issue(claim, change, outcome);
+        Ok(Next::GoOn)
+    }
+
     /// Issues the receipt of the first entry that is left.
-    fn settle(&mut self, claim: &Claim, change: &Change, outcome: Applied) {
+    fn issue(&mut self, claim: &Claim, change: &Change, outcome: Applied) {
+        self.row_bytes += outcome.row_bytes();
         self.receipts.issue(Receipt::queued(claim, self.resource, change, outcome));
         self.left = &self.left[1..];
     }
@@ -191,7 +221,7 @@ impl<'a> Batch<'a> {
 
     fn is_full(&self) -> bool {
         let Self { transaction, .. } = self;
-        let is_spent = Instant::now() > self.until || self.receipts.issued_row_bytes() >= ROW_BYTES;
+        let is_spent = Instant::now() > self.until || self.row_bytes >= ROW_BYTES;
         self.has_begun && (is_spent || transaction.has_side_effects() || transaction.is_full())
     }
 
@@ -209,16 +239,16 @@ impl<'a> Batch<'a> {
             transaction.undo().await?;
             return Ok(Next::End);
         }
-        match applied {
-            Ok(outcome) => self.settle(claim, change, outcome),
+        let next = match applied {
+            Ok(outcome) => self.settle(claim, change, outcome).await?,
             Err(error) => return Ok(Next::Wait(error)),
-        }
+        };
         if !self.has_begun {
             // Waiting for a row while holding others could deadlock the application.
             self.transaction.conn.execute("SET LOCAL lock_timeout = '5ms'").await?;
             self.has_begun = true;
         }
-        Ok(Next::GoOn)
+        Ok(next)
     }
 
     /// Applies the plain writes that come next, if there are enough of them.
@@ -234,13 +264,13 @@ impl<'a> Batch<'a> {
             is_first && ids.insert(&entry.claim.id) && !self.is_in_doubt(entry)
         });
         let changes: Vec<_> = untried.map(|entry| &entry.change).collect();
-        let most_bytes = ROW_BYTES - self.receipts.issued_row_bytes();
+        let most_bytes = ROW_BYTES - self.row_bytes;
         let outcomes = match self.runs.apply(&mut self.transaction, &changes, most_bytes).await {
             Err(Error::Sql(_)) => return self.transaction.undo().await,
             outcomes => outcomes?,
         };
         for (Queued { claim, change, .. }, outcome) in entries.iter().zip(outcomes) {
-            self.settle(claim, change, outcome);
+            self.issue(claim, change, outcome);
         }
         Ok(())
     }

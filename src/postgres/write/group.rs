@@ -72,7 +72,7 @@ async fn apply(
         for outcome in runs.apply(&mut transaction, &changes[next..], ROW_BYTES - bytes).await? {
             bytes += outcome.row_bytes();
             if let Some(claim) = members[places[next]].claim {
-                receipts.issue(Receipt::direct(claim, resource, outcome.clone()));
+                receipts.issue(Receipt::direct(claim, resource, &outcome));
             }
             outcomes[places[next]] = Some(outcome);
             next += 1;

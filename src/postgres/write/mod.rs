@@ -5,10 +5,13 @@
 mod apply;
 mod assignment;
 mod change;
+mod claim;
 mod counter;
 mod direct;
 mod drain;
+mod expiry;
 mod group;
+mod limits;
 mod objection;
 mod outcome;
 mod owner;
@@ -24,11 +27,13 @@ mod transaction;
 use std::sync::Arc;
 
 pub use self::change::{Announcement, Change, Edit, Values};
+pub use self::claim::Claim;
 pub use self::counter::{Counter, Order, Settlement};
 pub use self::drain::{Drained, Queued};
+use self::expiry::Expiry;
 pub use self::group::Member;
 pub use self::outcome::{Applied, FieldError, Refusal};
-pub use self::receipts::{Claim, Receipt, Replay};
+pub use self::receipts::{Receipt, Replay};
 pub use self::refused::Retried;
 pub use self::rights::{Readable, Rights, Rule, Served};
 use self::table::Tables;
@@ -38,6 +43,13 @@ use super::connection::Pool;
 /// Commits writes, and keeps their receipts.
 pub struct Writes {
     pub(super) pool: Pool,
-    pub(super) upkeep: Arc<Pool>,
-    pub(super) tables: Tables,
+    upkeep: Arc<Pool>,
+    tables: Tables,
+    expiry: Expiry,
+}
+
+impl Writes {
+    pub(super) fn new(pool: Pool, upkeep: Arc<Pool>) -> Self {
+        Self { pool, upkeep, tables: Tables::default(), expiry: Expiry::default() }
+    }
 }

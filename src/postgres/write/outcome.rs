@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::Key;
+use crate::model::{ETag, Key};
 use crate::postgres::{Cause, Error};
+
+/// A receipt keeps a row of up to this size.
+const MOST_KEPT_ROW_BYTES: usize = 2 << 10;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "result", rename_all = "snake_case")]
@@ -15,6 +18,12 @@ pub enum Applied {
     Updated {
         key: Option<Key>,
         row: String,
+    },
+    /// A row was created or updated, and was too large for its receipt.
+    Abridged {
+        is_created: bool,
+        key: Option<Key>,
+        etag: ETag,
     },
     Deleted,
     /// A trigger or a rule did something in the write's place, and left no row to show.
@@ -48,6 +57,10 @@ pub enum Refusal {
     NotWritable,
     Insufficient,
     IdempotencyKeyReused,
+    /// The user's oldest receipt expires after this many seconds.
+    TooManyReceipts {
+        wait: u32,
+    },
 }
 
 impl Refusal {
@@ -120,6 +133,44 @@ impl Applied {
             self,
             Self::Refused { reason: Refusal::InvalidValue | Refusal::Conflict | Refusal::Forbidden, .. }
         )
+    }
+
+    /// As a receipt keeps it.
+    pub(super) fn abridged(&self) -> Self {
+        match self {
+            Self::Created { key, row } | Self::Updated { key, row } if row.len() > MOST_KEPT_ROW_BYTES => {
+                let is_created = matches!(self, Self::Created { .. });
+                Self::Abridged { is_created, key: key.clone(), etag: ETag::of(row.as_bytes()) }
+            }
+            whole => whole.clone(),
+        }
+    }
+
+    /// What it was before it was abridged, if `row` is the row that it had.
+    pub(super) fn restored_from(self, row: String) -> Self {
+        match self {
+            Self::Abridged { is_created, key, etag } if etag == ETag::of(row.as_bytes()) => {
+                match is_created {
+                    true => Self::Created { key, row },
+                    false => Self::Updated { key, row },
+                }
+            }
+            other => other,
+        }
+    }
+
+    /// The key of the row that it wrote, if it has a row to show.
+    pub fn key(&self) -> Option<&Key> {
+        match self {
+            Self::Created { key, .. } | Self::Updated { key, .. } | Self::Abridged { key, .. } => {
+                key.as_ref()
+            }
+            Self::Deleted | Self::Diverted | Self::Counted { .. } | Self::Refused { .. } => None,
+        }
+    }
+
+    pub fn shows_a_row(&self) -> bool {
+        matches!(self, Self::Created { .. } | Self::Updated { .. } | Self::Abridged { .. })
     }
 
     /// The size of the row that it shows.

@@ -3,7 +3,6 @@
 //! A receipt is inserted in the write's own transaction, so it exists exactly if the write was committed.
 
 use std::collections::HashMap;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
@@ -11,40 +10,8 @@ use serde_json::value::RawValue;
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
-use super::Applied;
+use super::{Applied, Claim};
 use crate::postgres::{Error, Writes};
-
-const EXPIRY_BATCH: i64 = 10_000;
-
-/// Deletes up to `$1` old receipts, of queued writes if `$2`, and counts them.
-///
-/// Those of queued writes leave a mark, which is a row that is no write's receipt. Its `created_at` is
-/// infinity, so that it never expires, and its `digest` is the Unix time of the newest that has expired.
-/// A column or a logged table for that time would halt the subscribers of a publication.
-const EXPIRE: &str = "
-    WITH expired AS (
-        DELETE FROM levee.receipts WHERE id = ANY (ARRAY(
-            SELECT id FROM levee.receipts
-            WHERE refused IS NULL AND created_at < now() - interval '24 hours' AND queued = $2 LIMIT $1
-        )) RETURNING extract(epoch FROM created_at)::int8 AS at
-    ), old_marks AS (
-        DELETE FROM levee.receipts WHERE refused IS NULL AND created_at = 'infinity' AND $2 AND EXISTS (TABLE expired)
-        RETURNING digest::int8 AS at
-    ), new_mark AS (
-        INSERT INTO levee.receipts (id, digest, resource, queued, outcome, created_at)
-        SELECT gen_random_uuid(), max(at)::text, '', false, '{\"result\":\"diverted\"}', 'infinity'
-        FROM (TABLE expired UNION ALL TABLE old_marks) AS times HAVING $2 AND count(*) > 0
-    )
-    SELECT count(*) FROM expired";
-
-/// The receipt that a request asks for.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Claim {
-    /// A UUID.
-    pub id: String,
-    /// Tells the request from another that has the same id.
-    pub digest: String,
-}
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Receipt {
@@ -86,14 +53,14 @@ impl Replay {
 }
 
 impl Receipt {
-    pub(super) fn direct(claim: &Claim, resource: &str, outcome: Applied) -> Self {
-        let Claim { id, digest } = claim.clone();
+    pub(super) fn direct(claim: &Claim, resource: &str, outcome: &Applied) -> Self {
+        let Claim { id, digest, .. } = claim.clone();
         Self {
             id,
             digest,
             resource: resource.into(),
             queued: false,
-            outcome,
+            outcome: outcome.abridged(),
             refused: None,
             created_at: None,
         }
@@ -105,14 +72,14 @@ impl Receipts {
         conn: &mut PgConnection,
         claims: impl IntoIterator<Item = &Claim>,
     ) -> Result<Self, Error> {
-        let ids: Vec<_> = claims.into_iter().map(|claim| claim.id.as_str()).collect();
+        let ids: Vec<_> = claims.into_iter().flat_map(Claim::ids).collect();
         let known = select(conn, &ids).await?.into_iter().map(|receipt| (receipt.id.clone(), receipt));
         Ok(Self { known: known.collect(), issued: Vec::new() })
     }
 
     pub fn replay(&self, claim: Option<&Claim>) -> Replay {
         let Some(claim) = claim else { return Replay::First };
-        match self.known.get(&claim.id) {
+        match claim.ids().find_map(|id| self.known.get(id)) {
             None => Replay::First,
             Some(receipt) if receipt.digest == claim.digest => Replay::Repeat(receipt.outcome.clone()),
             Some(_) => Replay::Reused,
@@ -123,10 +90,6 @@ impl Receipts {
     pub fn issue(&mut self, receipt: Receipt) {
         self.known.insert(receipt.id.clone(), receipt.clone());
         self.issued.push(receipt);
-    }
-
-    pub fn issued_row_bytes(&self) -> usize {
-        self.issued.iter().map(|receipt| receipt.outcome.row_bytes()).sum()
     }
 
     /// Inserts the receipts that were issued, and returns them.
@@ -146,36 +109,6 @@ impl Writes {
         let work = self.pool.transaction(|db| Receipts::find(&mut db.conn, Some(claim)).boxed());
         Ok(work.await?.replay(Some(claim)))
     }
-
-    /// Deletes the receipts of direct writes after a day.
-    pub async fn expire_receipts(&self) -> Result<(), Error> {
-        self.expire(false).await
-    }
-
-    /// Does the same for writes that were queued. Call it only when Redis has shown that no queue
-    /// holds an old write: one that lost its receipt would be applied again.
-    pub async fn expire_queued_receipts(&self) -> Result<(), Error> {
-        self.expire(true).await
-    }
-
-    async fn expire(&self, queued: bool) -> Result<(), Error> {
-        loop {
-            let batch = sqlx::query_scalar::<_, i64>(EXPIRE).bind(EXPIRY_BATCH).bind(queued);
-            let expired =
-                self.upkeep.statement(|db| async { Ok(batch.fetch_one(&mut db.conn).await?) }.boxed());
-            if expired.await? < EXPIRY_BATCH {
-                return Ok(());
-            }
-        }
-    }
-}
-
-/// When the newest receipt of a queued write that has since expired was issued, by the marks of [`EXPIRE`].
-pub(super) async fn newest_expired(conn: &mut PgConnection) -> Result<Option<SystemTime>, Error> {
-    let sql = "SELECT digest FROM levee.receipts WHERE refused IS NULL AND created_at = 'infinity'";
-    let marks: Vec<String> = sqlx::query_scalar(sql).persistent(false).fetch_all(conn).await?;
-    let seconds = marks.iter().filter_map(|mark| mark.parse().ok()).max();
-    Ok(seconds.and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds))))
 }
 
 pub(super) async fn select(conn: &mut PgConnection, ids: &[&str]) -> Result<Vec<Receipt>, Error> {

@@ -45,7 +45,7 @@ impl Receipt {
             to_raw_value(&Kept { method, id, body: None, change: Some(change) })
         };
         let refused = if outcome.is_refusal() { keep().ok() } else { None };
-        Self { queued: true, refused, ..Self::direct(claim, resource, outcome) }
+        Self { queued: true, refused, ..Self::direct(claim, resource, &outcome) }
     }
 
     /// The method, id and body of a queued write that was refused.
@@ -90,7 +90,7 @@ async fn retry(mut transaction: Transaction<'_>, id: &str) -> Result<Retried, Er
         return Ok(Retried::NotKept);
     };
     let outcome = change.apply(&mut transaction, None).await?;
-    let claim = Claim { id: earlier.id, digest: earlier.digest };
+    let claim = Claim::new(earlier.id, earlier.digest);
     sqlx::query("DELETE FROM levee.receipts WHERE id = $1::uuid")
         .bind(id)
         .execute(&mut *transaction.conn)

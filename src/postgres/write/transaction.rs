@@ -38,7 +38,7 @@ pub struct Transaction<'a> {
 
 /// An advisory lock, by which transactions take turns.
 #[derive(Clone, Copy)]
-pub struct Turn(i64);
+pub struct Turn(pub i64);
 
 impl Turn {
     pub fn of(name: &str) -> Self {
@@ -51,12 +51,13 @@ impl<T> Committed<T> {
         Self { result, changes: Changes::none() }
     }
 
-    /// For replies that this transaction applied nothing for. Any that is no refusal repeats an
+    /// With `replies` that this transaction applied nothing for. Any that is no refusal repeats an
     /// earlier write, whose keys are not known here and may not have been polled.
-    pub(super) fn repeating(result: T, replies: &[Applied]) -> Self {
-        let changes =
-            if replies.iter().all(Applied::is_refusal) { Changes::none() } else { Changes::Unknown };
-        Self { result, changes }
+    pub(super) fn repeating(mut self, replies: &[Applied]) -> Self {
+        if !replies.iter().all(Applied::is_refusal) {
+            self.changes = Changes::Unknown;
+        }
+        self
     }
 }
 

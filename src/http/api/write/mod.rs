@@ -27,7 +27,7 @@ use crate::http::problem::Problem;
 use crate::http::route::{Direction, Write};
 use crate::http::{ApiState, Response};
 use crate::memory::BUDGET;
-use crate::model::{Consistency, ETag};
+use crate::model::{Consistency, ETag, Key};
 use crate::postgres::{Applied, Shape};
 use crate::registry::Resource;
 use crate::telemetry::metrics::{USER_WRITES, WRITES};
@@ -163,18 +163,24 @@ fn respond(
             HeaderValue::from_bytes(&ETag::of(row.as_bytes()).quoted()).ok().map(|etag| [(ETAG, etag)]);
         (status, etag, [(CONTENT_TYPE, JSON)], BUDGET.force(row.capacity()).with(row.into_bytes()))
     };
+    let location_of = |key: Option<Key>| {
+        key.map(|key| [(LOCATION, format!("/{}/{}", resource.name, key.in_url(resource.key.len())))])
+    };
     let mut response = match written? {
         Written::Queued { id } => {
             let location = [(LOCATION, format!("/_writes/{id}"))];
             (StatusCode::ACCEPTED, location, Json(json!({ "state": "queued" }))).into_response()
         }
         Written::Applied(Applied::Created { key, row }) => {
-            let location =
-                key.map(|key| [(LOCATION, format!("/{}/{}", resource.name, key.in_url(resource.key.len())))]);
-            (location, with_row(StatusCode::CREATED, row)).into_response()
+            (location_of(key), with_row(StatusCode::CREATED, row)).into_response()
+        }
+        Written::Applied(Applied::Abridged { is_created: true, key, .. }) => {
+            (location_of(key), StatusCode::CREATED).into_response()
         }
         Written::Applied(Applied::Updated { row, .. }) => with_row(StatusCode::OK, row).into_response(),
-        Written::Applied(Applied::Deleted | Applied::Diverted) => StatusCode::NO_CONTENT.into_response(),
+        Written::Applied(Applied::Abridged { .. } | Applied::Deleted | Applied::Diverted) => {
+            StatusCode::NO_CONTENT.into_response()
+        }
         Written::Applied(Applied::Counted { value }) => {
             let is_string = resource.as_string.iter().any(|column| column == counter);
             Json(json!({ counter: if is_string { json!(value.to_string()) } else { json!(value) } }))

@@ -39,14 +39,13 @@ impl Report {
     fn of(receipt: Receipt, writer: &Writer) -> Self {
         let request = receipt.request();
         let Receipt { id, resource, outcome, created_at, .. } = receipt;
-        let (location, problem) = match outcome {
-            Applied::Created { key, .. } | Applied::Updated { key, .. } => {
-                (key.map(|key| format!("/{resource}/{}", key.in_url(writer.key_length(&resource)))), None)
-            }
+        let location =
+            outcome.key().map(|key| format!("/{resource}/{}", key.in_url(writer.key_length(&resource))));
+        let problem = match outcome {
             Applied::Refused { reason, detail, errors } => {
-                (None, Some(Problem::refusal(reason, detail).with_errors(errors).to_json()))
+                Some(Problem::refusal(reason, detail).with_errors(errors).to_json())
             }
-            Applied::Deleted | Applied::Diverted | Applied::Counted { .. } => (None, None),
+            _ => None,
         };
         let state = if problem.is_some() { "refused" } else { "applied" };
         Self { write_id: id, state, resource: Some(resource), at: created_at, location, problem, request }
