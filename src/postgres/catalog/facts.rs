@@ -85,6 +85,8 @@ pub struct Index {
 pub(in crate::postgres) struct Reference {
     pub columns: Vec<String>,
     pub referenced: Vec<String>,
+    /// For each referenced column, a clause with the collation under which the key compares it. It may be empty.
+    pub collations: Vec<String>,
     /// The partitions that have it. Empty if the whole table has.
     pub partitions: Vec<i64>,
     /// The names by which a resource could serve the rows that it refers to.

@@ -153,10 +153,11 @@ impl Attempt<'_, '_> {
             let (theirs, named) = (target.column(referenced), format!("levee_named.levee_{place}"));
             tests.push(self.table.column(name).map_or("false".into(), |column| {
                 format!(
-                    "{} {} {}",
+                    "{} {} {}{}",
                     column.comparable(&theirs),
                     column.operator("="),
-                    column.comparable(&named)
+                    column.comparable(&named),
+                    reference.collations.get(place).map_or("", String::as_str)
                 )
             }));
         }

@@ -1,7 +1,7 @@
 //! Levee's SQL gives Postgres's planner no way to lose rows, or to do far more than a query needs.
 
 use super::*;
-use crate::access::{SECRET, claims, guarded, sign};
+use crate::access::{SECRET, claims, guarded, sign, user};
 
 #[test]
 fn a_default_partition_loses_no_row() {
@@ -140,4 +140,25 @@ fn a_statement_that_postgres_does_not_cancel_keeps_its_place_in_the_pool() {
         assert!(running() <= 2, "{} statements are running", running());
     }
     eventually("lists work again", || levee.get(PAGE).status == 200);
+}
+
+#[test]
+fn a_users_foreign_key_is_checked_against_the_row_that_it_really_names() {
+    let world = World::new();
+    world.sql(
+        "CREATE TABLE shelves (id int PRIMARY KEY, code text COLLATE \"C\", level int, owner int, UNIQUE (code, level));
+         CREATE TABLE books (id int PRIMARY KEY, code text COLLATE \"und-x-icu\", level int, owner int,
+             FOREIGN KEY (code, level) REFERENCES shelves (code, level));
+         INSERT INTO shelves VALUES (1, 'a', 1, 1), (2, 'a', 2, 1), (3, 'a', 3, 2);
+         INSERT INTO books VALUES (1, 'a', 1, 1)",
+    );
+    let owned = "columns = ['id', 'level']\nread = 'owner'\nowner = 'owner'";
+    let settings = format!(
+        "[resources.shelves]\n{owned}\n[resources.books]\n{owned}\nuser_methods = ['PATCH']\nuser_writable = ['level']"
+    );
+    let levee = Levee::start(guarded(&world, &settings));
+    let move_to = |level| {
+        levee.send(Request::new("PATCH", "/books/1").bearer(&user(1)).json(json!({ "level": level })))
+    };
+    assert_eq!((move_to(2).status, move_to(3).status), (200, 409));
 }

@@ -17,6 +17,12 @@ WITH RECURSIVE written (oid) AS (
 )
 SELECT json_build_object(
     'columns', columns, 'referenced', referenced,
+    'collations', ARRAY(
+        SELECT CASE WHEN c.oid IS NULL THEN '' ELSE format(' COLLATE %s.%I', collnamespace::regnamespace, collname) END
+        FROM unnest(referenced) WITH ORDINALITY AS listed (attname, place)
+        JOIN pg_attribute USING (attname) LEFT JOIN pg_collation c ON c.oid = attcollation
+        WHERE attrelid = keys.confrelid ORDER BY place
+    ),
     'partitions', CASE WHEN bool_and(conrelid <> $1::int8::oid) THEN array_agg(conrelid::int8) ELSE '{}' END,
     'tables', ARRAY(
         WITH RECURSIVE below (oid) AS (
