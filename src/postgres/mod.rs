@@ -26,7 +26,7 @@ pub use self::capture::{
 pub use self::capture::{Layout, Wanted};
 pub use self::catalog::{
     Catalog, Column, Fault, Index, Listed, Listing, Locking, Outline, Parent, Plan, Relation, RelationKind,
-    Scan, Shape, Tagging,
+    RowSecurity, Scan, Shape, Tagging,
 };
 use self::connection::{Endpoint, Pool, purpose};
 pub use self::connection::{Incarnation, Trust};

@@ -1,4 +1,4 @@
-//! Who may read a table, given what the user asked for.
+//! Who may read a table, given what the user asked for. Nobody is given a row that row security may deny them.
 
 use clap::ValueEnum;
 
@@ -26,39 +26,42 @@ pub struct Readers {
 }
 
 impl Readers {
-    /// Where policies hide some rows, a mode that would show them all becomes `service`.
+    /// A mode that may show a row which the policies hide becomes `service`.
     pub fn of(draft: &Draft, wanted: Mode) -> Self {
         let names =
             draft.served.iter().filter(|column| column.key_kind().is_some()).map(|column| &column.name);
         let owner = ["ownerid", "userid"]
             .into_iter()
             .find_map(|owner| names.clone().find(|name| words(name).concat() == owner));
+        let security = &draft.row_security;
         let caveat = match (wanted, owner) {
-            (Mode::Public | Mode::User, _) if draft.has_hidden_rows => Some("row security hides some rows"),
+            (Mode::Public | Mode::User, _) if !security.shows_all_rows() => {
+                Some("row security may hide some rows")
+            }
             (Mode::Owner, None) => Some("no column is named owner_id or user_id"),
+            (Mode::Owner, Some(owner)) if !security.shows_users_their_rows(owner) => {
+                Some("row security may hide some of a user's own rows")
+            }
             _ => None,
         };
         let mode = if caveat.is_some() { Mode::Service } else { wanted };
-        Self { mode, owner: owner.filter(|_| mode == Mode::Owner).cloned(), caveat }
+        Self { mode, owner: owner.filter(|_| wanted == Mode::Owner).cloned(), caveat }
     }
 
     /// Unless the user `has_chosen`, `read` is only proposed, and the resource is not served yet.
     pub fn settings(&self, draft: &Draft, has_chosen: bool) -> String {
         let mut lines = String::new();
-        if draft.has_hidden_rows {
-            lines +=
-                "# Levee does not apply row security. To give users their own rows, use read = \"owner\".\n";
-            for policy in &draft.outline.policies {
-                let condition = policy.condition.split_whitespace().collect::<Vec<_>>().join(" ");
-                lines += &comment(&format!("  The policy {:?} is: {condition}", policy.name));
-            }
+        if !draft.row_security.shows_all_rows() {
+            lines += "# Levee does not apply row security, so `read` must grant no more than it does:\n";
+            lines.extend(draft.row_security.describe().iter().map(|line| comment(&format!("  {line}"))));
         }
         let mark = if has_chosen { "" } else { "# " };
         let caveat = self.caveat.map(|caveat| format!("   # as {caveat}")).unwrap_or_default();
         lines += &format!("{mark}read = {}{caveat}\n", quoted(&format!("{:?}", self.mode).to_lowercase()));
         if let Some(owner) = &self.owner {
+            let mark = if self.mode == Mode::Owner { "" } else { "# " };
             lines += &format!(
-                "owner = {}   # guessed from its name: it must hold the JWT's subject\n",
+                "{mark}owner = {}   # guessed from its name: it must hold the JWT's subject\n",
                 quoted(owner)
             );
         }

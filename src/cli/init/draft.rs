@@ -7,7 +7,9 @@ use anyhow::{Context, ensure};
 use super::key::{self, ChosenKey};
 use super::secrets::looks_secret;
 use super::text::{self, list, quoted};
-use crate::postgres::{Catalog, Column, Error, Fault, Index, Listed, Outline, Relation, RelationKind};
+use crate::postgres::{
+    Catalog, Column, Error, Fault, Index, Listed, Outline, Relation, RelationKind, RowSecurity,
+};
 
 pub struct Draft<'a> {
     pub table: &'a Listed,
@@ -16,8 +18,7 @@ pub struct Draft<'a> {
     pub secret: Vec<Column>,
     pub indexes: Vec<Index>,
     pub outline: Outline,
-    /// Policies hide some of the rows from some roles.
-    pub has_hidden_rows: bool,
+    pub row_security: RowSecurity,
     /// For a view, each table that it reads, with the column that holds the key.
     pub depends_on: Vec<(String, Option<String>)>,
     /// Why triggers cannot see its changes.
@@ -47,7 +48,7 @@ impl<'a> Draft<'a> {
             secret,
             indexes,
             outline: catalog.outline(root).await?,
-            has_hidden_rows: has_hidden_rows(catalog, &family).await?,
+            row_security: catalog.row_security(root).await?,
             depends_on: dependencies(catalog, &family, &key.columns[0]).await?,
             key,
             uncaptured: Vec::new(),
@@ -114,15 +115,6 @@ impl<'a> Draft<'a> {
     pub fn serves(&self, name: &str) -> bool {
         self.served.iter().any(|column| column.name == name)
     }
-}
-
-async fn has_hidden_rows(catalog: &Catalog, family: &[Relation]) -> Result<bool, Error> {
-    for table in family.iter().filter(|table| table.is_read && table.has_row_security) {
-        if !catalog.outline(table).await?.shows_all_rows() {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 async fn dependencies(

@@ -33,7 +33,7 @@ pub struct Options {
     /// Look in this schema; without a TABLE, take all of it
     #[arg(long)]
     schema: Option<String>,
-    /// Who may read. A table with row security gets `service` in place of `public` or `user` [default: left to you]
+    /// Who may read. A table gets `service` where row security may deny what the mode grants [default: left to you]
     #[arg(long, value_name = "MODE")]
     read: Option<Mode>,
     /// The configuration that the output will be added to: use its database, and skip the tables that it serves

@@ -23,7 +23,6 @@ pub struct Relation {
     pub is_read: bool,
     pub(in crate::postgres) has_heirs: bool,
     pub(in crate::postgres) has_default_partition: bool,
-    pub has_row_security: bool,
     /// Levee's role owns it, and so may put a trigger on it.
     pub(in crate::postgres) is_ours: bool,
 }

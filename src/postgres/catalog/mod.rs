@@ -14,6 +14,7 @@ mod plan;
 mod proof;
 mod readers;
 mod rights;
+mod row_security;
 mod scan;
 mod sources;
 
@@ -25,6 +26,7 @@ pub use self::listing::{Listed, Listing};
 pub use self::outline::Outline;
 pub use self::partitions::Locking;
 pub use self::plan::{Fault, Plan, Shape, Tagging};
+pub use self::row_security::RowSecurity;
 pub use self::scan::Scan;
 use super::connection::Pool;
 

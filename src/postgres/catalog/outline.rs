@@ -15,8 +15,6 @@ pub struct Outline {
     pub foreign_keys: Vec<ForeignKey>,
     /// The columns that have a GIN index.
     pub searchable: Vec<String>,
-    /// Those that decide who may read a row, where row security is on.
-    pub policies: Vec<Policy>,
 }
 
 #[derive(Deserialize)]
@@ -25,22 +23,6 @@ pub struct ForeignKey {
     /// The oid of the table that has the `referenced` columns.
     pub table: i64,
     pub referenced: Vec<String>,
-}
-
-#[derive(Deserialize)]
-pub struct Policy {
-    pub name: String,
-    pub condition: String,
-    is_permissive: bool,
-    is_for_all_roles: bool,
-}
-
-impl Outline {
-    /// Whether the policies show every row to every role.
-    pub fn shows_all_rows(&self) -> bool {
-        let shows_all = |policy: &Policy| policy.is_for_all_roles && policy.condition == "true";
-        self.policies.iter().any(shows_all) && self.policies.iter().all(|policy| policy.is_permissive)
-    }
 }
 
 impl Catalog {

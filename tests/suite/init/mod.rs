@@ -4,6 +4,7 @@ use std::fs;
 
 use tempfile::NamedTempFile;
 
+use crate::access::{SECRET, claims, sign};
 use crate::harness::*;
 
 /// A user at a shell, with a file that `levee init` has written.
@@ -274,4 +275,57 @@ fn its_output_can_be_appended_whatever_the_tables_are_called() {
         assert_eq!(resources[name]["table"].as_str(), Some(table));
     }
     assert_holds(&shell.text(), &["users is served already, as /users.", "\nembed = [\"users\"]"]);
+}
+
+#[test]
+fn no_mode_grants_a_row_that_row_security_may_deny() {
+    let world = world_of(include_str!("policies.sql"));
+    let shell = Shell::new(world.postgres.url());
+    let granted = |mode: &str| {
+        shell.init(&format!("--all part --read {mode}"));
+        let resources = shell.resources();
+        assert_eq!(resources.len(), 21, "{}", shell.text());
+        let is_granted = |settings: &toml::Value| settings["read"].as_str() != Some("service");
+        let mut names: Vec<_> = resources
+            .iter()
+            .filter(|(_, settings)| is_granted(settings))
+            .map(|(name, _)| name.clone())
+            .collect();
+        names.sort();
+        names
+    };
+    let to_all = ["shows_all", "unguarded", "view_of_unguarded"];
+    let to_owners = ["shows_all", "shows_own", "shows_own_by_select", "unguarded", "view_of_unguarded"];
+    assert_eq!(["public", "user", "owner"].map(granted), [&to_all[..], &to_all, &to_owners]);
+    assert_holds(&shell.text(), &["public.no_policy has no policy for reads", "# owner = \"user_id\""]);
+
+    // Now the function is no longer known to give every user their own id.
+    world.sql(
+        "CREATE OR REPLACE FUNCTION auth.uid() RETURNS uuid STABLE LANGUAGE sql AS $$
+         SELECT user_id FROM unguarded
+         WHERE is_live AND user_id::text = current_setting('request.jwt.claims', true)::json ->> 'sub' $$",
+    );
+    assert_eq!(granted("owner"), to_all);
+}
+
+#[test]
+fn rows_that_row_security_hides_cannot_be_embedded_in_those_that_it_shows() {
+    let world = world_of(include_str!("policies.sql"));
+    world.sql(
+        "ALTER TABLE other_matter ADD parent int REFERENCES unguarded;
+         INSERT INTO unguarded VALUES (1, md5('u')::uuid); INSERT INTO other_matter VALUES (1, md5('u')::uuid, false, 1)",
+    );
+    let mut shell = Shell::new(world.postgres.url());
+    shell.init("unguarded other_matter --read owner");
+    shell.uncomment(&["embed"]);
+    shell.variables.extend([
+        ("LEVEE_AUTH__READ_TOKEN", TOKEN.into()),
+        ("LEVEE_AUTH__JWT_SECRET", SECRET.into()),
+        ("LEVEE_AUTH__ISSUER", "https://login.example".into()),
+        ("LEVEE_AUTH__AUDIENCE", "shop".into()),
+    ]);
+    let levee = shell.serve();
+    let token = sign(&claims(json!(world.sql("SELECT md5('u')::uuid")), json!({})), SECRET);
+    let paths = ["/unguarded/1", "/other_matter/1", "/unguarded/1?select=other_matter(id)"];
+    assert_eq!(paths.map(|path| levee.send(Request::get(path).bearer(&token)).status), [200, 403, 403]);
 }

@@ -1,4 +1,4 @@
--- The foreign keys, GIN indexes and read policies of the relation $1.
+-- The foreign keys and GIN indexes of the relation $1.
 SELECT json_build_object(
     'foreign_keys', ARRAY(
         SELECT json_build_object(
@@ -13,12 +13,5 @@ SELECT json_build_object(
         JOIN pg_class c ON c.oid = indexrelid JOIN pg_am m ON m.oid = c.relam
         JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey)
         WHERE indrelid = $1::int8::oid AND indisvalid AND indpred IS NULL AND amname = 'gin'
-    ),
-    'policies', ARRAY(
-        SELECT json_build_object(
-            'name', polname, 'condition', pg_get_expr(polqual, polrelid),
-            'is_permissive', polpermissive, 'is_for_all_roles', 0 = ANY (polroles)
-        )
-        FROM pg_policy WHERE polrelid = $1::int8::oid AND polcmd IN ('r', '*') AND polqual IS NOT NULL ORDER BY polname
     )
 )

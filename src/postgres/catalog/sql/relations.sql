@@ -22,7 +22,6 @@ SELECT json_build_object(
     'is_read', c.oid IN (SELECT oid FROM reads),
     'has_heirs', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
     'has_default_partition', EXISTS (SELECT FROM pg_partitioned_table WHERE partrelid = c.oid AND partdefid <> 0),
-    'has_row_security', c.relrowsecurity,
     'is_ours', pg_has_role(c.relowner, 'USAGE')
 )
 FROM family JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
