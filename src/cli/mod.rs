@@ -48,7 +48,13 @@ enum Command {
                             levee init --all --read service >> levee.toml")]
     Init(init::Options),
     /// List every fault in the configuration, Postgres and Redis, each with its fix; change nothing
-    Check(ConfigFile),
+    Check {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// Check only the file and its certificate, and connect to nothing: for a reload during an outage
+        #[arg(long)]
+        offline: bool,
+    },
     /// Install the schema `levee` and the triggers, and set the log's cap
     Migrate {
         #[command(flatten)]
@@ -146,7 +152,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Serve(file) => serve::run(&file.config),
         Command::Demo(options) => demo::run(options),
         Command::Init(options) => block_on(one, init::run(&options)),
-        Command::Check(file) => block_on(one, check::run(&file.config)),
+        Command::Check { file, offline } => block_on(one, check::run(&file.config, offline)),
         Command::Migrate { file, options } => block_on(one, migrate::run(&file.load()?, options)),
         Command::Uninstall { file, force, print } => {
             block_on(one, uninstall::run(&file.load()?, force, print))

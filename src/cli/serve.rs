@@ -10,12 +10,9 @@ use crate::server::{Reloader, Server};
 use crate::telemetry::logs;
 
 pub fn run(file: &Path) -> anyhow::Result<()> {
-    let config = Config::load(file)?;
+    let config = Config::load_to_serve(file)?;
     logs::install(&config.log);
     config.overrides.iter().for_each(|notice| tracing::warn!("{notice}"));
-    if config.resources.is_empty() {
-        tracing::warn!("there is nothing to serve: add a [resources.NAME] section, as `levee init` does");
-    }
     let outcome = super::block_on(config.server.workers, async {
         let (mut shutdown, hangups) = (Box::pin(shutdown_signal()?), signal(SignalKind::hangup())?);
         let server = tokio::select! {
@@ -35,7 +32,7 @@ pub fn run(file: &Path) -> anyhow::Result<()> {
 async fn keep_reloading(reloader: &Reloader, file: &Path, mut hangups: Signal) -> Infallible {
     loop {
         hangups.recv().await;
-        reloader.reload(Config::load(file)).await;
+        reloader.reload(Config::load_to_serve(file)).await;
     }
 }
 

@@ -32,6 +32,11 @@ impl Config {
         Reading::of_file(path)?.faultless().map_err(|error| error.in_file(path))
     }
 
+    /// The same for a gateway, which must have something to serve.
+    pub fn load_to_serve(path: &Path) -> Result<Self, ConfigError> {
+        Reading::to_serve(path)?.faultless().map_err(|error| error.in_file(path))
+    }
+
     pub fn parse(
         text: &str,
         variables: impl IntoIterator<Item = (String, String)>,
@@ -64,6 +69,16 @@ impl Reading {
             )])
         })?;
         Self::of_text(&text, variables()).map_err(|error| error.in_file(path))
+    }
+
+    /// The same, with one more fault if the file serves nothing.
+    pub fn to_serve(path: &Path) -> Result<Self, ConfigError> {
+        let mut reading = Self::of_file(path)?;
+        // A resource may be missing only because it has a fault.
+        if !reading.faults.iter().any(|fault| fault.starts_with("resources")) {
+            reading.faults.extend(reading.config.why_nothing_is_served().map(String::from));
+        }
+        Ok(reading)
     }
 
     /// What the environment gives, with no file.

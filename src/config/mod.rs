@@ -1,6 +1,7 @@
 //! The configuration file: its sections and their defaults.
 
 mod changes;
+mod claims;
 mod load;
 mod resource;
 mod secrets;

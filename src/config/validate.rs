@@ -1,5 +1,6 @@
 //! Checks on settings that are well formed but cannot work, alone or together.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::HeaderValue;
@@ -57,6 +58,7 @@ impl Config {
         let mut faults = Faults::default();
         self.check_stores(&mut faults);
         self.check_clients(&mut faults);
+        self.auth.check_claims(&mut faults);
         for resource in &self.resources {
             let mut own = Faults::default();
             self.check_reads(resource, &mut own);
@@ -160,6 +162,22 @@ impl Config {
                      as in {{ client_id = \"ID\" }}"
                 ),
             );
+        }
+    }
+
+    /// Why a gateway would have nothing to answer but refusals. Only the commands that serve need to ask.
+    pub(super) fn why_nothing_is_served(&self) -> Option<&'static str> {
+        let is_served = |resource: &Arc<ResourceConfig>| {
+            !resource.is_membership && (resource.allows(Method::Get) || resource.is_written())
+        };
+        if self.resources.is_empty() {
+            Some(
+                "there is nothing to serve, as there are no resources: add a [resources.NAME] section, as `levee init` does",
+            )
+        } else if !self.resources.iter().any(is_served) {
+            Some("there is nothing to serve, as every resource has methods = []: give one of them \"GET\"")
+        } else {
+            None
         }
     }
 

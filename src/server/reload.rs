@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use anyhow::ensure;
 use arc_swap::ArcSwap;
 use metrics::counter;
 
@@ -54,11 +53,6 @@ impl Reloader {
     async fn apply(&self, config: Arc<Config>) -> anyhow::Result<()> {
         config.overrides.iter().for_each(|notice| tracing::warn!("{notice}"));
         let (started, before) = (&self.admin.started, self.admin.api.state.load_full());
-        // A file that is being rewritten can be empty for a moment, and is then still valid.
-        ensure!(
-            !config.resources.is_empty() || before.config.resources.is_empty(),
-            "the file has no resources, so nothing would be served: add a [resources.NAME] section"
-        );
         let transport = transport_settings(&config.server, &started.database)?;
         transport.check_expiry()?;
         let is_limit_same = !config.differs_in(&before.config, "rate_limit");

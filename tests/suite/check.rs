@@ -1,5 +1,6 @@
 //! `levee check` lists every fault in one run, and the SQL that it proposes works.
 
+use crate::access::guarded;
 use crate::harness::*;
 use crate::host::as_gateway;
 
@@ -179,4 +180,64 @@ fn the_sql_of_one_run_mends_every_fault_and_that_of_the_next_adds_every_index() 
     run_proposals(&world, &report);
     assert_eq!(run_proposals(&world, &gateway.run(&["check"]).succeeds()), 6);
     assert_eq!(run_proposals(&world, &gateway.run(&["check"]).succeeds()), 0);
+}
+
+#[test]
+fn a_member_table_that_no_trigger_can_follow_is_refused_with_a_way_out() {
+    let world = World::new();
+    world.sql(
+        "CREATE TABLE seats (who bigint, team bigint); CREATE TABLE old_seats () INHERITS (seats);
+         CREATE VIEW seen AS TABLE old_seats; CREATE MATERIALIZED VIEW copied AS TABLE old_seats",
+    );
+    for (table, cause) in
+        [("seen", "is a view"), ("copied", "is a materialized view"), ("seats", "inheritance")]
+    {
+        let member =
+            format!("resources.users.member = {{ table = '{table}', user = 'who', group = 'team' }}");
+        let report =
+            guarded(&world, &member).run(&["check"]).fails_with(&[cause, "Name the table", "1 fault"]);
+        assert!(!report.contains("depends_on") && !report.contains("capture"), "{report}");
+    }
+}
+
+#[test]
+fn a_file_can_be_checked_and_reloaded_while_postgres_and_redis_are_down() {
+    let mut world = World::with_redis();
+    let levee = Levee::start(guarded(&world, ""));
+    world.postgres.stop().unwrap();
+    world.redis_mut().kill();
+    let config = levee.config.clone().with("auth.read_token = 'rotated'\ndatabase.timeout = '1s'");
+
+    let report = config.run(&["check", "--offline"]).succeeds();
+    assert!(report.contains("were not tried") && !report.contains("matches its table"), "{report}");
+    config.run(&["check"]).fails_with(&["Postgres", "levee check --offline"]);
+    for (mistake, named) in
+        [("auth.tokn = 'x'", "auth.tokn"), ("server.tls_cert = 'none'\nserver.tls_key = 'none'", "tls_")]
+    {
+        config.clone().with(mistake).run(&["check", "--offline"]).fails_with(&[named]);
+    }
+    levee.reload(&config);
+    levee.send(Request::get("/users/1").bearer("read-only")).problem(401);
+}
+
+#[test]
+fn a_configuration_that_serves_nothing_is_refused_wherever_it_would_be_served() {
+    let world = World::new();
+    let levee = world.levee("");
+    let empty = world.config().without("resources");
+    let closed = empty.clone().with("[resources.users]\ncolumns = ['id']\nread = 'public'\nmethods = []");
+    for (config, way_out) in [(&empty, "levee init"), (&closed, "methods")] {
+        let mut started = Levee::spawn(config.clone(), &[]);
+        assert!(!started.becomes_ready() && started.log().contains(way_out), "{}", started.log());
+        config.run(&["check"]).fails_with(&["nothing to serve", way_out]);
+        config.run(&["verify", "--url", &format!("http://{}", levee.address())]).fails_with(&["nothing to"]);
+        assert!(levee.try_reload(config).is_some_and(|problem| problem.contains(way_out)));
+    }
+    assert_product(&levee, 1);
+
+    levee.config.clone().without("resources").run(&["ready"]).succeeds();
+    drop(levee);
+    for command in ["migrate", "uninstall"] {
+        empty.run(&[command]).succeeds();
+    }
 }

@@ -76,6 +76,81 @@ fn the_audience_may_be_left_out_only_where_claims_are_required() {
     config.run(&["serve"]).fails_with(&["auth.audience", "auth.require_claims"]);
 }
 
+#[test]
+fn a_list_of_required_values_means_any_of_them() {
+    let world = World::new();
+    let required =
+        "auth.require_claims = { azp = ['a', 'b'], app.plan = [1, 2], scope = ['read  own', 'admin'] }";
+    let levee = Levee::start(guarded(&world, required));
+    for (azp, plan, scope, expected) in [
+        (json!("a"), 1, "own openid read", 200),
+        (json!("b"), 2, "admin", 200),
+        (json!(["c", "b"]), 2, "admin", 200),
+        (json!("c"), 1, "admin", 403),
+        (json!([]), 1, "admin", 403),
+        (Value::Null, 1, "admin", 403),
+        (json!("a"), 3, "admin", 403),
+        (json!("a"), 1, "read", 403),
+    ] {
+        let given = json!({ "azp": azp, "app": { "plan": plan }, "scope": scope });
+        assert_eq!(status_with(&levee, given.clone()), expected, "{given}");
+    }
+    let refusal = levee.send(Request::get("/users/1").bearer(&user(1))).is(403);
+    assert!(refusal.body.contains("auth.require_claims") && refusal.body.contains("azp"), "{refusal:?}");
+}
+
+#[test]
+fn a_required_value_from_a_variable_meets_a_boolean_or_a_number() {
+    let world = World::new();
+    let variables =
+        [("LEVEE_AUTH__REQUIRE_CLAIMS__IS_ANONYMOUS", "false"), ("LEVEE_AUTH__REQUIRE_CLAIMS__V", "2")];
+    let levee = Levee::start_with(guarded(&world, ""), &variables);
+    let statuses = [(false, 2), (true, 2), (false, 1)].map(|(is_anonymous, version)| {
+        status_with(&levee, json!({ "is_anonymous": is_anonymous, "v": version }))
+    });
+    assert_eq!(statuses, [200, 403, 403]);
+}
+
+#[test]
+fn check_refuses_what_no_token_could_meet() {
+    let world = World::new();
+    let settings = [
+        ("require_claims", "{ azp = [] }"),
+        ("require_claims", "{ app = {} }"),
+        ("require_claims", "{ app.roles = [] }"),
+        ("require_claims", "{ scope = ' ' }"),
+        ("require_claims", "{ level = nan }"),
+        ("require_claims", "{ iss = 'https://other.example' }"),
+        ("issuer", "''"),
+        ("issuer", r#""https://login.example\n""#),
+        ("audience", "''"),
+        ("subject_claim", "''"),
+    ];
+    let is_passed = |(name, value): &(&str, &str)| {
+        let checked = guarded(&world, &format!("auth.{name} = {value}")).run(&["check"]);
+        checked.code != Some(1) || !checked.stdout.contains(&format!("FAULT  auth.{name}"))
+    };
+    assert_eq!(Vec::from_iter(settings.into_iter().filter(is_passed)), []);
+}
+
+#[test]
+fn a_pending_session_is_refused_unless_the_configuration_asks_for_it() {
+    let world = World::new();
+    let config = guarded(&world, "resources.users.user_methods = ['DELETE']\nresources.users.live = true");
+    let levee = Levee::start(config.clone());
+    let statuses = [Value::Null, json!("active"), json!(1_700_000_000), json!("pending")]
+        .map(|status| status_with(&levee, json!({ "sts": status })));
+    assert_eq!(statuses, [200, 200, 200, 403]);
+    let pending = sign(&claims(json!("1"), json!({ "sts": "pending" })), SECRET);
+    for request in
+        [Request::get("/users/me"), Request::get("/users/1").streamed(), Request::new("DELETE", "/users/1")]
+    {
+        assert!(levee.send(request.bearer(&pending)).is(403).body.contains("pending"));
+    }
+    levee.reload(&config.with("auth.require_claims = { sts = ['active', 'pending'] }"));
+    assert_eq!(status(&levee, &pending), 200);
+}
+
 pub struct Signer {
     pub public: Jwk,
     header: Header,

@@ -66,8 +66,8 @@ fn lines_that_wait_at_the_exit_are_still_written() {
 #[test]
 fn the_lines_before_a_failed_start_come_before_its_cause() {
     let nowhere = Port::reserve().unwrap();
-    let config = Config::new(&format!("postgres://app@{}/shop", nowhere.address())).without("resources");
-    let log = Levee::spawn(config, &[]).fails();
+    let config = Config::new(&format!("postgres://app@{}/shop", nowhere.address()));
+    let log = Levee::spawn(config, &[("LEVEE_FEED__MAX_LAG", "6s")]).fails();
     let (warning, cause) = log.split_once("error: ").unwrap();
-    assert!(warning.contains("nothing to serve") && cause.contains(&nowhere.to_string()), "{log}");
+    assert!(warning.contains("overrides feed.max_lag") && cause.contains(&nowhere.to_string()), "{log}");
 }

@@ -5,14 +5,22 @@ use jsonwebtoken::get_current_timestamp;
 use crate::claims::{Provider, Signer};
 use crate::harness::*;
 
-/// Each has the claims of a user in the team `acme`, and those that make the token another application's.
+/// Each has the claims of a user in the team `acme`, and those that make the token one to refuse.
 fn tokens() -> Vec<(&'static str, Value, Value)> {
     let keycloak = |organization: Value| {
         json!({
             "iss": "https://login.shop.example/realms/REALM", "sub": "5be7b1c2-6f0e-4b7a-9d43-0c1f1e1a2b3c",
-            "aud": "account", "typ": "Bearer", "azp": "CLIENT", "scope": "openid organization",
+            "aud": "account", "typ": "Bearer", "azp": "CLIENT", "scope": "openid organization:*",
             "realm_access": { "roles": ["offline_access"] }, "organization": organization,
         })
+    };
+    let clerk = |status: Option<&str>| {
+        let mut claims = json!({
+            "iss": "https://clerk.shop.example", "sub": "user_2x9", "sid": "sess_2x9", "v": 2, "fva": [7, -1],
+            "azp": "https://shop.example", "nbf": get_current_timestamp() - 5, "o": { "id": "acme", "rol": "admin" },
+        });
+        status.into_iter().for_each(|status| claims["sts"] = status.into());
+        claims
     };
     vec![
         (
@@ -26,19 +34,13 @@ fn tokens() -> Vec<(&'static str, Value, Value)> {
         (
             "Cognito",
             json!({
-                "iss": "https://cognito-idp.REGION.amazonaws.com/POOL", "sub": "0e7c4a52-1d7b-4c0a-8f55-3a9b6d2e7f10",
+                "iss": "https://issuer-cognito-idp.REGION.amazonaws.com/POOL", "sub": "0e7c4a52-1d7b-4c0a-8f55-3a9b6d2e7f10",
                 "client_id": "CLIENT", "token_use": "access", "version": 2, "cognito:groups": ["staff", "acme"],
             }),
             json!({ "client_id": "OTHER" }),
         ),
-        (
-            "Clerk",
-            json!({
-                "iss": "https://clerk.shop.example", "sub": "user_2x9", "sid": "sess_2x9", "v": 2, "fva": [7, -1],
-                "azp": "https://shop.example", "nbf": get_current_timestamp() - 5, "o": { "id": "acme", "rol": "admin" },
-            }),
-            json!({ "azp": "https://other.example" }),
-        ),
+        ("Clerk", clerk(None), json!({ "azp": "https://other.example" })),
+        ("Clerk", clerk(Some("active")), json!({ "sts": "pending" })),
         ("Keycloak", keycloak(json!(["acme"])), json!({ "azp": "OTHER" })),
         ("Keycloak", keycloak(json!({ "acme": { "id": "42c3e46f" } })), json!({ "typ": "ID" })),
         (

@@ -4,7 +4,7 @@ use super::Findings;
 use crate::config::Config;
 use crate::http::Jwts;
 
-pub async fn check(config: &Config, findings: &mut Findings) {
+pub fn check_token(config: &Config, findings: &Findings) {
     if config.auth.token.is_empty()
         && config.resources.iter().any(|resource| resource.is_written_by_service())
     {
@@ -12,6 +12,9 @@ pub async fn check(config: &Config, findings: &mut Findings) {
             "every write will be refused, unless it is a user's: set auth.token, or LEVEE_AUTH__TOKEN with its two underscores",
         );
     }
+}
+
+pub async fn check_keys(config: &Config, findings: &mut Findings) {
     let setting = if config.auth.jwks_url.is_some() { "auth.jwks_url" } else { "auth.jwt_secret" };
     let keys = match Jwts::new(&config.auth) {
         Ok(None) => return,

@@ -10,8 +10,9 @@ use std::path::Path;
 
 use anyhow::bail;
 
-use crate::config::Reading;
+use crate::config::{Config, Reading};
 use crate::http::transport::Settings;
+use crate::postgres::Error;
 
 #[derive(Default)]
 struct Findings {
@@ -33,14 +34,13 @@ impl Findings {
     }
 }
 
-pub async fn run(file: &Path) -> anyhow::Result<()> {
-    let Reading { config, faults } = &Reading::of_file(file)?;
+/// If it `is_offline`, it connects to nothing, and says so.
+pub async fn run(file: &Path, is_offline: bool) -> anyhow::Result<()> {
+    let Reading { config, faults } = &Reading::to_serve(file)?;
     let mut findings = Findings::default();
     faults.iter().for_each(|fault| findings.fault(fault));
     if !faults.is_empty() {
         findings.note(format!("the rest of {} is tried as far as these faults allow", file.display()));
-    } else if config.resources.is_empty() {
-        findings.fault("there is nothing to serve: add a [resources.NAME] section, as `levee init` does");
     } else {
         findings.ok("the configuration is valid");
     }
@@ -54,19 +54,38 @@ pub async fn run(file: &Path) -> anyhow::Result<()> {
         Ok(()) => {}
         Err(error) => findings.fault(format!("{error:#}")),
     }
-    auth::check(config, &mut findings).await;
-    if config.has_database()
-        && let Err(error) = postgres::check(config, faults.is_empty(), &mut findings).await
-    {
-        findings.fault(error.to_string());
+    auth::check_token(config, &findings);
+    if is_offline {
+        findings.note(
+            "Postgres, Redis and the keys for JWTs were not tried, so it is not known whether the resources can be served",
+        );
+    } else {
+        check_servers(config, faults.is_empty(), &mut findings).await;
     }
-    if let Err(error) = redis::check(config, &mut findings).await {
-        findings.fault(format!("{error}. Check that it is running, and redis.url (or REDIS_URL)"));
-    }
-    queues::check(config, &mut findings).await;
     match findings.faults {
         0 => Ok(()),
         1 => bail!("found 1 fault"),
         faults => bail!("found {faults} faults"),
+    }
+}
+
+/// `is_whole` says that no setting was left out of `config` for a fault.
+async fn check_servers(config: &Config, is_whole: bool, findings: &mut Findings) {
+    auth::check_keys(config, findings).await;
+    let mut is_out_of_reach = false;
+    if config.has_database()
+        && let Err(error) = postgres::check(config, is_whole, findings).await
+    {
+        findings.fault(error.to_string());
+        is_out_of_reach = matches!(error, Error::Connection(_) | Error::Silent | Error::ReadOnly);
+    }
+    if let Err(error) = redis::check(config, findings).await {
+        findings.fault(format!("{error}. Check that it is running, and redis.url (or REDIS_URL)"));
+        is_out_of_reach = true;
+    }
+    queues::check(config, findings).await;
+    if is_out_of_reach {
+        findings
+            .note("to check only the file, as before a reload during an outage, run `levee check --offline`");
     }
 }

@@ -1,9 +1,14 @@
-//! Finds a claim in a JWT, and compares it with what `auth.require_claims` asks.
+//! Finds a claim in a JWT, and says whether the claims let their user in.
+
+use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
 /// These hold several values in one string, with spaces between. `scp` is Microsoft's name for `scope`.
 const SCOPES: [&str; 2] = ["scope", "scp"];
+/// Clerk signs tokens for a session whose user still owes a step, such as choosing an organisation, and sets this
+/// claim to `pending` in them. Other issuers give the name other meanings, so no other value counts.
+const SESSION_STATUS: &str = "sts";
 
 /// The name is tried whole, and then as a path with dots. A step may itself hold dots, as a URL does.
 pub fn find<'a>(claims: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
@@ -29,18 +34,47 @@ pub fn values(claims: &Map<String, Value>, name: &str) -> Vec<String> {
     }
 }
 
-pub fn holds(claims: &Map<String, Value>, name: &str, wanted: &Value) -> bool {
-    match (find(claims, name), wanted) {
-        (None, _) => false,
-        (Some(claim), _) if claim == wanted => true,
-        (Some(Value::Array(all)), _) => all.contains(wanted),
-        (Some(Value::String(granted)), Value::String(wanted)) if SCOPES.contains(&name) => {
-            wanted.split(' ').all(|scope| granted.split_whitespace().any(|granted| granted == scope))
+/// Why the holder of a valid JWT with these claims is not let in, given `auth.require_claims`.
+pub fn objection(claims: &Map<String, Value>, required: &BTreeMap<String, Value>) -> Option<String> {
+    if !required.contains_key(SESSION_STATUS)
+        && claims.get(SESSION_STATUS).is_some_and(|status| status == "pending")
+    {
+        return Some(
+            "the JWT's session is pending, as its claim sts says: finish signing in, and send a new token"
+                .into(),
+        );
+    }
+    let unmet = required.iter().filter(|(name, wanted)| !holds(claims, name, wanted));
+    let names: Vec<_> = unmet.map(|(name, _)| name.as_str()).collect();
+    (!names.is_empty())
+        .then(|| format!("the JWT lacks a value that auth.require_claims asks for in: {}", names.join(", ")))
+}
+
+fn holds(claims: &Map<String, Value>, name: &str, wanted: &Value) -> bool {
+    find(claims, name).is_some_and(|claim| meets(claim, name, wanted))
+}
+
+fn meets(claim: &Value, name: &str, wanted: &Value) -> bool {
+    match (claim, wanted) {
+        (_, Value::Array(choices)) => choices.iter().any(|choice| meets(claim, name, choice)),
+        (Value::Array(all), _) => all.iter().any(|one| is_equal(one, wanted)),
+        (Value::String(granted), Value::String(wanted)) if SCOPES.contains(&name) => {
+            wanted.split_whitespace().all(|scope| granted.split_whitespace().any(|granted| granted == scope))
         }
         // TOML makes nested tables of a dotted name that is not in quotes.
-        (Some(Value::Object(inner)), Value::Object(wanted)) => {
-            !wanted.is_empty() && wanted.iter().all(|(name, wanted)| holds(inner, name, wanted))
+        (Value::Object(inner), Value::Object(wanted)) => {
+            wanted.iter().all(|(name, wanted)| holds(inner, name, wanted))
         }
-        _ => false,
+        _ => is_equal(claim, wanted),
+    }
+}
+
+/// A variable can give a boolean or a number only as text.
+fn is_equal(claim: &Value, wanted: &Value) -> bool {
+    match (claim, wanted) {
+        (Value::Bool(_) | Value::Number(_), Value::String(text)) => {
+            text.parse::<Value>().is_ok_and(|spelled| spelled == *claim)
+        }
+        _ => claim == wanted,
     }
 }

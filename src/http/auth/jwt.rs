@@ -31,7 +31,8 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct User {
     pub subject: Option<String>,
-    pub has_required_claims: bool,
+    /// Why they get a 403, though their JWT is valid.
+    pub(super) objection: Option<String>,
     claims: Map<String, Value>,
     /// In seconds of Unix time.
     pub expires_at: u64,
@@ -129,12 +130,10 @@ impl Jwts {
         if expiry <= now {
             return Err(Problem::unauthorized(EXPIRED));
         }
-        let holds = |(name, wanted): (&String, &Value)| claims::holds(&claims, name, wanted);
         let subject = claims::find(&claims, &self.subject_claim).and_then(claims::text);
         let remember_until = expiry.min(now + REMEMBER_SECONDS);
-        let has_required_claims = self.required.iter().all(holds);
-        let user =
-            Arc::new(User { subject, has_required_claims, claims, expires_at: expiry, remember_until });
+        let objection = claims::objection(&claims, &self.required);
+        let user = Arc::new(User { subject, objection, claims, expires_at: expiry, remember_until });
         self.verified.insert(token.into(), user.clone());
         Ok(user)
     }

@@ -39,9 +39,9 @@ impl Caller {
         matches!(self.0, Some(Principal::Writer))
     }
 
-    /// Whether it is a user who has the required claims.
+    /// Whether it is a user whose claims let them in.
     pub fn is_user(&self) -> bool {
-        matches!(&self.0, Some(Principal::User(user)) if user.has_required_claims)
+        matches!(&self.0, Some(Principal::User(user)) if user.objection.is_none())
     }
 
     pub fn may_read(&self, resource: &ResourceConfig) -> bool {
@@ -191,9 +191,8 @@ fn admit_to(resource: &ResourceConfig, principal: Principal) -> Result<Viewer, P
 }
 
 fn admit(user: Arc<User>) -> Result<Arc<User>, Problem> {
-    if user.has_required_claims {
-        Ok(user)
-    } else {
-        Err(Problem::forbidden("the JWT lacks a claim that the gateway requires"))
+    match &user.objection {
+        Some(objection) => Err(Problem::forbidden(objection.clone())),
+        None => Ok(user),
     }
 }

@@ -77,7 +77,9 @@ impl Inspection<'_> {
     async fn shape(&mut self) -> Result<Option<Shape>, Error> {
         let resource = self.resource;
         let family = self.find(resource.table()).await?;
-        let Some(root) = family.first() else { return Ok(None) };
+        let Some(root) = family.first().filter(|root| self.admits_member_table(root)) else {
+            return Ok(None);
+        };
         let columns = facts::columns(self.conn, root).await?;
         let keyed = self.check_columns(root, &columns);
         let key = keyed.as_ref().map(|(key, _)| key.clone()).unwrap_or_default();

@@ -1,13 +1,32 @@
-//! Refuses a rule for users that could never match a row.
+//! Refuses a rule for users that could never match a row, or whose changes Levee could not follow.
 
 use std::mem::discriminant;
 
 use super::facts;
 use super::inspect::Inspection;
 use crate::model::KeyKind;
-use crate::postgres::{Column, Error, Form};
+use crate::postgres::{Column, Error, Form, Relation, RelationKind};
 
 impl Inspection<'_> {
+    /// Whether `root` can be the resource's table. That of a `member` rule must be one whose own trigger sees
+    /// every change, as the rule has no `depends_on` and a right is never left to a TTL.
+    pub fn admits_member_table(&mut self, root: &Relation) -> bool {
+        let flaw = match root.kind {
+            _ if !self.resource.is_membership => return true,
+            RelationKind::View => "is a view",
+            RelationKind::Materialized => "is a materialized view",
+            RelationKind::Foreign => "is a foreign table",
+            _ if root.has_heirs => "has inheritance children",
+            RelationKind::Table | RelationKind::Partitioned => return true,
+        };
+        self.refuse(format!(
+            "table: {root} {flaw}, so no trigger on it would see a member leave. Name the table that holds the \
+             memberships, and put any condition in the rule's `where`. If they come from several tables, keep \
+             them in one with triggers of your own"
+        ));
+        false
+    }
+
     pub async fn check_owner(&mut self, columns: &[Column]) -> Result<(), Error> {
         let resource = self.resource;
         let Some(owner) = columns.iter().find(|column| resource.owner.as_ref() == Some(&column.name)) else {
