@@ -6,6 +6,7 @@ mod capture;
 mod catalog;
 mod connection;
 mod error;
+mod plain;
 mod query;
 mod quote;
 mod read;
@@ -31,6 +32,7 @@ pub use self::catalog::{
 use self::connection::{Endpoint, Pool, purpose};
 pub use self::connection::{Incarnation, Trust};
 pub use self::error::Error;
+pub use self::plain::PlainAnswer;
 pub use self::query::{Answered, Queried, Queries};
 pub use self::read::{BATCH_BYTES, FoundRow, Loaded, Reads};
 pub use self::sqlstate::Cause;

@@ -29,7 +29,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 pub use self::answer::{Answer, Assembly, FIELD_SEPARATOR, MOST_BYTES, Unanswerable};
 pub use self::bind::{Flaw, MOST_OFFSET, Request, bind};
 pub use self::condition::{Comparison, Condition, Search, Test, Truth};
-pub use self::document::{Document, Form, Node, Sort};
+pub use self::document::{Content, Document, Form, Join, Node, Sort};
 pub use self::embedding::spelled;
 pub use self::parameters::{Parameter, is_plain, parameters};
 pub use self::table::{End, Field, Link, Table};

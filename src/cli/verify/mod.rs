@@ -1,4 +1,4 @@
-//! `levee verify`: reads through a running gateway, and compares its replies with Postgres.
+//! `levee verify`: reads through a running gateway, and compares its replies with plain SQL of its own.
 //!
 //! A difference alone proves nothing, as a row may just have changed. It is reported if the gateway still
 //! differs after Postgres has held one value for longer than the bound, twice over.
@@ -14,7 +14,7 @@ use self::queries::QueryVerifier;
 use self::rows::RowVerifier;
 use super::operate;
 use crate::config::{Config, Method};
-use crate::postgres::{Incarnation, Postgres};
+use crate::postgres::Postgres;
 
 /// How often a difference must outlast the bound.
 const CONFIRMATIONS: usize = 2;
@@ -37,7 +37,6 @@ struct Sides<'a> {
     config: &'a Config,
     gateway: Gateway<'a>,
     postgres: Postgres,
-    incarnation: Option<Incarnation>,
 }
 
 pub async fn run(config: &Config, options: Options) -> anyhow::Result<()> {
@@ -47,7 +46,7 @@ pub async fn run(config: &Config, options: Options) -> anyhow::Result<()> {
         postgres.installer.schema().await?.is_usable(false),
         "this release of Levee is not installed in this database: start a gateway first"
     );
-    let sides = Sides { config, gateway, incarnation: postgres.log.incarnation().await?, postgres };
+    let sides = Sides { config, gateway, postgres };
 
     // Each resource, with what follows its name in a path. Nothing stands for all of it.
     let mut targets = Vec::new();
@@ -60,6 +59,10 @@ pub async fn run(config: &Config, options: Options) -> anyhow::Result<()> {
         let readable = config.resources.iter().filter(|resource| resource.allows(Method::Get));
         targets.extend(readable.map(|resource| (resource, "")));
     }
+    ensure!(
+        !targets.is_empty(),
+        "there is nothing to verify, as no resource of this configuration allows GET"
+    );
     let (mut rows, mut queries) = (0, 0);
     for (resource, rest) in targets {
         let shape = operate::shape(&sides.postgres, resource).await?;
@@ -82,7 +85,9 @@ pub async fn run(config: &Config, options: Options) -> anyhow::Result<()> {
         (0, _) => format!("{queries} queries"),
         _ => format!("{rows} rows and {queries} queries"),
     };
-    anyhow::bail!("{differing} differ from Postgres; `levee purge` drops them")
+    anyhow::bail!(
+        "{differing} differ from Postgres; `levee purge` drops them. If they differ after that, report a bug"
+    )
 }
 
 /// What to add to a summary.

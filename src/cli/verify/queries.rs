@@ -5,21 +5,22 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use futures_util::TryFutureExt;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use reqwest::StatusCode;
 use reqwest::header::{CONTENT_RANGE, LINK};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::gateway::vouched_reply;
 use super::{CONFIRMATIONS, Sides, caveat};
 use crate::http::{has_ids, parse_ids};
 use crate::model::{Key, MAX_TEXT_KEY};
-use crate::postgres::{Queried, Shape};
-use crate::query::{self, Flaw, Form, Query, Request, Unanswerable, spelled};
+use crate::postgres::{PlainAnswer, Shape};
+use crate::query::{self, Flaw, Form, Query, Request, spelled};
 
 /// So many rows have their embedded rows compared.
 const PARENTS: usize = 16;
+const TOO_SLOW: &str = "it takes longer than database.timeout";
 const NOT_IN_A_PARAMETER: &AsciiSet = &CONTROLS.add(b' ').add(b'#').add(b'%').add(b'&').add(b'+').add(b'=');
 
 pub struct QueryVerifier<'a> {
@@ -35,16 +36,7 @@ struct Read {
     query: Query,
 }
 
-/// What a reply says.
-#[derive(PartialEq)]
-struct Content {
-    /// `None` if there is no such row.
-    body: Option<Box<[u8]>>,
-    total: Option<u64>,
-    has_next_page: bool,
-}
-
-/// Why Postgres gives no answer to a query, though it is up.
+/// Why a query has no answer to compare, though both sides are up.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct NoAnswer(String);
@@ -80,7 +72,7 @@ impl<'a> QueryVerifier<'a> {
         let mut reads = Vec::new();
         for rest in self.samples().await? {
             for read in self.reads(&rest).with_context(|| rest.clone())? {
-                match self.stored(&read).await {
+                match self.stored(&read).and_then(|_| self.served(&read)).await {
                     Ok(_) => reads.push(read),
                     Err(error) if error.is::<NoAnswer>() => println!("{read} is left out: {error}"),
                     Err(error) => return Err(error),
@@ -96,7 +88,7 @@ impl<'a> QueryVerifier<'a> {
         Ok(differences)
     }
 
-    /// The first page by the key and by each sort, a page for each filter that can be a pin, and each embedding.
+    /// The first page by the key and by each sort, pages for each filter that can be a pin, and each embedding.
     async fn samples(&self) -> anyhow::Result<Vec<String>> {
         let (table, mut samples) = (&self.shape.table, Vec::new());
         let resource = &table.resource;
@@ -119,36 +111,36 @@ impl<'a> QueryVerifier<'a> {
         Ok(samples)
     }
 
-    /// Each has the first value that the first page holds in its column.
+    /// An `eq` with a value from the start of the table, and an `in` with that and another from its end. So if the
+    /// table has partitions, the `in` is likely to span them.
     async fn pinned_pages(&self) -> anyhow::Result<Vec<String>> {
-        let table = &self.shape.table;
-        let first_page = match self.stored(&self.read("?", false)?).await {
-            Err(error) if error.is::<NoAnswer>() => return Ok(Vec::new()),
-            other => other?.body.unwrap_or_default(),
-        };
-        let rows: Vec<BTreeMap<String, Box<RawValue>>> = serde_json::from_slice(&first_page)?;
-        let mut pages = Vec::new();
+        let (table, mut pages) = (&self.shape.table, Vec::new());
         let fields = table.resource.filter.iter().filter_map(|name| table.field(name));
         for field in fields.filter(|field| field.has_one_spelling) {
-            let values = rows.iter().filter_map(|row| row.get(&field.name)?.get().parse::<Value>().ok());
-            let texts = values.filter(|value| !value.is_null()).map(|value| match value {
-                Value::String(text) => text,
-                other => other.to_string(),
-            });
-            let mut candidates = texts
-                .filter(|text| text.len() <= MAX_TEXT_KEY)
-                .map(|text| format!("?{}=eq.{}", escaped(&spelled(&field.name)), escaped(&text)));
-            pages.extend(candidates.find(|page| self.read(page, false).is_ok()));
+            let mut values = match self.sides.postgres.plain().outer_values(self.shape, &field.name).await {
+                Err(error) if error.is_timeout() => {
+                    println!("{}: the filter {} is left out: {TOO_SLOW}", table.resource.name, field.name);
+                    continue;
+                }
+                values => values?,
+            };
+            let page = |test: String| format!("?{}={}", escaped(&spelled(&field.name)), escaped(&test));
+            let equal = |value: &String| page(format!("eq.{value}"));
+            values.retain(|value| value.len() <= MAX_TEXT_KEY && self.read(&equal(value), false).is_ok());
+            let Some(first) = values.first() else { continue };
+            let among = |last: &String| page(format!("in.({},{})", spelled(first), spelled(last)));
+            let mut others = values.iter().rev().filter(|value| *value != first).map(among);
+            pages.push(equal(first));
+            pages.extend(others.find(|page| self.read(page, false).is_ok()));
         }
         Ok(pages)
     }
 
     async fn first_ids(&self) -> anyhow::Result<Vec<String>> {
-        let scan = self.sides.postgres.catalog.whole_scan(self.shape);
-        let (keys, _) = scan.page(None, self.sides.incarnation.as_ref()).await?;
         let parts = self.shape.table.resource.key.len();
+        let keys = self.sides.postgres.plain().keys(self.shape, None, PARENTS.div_ceil(parts)).await?;
         let nameable = keys.iter().filter(|key| self.shape.key.parse(key).is_ok());
-        Ok(nameable.take(PARENTS.div_ceil(parts)).map(|key| Key::printed(key).in_url(parts)).collect())
+        Ok(nameable.map(|key| Key::printed(key).in_url(parts)).collect())
     }
 
     /// A list with its count is another entry than the same list without.
@@ -188,7 +180,7 @@ impl<'a> QueryVerifier<'a> {
 
     /// Prints those of `suspects` that keep differing, and counts them.
     async fn lasting_differences(&self, mut suspects: Vec<&Read>) -> anyhow::Result<usize> {
-        let mut earlier: Vec<Content> = Vec::new();
+        let mut earlier: Vec<PlainAnswer> = Vec::new();
         for round in 0..=CONFIRMATIONS {
             let (mut differing, mut latest) = (Vec::new(), Vec::new());
             for (place, read) in suspects.into_iter().enumerate() {
@@ -207,41 +199,17 @@ impl<'a> QueryVerifier<'a> {
         Ok(suspects.len())
     }
 
-    async fn stored(&self, read: &Read) -> anyhow::Result<Content> {
+    async fn stored(&self, read: &Read) -> anyhow::Result<PlainAnswer> {
         let document = &read.query.document;
         let shapes: Vec<_> =
             document.configs().filter_map(|config| self.shapes.get(&config.name).cloned()).collect();
-        let row = match self
-            .sides
-            .postgres
-            .queries
-            .run(&read.query, &shapes, self.sides.incarnation.as_ref())
-            .await
-        {
-            Ok(Queried::Answered(answered)) => answered.answer.row,
-            Ok(Queried::Unanswerable(Unanswerable::TooLarge)) => {
-                bail!(NoAnswer("its reply is too large".into()))
-            }
-            Ok(Queried::Unanswerable(Unanswerable::Ambiguous)) => {
-                bail!(NoAnswer("several rows have one key".into()))
-            }
-            Ok(Queried::BadValue { column }) => {
-                bail!(NoAnswer(format!("Postgres refuses the value for {column}")))
-            }
-            Err(error) if error.is_timeout() => {
-                bail!(NoAnswer("it takes longer than database.timeout".into()))
-            }
-            Err(error) => return Err(error.into()),
-        };
-        let page = row.as_ref().and_then(|row| row.page);
-        Ok(Content {
-            body: row.map(|row| row.body),
-            total: page.and_then(|page| page.total),
-            has_next_page: page.is_some_and(|page| page.has_more && page.rows > 0),
-        })
+        match self.sides.postgres.plain().answer(&read.query, &shapes).await {
+            Err(error) if error.is_timeout() => bail!(NoAnswer(TOO_SLOW.into())),
+            answer => answer?.ok_or_else(|| NoAnswer("several rows have one key".into()).into()),
+        }
     }
 
-    async fn served(&self, read: &Read) -> anyhow::Result<Content> {
+    async fn served(&self, read: &Read) -> anyhow::Result<PlainAnswer> {
         let document = &read.query.document;
         let request = || {
             let request = self.sides.gateway.get(&read.path, document.is_public());
@@ -251,17 +219,24 @@ impl<'a> QueryVerifier<'a> {
             Form::Row => &[StatusCode::NOT_FOUND][..],
             _ => &[StatusCode::PARTIAL_CONTENT, StatusCode::RANGE_NOT_SATISFIABLE],
         };
-        let reply = vouched_reply(request, &[&[StatusCode::OK], other].concat()).await?;
+        let reply =
+            vouched_reply(request, &[&[StatusCode::OK, StatusCode::BAD_REQUEST], other].concat()).await?;
         let range = reply.headers().get(CONTENT_RANGE).and_then(|range| range.to_str().ok());
         let total = range.and_then(|range| range.rsplit('/').next()?.parse().ok());
         let has_next_page = reply.headers().contains_key(LINK);
         let body = match reply.status() {
             StatusCode::NOT_FOUND => None,
+            StatusCode::BAD_REQUEST => match reply.json::<Value>().await? {
+                problem if problem["code"] == "reply_too_large" => {
+                    bail!(NoAnswer("its reply is too large".into()))
+                }
+                problem => bail!("the gateway refuses {read}: {}", problem["detail"]),
+            },
             // The page lies past the last row.
-            StatusCode::RANGE_NOT_SATISFIABLE => Some(b"[]"[..].into()),
-            _ => Some(reply.bytes().await?[..].into()),
+            StatusCode::RANGE_NOT_SATISFIABLE => Some("[]".into()),
+            _ => Some(reply.text().await?),
         };
-        Ok(Content { body, total, has_next_page })
+        Ok(PlainAnswer { body, total, has_next_page })
     }
 }
 

@@ -15,12 +15,14 @@ use crate::postgres::Shape;
 /// So many ids fit in a request's head, even the longest text keys.
 const TEXT_BATCH: usize = 16;
 const BATCH: usize = 200;
+/// So many keys are listed at a time.
+const PAGE: usize = 20_000;
 /// A deleted row leaves no key to ask for. With integer keys, gaps up to this wide are asked for.
 const WIDEST_GAP: i64 = 100;
 const MOST_LISTED: usize = 100;
 
 /// Each key's row; one that is absent has no entry.
-type Rows = HashMap<String, Box<[u8]>>;
+type Rows = HashMap<String, String>;
 
 pub struct RowVerifier<'a> {
     pub sides: &'a Sides<'a>,
@@ -35,14 +37,17 @@ impl RowVerifier<'_> {
         let style = ProgressStyle::with_template(
             "{msg} {wide_bar} {human_pos} of about {human_len} rows, {eta} left",
         )?;
-        let scan = self.sides.postgres.catalog.whole_scan(self.shape);
-        let estimate = scan.estimate().await?.min(limit);
+        let estimate = self.sides.postgres.catalog.whole_scan(self.shape).estimate().await?.min(limit);
         let progress = ProgressBar::new(estimate as u64).with_style(style).with_message(name.clone());
         let (mut after, mut rows, mut differences) = (None::<String>, 0, 0);
         let mut unreachable = 0;
         while rows < limit {
-            let (mut page, _) = scan.page(after.as_deref(), self.sides.incarnation.as_ref()).await?;
-            page.truncate(limit - rows);
+            let mut page = self
+                .sides
+                .postgres
+                .plain()
+                .keys(self.shape, after.as_deref(), PAGE.min(limit - rows))
+                .await?;
             let mut suspects = self.differing(&self.with_gaps(after.as_deref(), &page), None).await?;
             for _ in 0..CONFIRMATIONS {
                 suspects = self.lasting(suspects).await?;
@@ -114,19 +119,8 @@ impl RowVerifier<'_> {
     }
 
     async fn stored(&self, keys: &[String]) -> anyhow::Result<Rows> {
-        let (mut rows, mut wanted) = (Rows::new(), keys.to_vec());
-        while !wanted.is_empty() {
-            let rest = wanted.split_off(wanted.len().min(self.shape.locking.most_keys()));
-            let keys: Vec<_> = wanted.iter().map(String::as_str).collect();
-            let loaded =
-                self.sides.postgres.reads.load(self.shape, &keys, self.sides.incarnation.as_ref()).await?;
-            let postponed = loaded.rows.iter().filter(|found| found.row.is_none());
-            wanted = postponed.map(|found| found.key.to_string()).chain(rest).collect();
-            rows.extend(
-                loaded.rows.into_iter().filter_map(|found| Some((found.key.into(), found.row?.body))),
-            );
-        }
-        Ok(rows)
+        let rows = self.sides.postgres.plain().rows(self.shape, keys).await?;
+        Ok(keys.iter().zip(rows).filter_map(|(key, row)| Some((key.clone(), row?))).collect())
     }
 
     async fn served(&self, keys: &[String]) -> anyhow::Result<Rows> {
@@ -135,10 +129,7 @@ impl RowVerifier<'_> {
         let request = || self.sides.gateway.get(&path, self.resource.read == Access::Public);
         let body = vouched_reply(request, &[StatusCode::OK]).await?.bytes().await?;
         let items: Vec<Option<Box<RawValue>>> = serde_json::from_slice(&body)?;
-        let found = keys
-            .iter()
-            .zip(items)
-            .filter_map(|(key, item)| Some((key.clone(), item?.get().as_bytes().into())));
+        let found = keys.iter().zip(items).filter_map(|(key, item)| Some((key.clone(), item?.get().into())));
         Ok(found.collect())
     }
 }

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{ChangeLog, Changes, Logged, SourceId, run_script};
 use crate::model::{Position, ResourceId};
-use crate::postgres::connection::{Answer, FOLLOWED, Settings};
+use crate::postgres::connection::{FOLLOWED, Settings};
 use crate::postgres::{Error, Incarnation, Plan};
 
 /// Past this many changes, a poll says of the busiest tables only that any row may have changed.
@@ -141,16 +141,6 @@ impl ChangeLog {
     /// Dials the address afresh, and gives the polls that connection if its server takes writes.
     pub async fn redial(&self) {
         self.polls.replace_all().await;
-    }
-
-    /// The incarnation of the server that answers now. It fails if that one takes no writes.
-    pub async fn incarnation(&self) -> Result<Option<Incarnation>, Error> {
-        let query = sqlx::query_scalar::<_, String>("SELECT levee.server()");
-        let said =
-            self.polls.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed()).await?;
-        let answer = Answer::parse(&said)?;
-        answer.trust(None)?;
-        Ok(answer.incarnation)
     }
 
     /// Starts a new incarnation, if there is none or the log has overflowed.

@@ -1,4 +1,4 @@
-//! Lists a resource's keys, for the gate and for `levee verify`.
+//! Lists a resource's keys, for the gate.
 
 use futures_util::FutureExt;
 use sqlx::{AssertSqlSafe, Row};

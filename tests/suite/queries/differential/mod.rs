@@ -57,6 +57,11 @@ fn random_queries_between_random_writes_equal_plain_sql() {
             *last = expected;
         }
     }
+    // `levee verify` writes each query a third time.
+    let paths = questions.iter().map(|(question, _)| question.path.as_str());
+    let verified = fleet[0].run(&Vec::from_iter(["verify"].into_iter().chain(paths))).succeeds();
+    assert_eq!(verified.matches(" is as in Postgres").count(), QUESTIONS, "{verified}");
+
     let count = |source| sources.iter().filter(|known| **known == source).count();
     let (reads, local, redis) = (sources.len(), count(Source::Local), count(Source::Redis));
     let tally =
