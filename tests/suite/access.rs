@@ -224,9 +224,7 @@ fn whatever_a_stranger_asks_of_a_private_resource_the_refusal_is_the_same() {
     levee.send(requests[0].clone().bearer("read-only")).problem(400);
 
     world.sql("ALTER TABLE products DROP price");
-    eventually("the resource is faulty", || {
-        levee.send(Request::get("/products/1").authorised()).status == 503
-    });
+    levee.refuses(Request::get("/products/1").authorised());
     levee.get("/products/1").problem(401);
 }
 

@@ -16,6 +16,7 @@ fn a_renamed_or_dropped_column_stops_one_resource_and_no_write() {
     ] {
         levee.await_cached("/products/1");
         application.run(&format!("ALTER TABLE products {breaking}; UPDATE products SET name = '{breaking}'"));
+        levee.refuses("/products/1");
         eventually("the cause is known", || {
             levee.problem_with("products").is_some_and(|cause| cause.contains(column))
         });

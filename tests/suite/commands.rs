@@ -107,6 +107,7 @@ fn an_owner_that_is_no_superuser_installs_by_itself_unless_row_security_binds_it
     assert_eq!(levee.get("/users/1").source(), Source::Local);
 
     world.sql("ALTER TABLE users ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY");
+    levee.refuses("/users/1");
     eventually("it is refused", || {
         levee.problem_with("users").is_some_and(|cause| cause.contains("Row security"))
     });

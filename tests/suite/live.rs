@@ -155,7 +155,7 @@ fn a_stream_outlasts_a_restart_of_postgres_and_a_change_of_its_table() {
     let mut world = shop();
     let levee = world.levee(&format!("feed.max_lag = '1s'\n{LIVE}"));
     let mut events = levee.watch("/products?stock=eq.100&limit=1&select=name");
-    let mut shows = |name: &str| events.await_value(|rows| rows[0]["name"] == name);
+    let mut shows = |name: &str| events.shows(&levee, |rows| rows[0]["name"] == name);
     shows("product 1");
     world.postgres.stop().unwrap();
     world.postgres.start_again().unwrap();
@@ -164,7 +164,7 @@ fn a_stream_outlasts_a_restart_of_postgres_and_a_change_of_its_table() {
     world.sql("ALTER TABLE products ALTER stock TYPE bigint, ALTER name TYPE text USING upper(name)");
     shows("RESTARTED");
     world.sql("ALTER TABLE products RENAME name TO title; UPDATE products SET title = 'renamed'");
-    eventually("it is refused", || levee.get("/products/1").status == 503);
+    levee.refuses("/products/1");
     world.sql("ALTER TABLE products RENAME title TO name");
     shows("renamed");
 }

@@ -40,10 +40,9 @@ fn a_stream_follows_its_readers_membership() {
     assert_eq!(row.value()["id"], 1);
 
     world.sql("DELETE FROM memberships WHERE user_id = 2");
-    assert_eq!(
-        [list.value(), row.value(), embedded.value()],
-        [json!([]), Value::Null, json!({ "projects": [] })]
-    );
+    list.shows(&levee, |rows| count(rows) == 0);
+    row.shows(&levee, Value::is_null);
+    embedded.shows(&levee, |row| *row == json!({ "projects": [] }));
     world.sql("INSERT INTO projects VALUES (10, 1, 1, 'secret')");
     assert_eq!(count(&colleague.value()), 4);
     world.sql("INSERT INTO memberships VALUES (2, 2)");
@@ -179,7 +178,7 @@ fn a_stream_of_me_moves_with_its_reader() {
     let mut events = levee.watch(Request::get("/orgs/me").bearer(&user(2)));
     assert_eq!(events.value()["name"], "org 1");
     world.sql("UPDATE memberships SET org_id = 3 WHERE user_id = 2");
-    events.await_value(|row| row["name"] == "org 3");
+    events.shows(&levee, |row| row["name"] == "org 3");
 }
 
 #[test]

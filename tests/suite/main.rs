@@ -66,6 +66,7 @@ mod schemas;
 mod scopes;
 mod servers;
 mod settings;
+mod shipped;
 mod shop;
 mod status_outages;
 mod status_page;

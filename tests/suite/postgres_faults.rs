@@ -97,7 +97,7 @@ fn after_a_crash_or_restart_unpolled_changes_and_new_ones_show() {
 #[test]
 fn after_a_failover_nothing_of_the_lost_history_is_served() {
     let mut world = World::with_redis();
-    let (levee, relay) = world.relayed_levee("");
+    let (levee, relay) = world.relayed_levee("feed.max_lag = '1s'");
     let replication = Relay::to(world.postgres.port());
     let replica = world.postgres.replica_through(replication.port()).unwrap();
     replication.refuse(ALL);
@@ -106,10 +106,15 @@ fn after_a_failover_nothing_of_the_lost_history_is_served() {
     levee.strict("/products/2").is(404);
 
     world.postgres.crash().unwrap();
-    replica.promote().unwrap();
-    relay.retarget(replica.port());
-    levee.shows("/products/1", |reply| reply.name() == "product 1");
-    levee.shows("/products/2", |reply| reply.name() == "product 2");
+    // The bound runs from the crash, as that is when the commits were lost.
+    in_parallel(3, |id| {
+        if id == 0 {
+            replica.promote().unwrap();
+            relay.retarget(replica.port());
+        } else {
+            levee.shows(format!("/products/{id}"), |reply| reply.name() == format!("product {id}"));
+        }
+    });
     assert_product(&Levee::start(levee.config.clone()), 1);
     replica.psql("UPDATE products SET name = 'new' WHERE id = 1").unwrap();
     levee.shows("/products/1", |reply| reply.name() == "new");

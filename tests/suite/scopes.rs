@@ -114,7 +114,8 @@ fn removing_a_member_ends_their_access_with_no_new_token() {
         gateways.iter().for_each(|levee| assert_eq!(sees(levee, Request::get("/projects/1")), !is_member));
         world.sql(change);
         assert_eq!(sees(&gateways[0], Request::get("/projects/1").strict()), is_member, "{change}");
-        eventually(change, || sees(&gateways[1], Request::get("/projects/1")) == is_member);
+        gateways[1]
+            .shows(Request::get("/projects/1").bearer(&token), |reply| (reply.status == 200) == is_member);
     }
 }
 
@@ -129,6 +130,7 @@ fn with_postgres_cut_off_no_row_is_served_on_a_membership() {
     eventually("all are served", || paths.iter().all(|path| get(&levee, 1, path).status == 200));
 
     relay.refuse(ALL);
+    levee.refuses(Request::get(paths[0]).bearer(&user(1)));
     levee.await_degraded("feed", true);
     for path in paths {
         assert!(!get(&levee, 1, path).is(503).body.contains("project 1"));

@@ -149,11 +149,11 @@ impl Levee {
     /// Call this just after a commit. It waits for an unmarked reply that is `fresh`, and fails on an unmarked one
     /// that is not, to a request sent more than `feed.max_lag` later: that would break the promise.
     #[track_caller]
-    pub fn shows(&self, path: &str, fresh: impl Fn(&Reply) -> bool) -> Reply {
-        let bound = Instant::now() + self.config.max_lag();
-        let mut shown = None;
+    pub fn shows(&self, request: impl Into<Request>, fresh: impl Fn(&Reply) -> bool) -> Reply {
+        let (request, bound) = (request.into(), Instant::now() + self.config.max_lag());
+        let (path, mut shown) = (&request.path, None);
         eventually(&format!("{path} shows the change"), || {
-            let (sent, reply) = (Instant::now(), self.get(path));
+            let (sent, reply) = (Instant::now(), self.send(request.clone()));
             if reply.stale().is_none() && reply.status != 503 {
                 assert!(
                     fresh(&reply) || sent < bound,

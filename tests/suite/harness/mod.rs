@@ -9,6 +9,7 @@
 //! levee.shows("/products/1", |reply| reply.name() == "new");
 //! ```
 
+mod bound;
 mod browser;
 mod certificates;
 mod command;
