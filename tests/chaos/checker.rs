@@ -34,11 +34,11 @@ pub struct Question<'a> {
 }
 
 /// What one reply is held to.
-struct Terms {
-    demand: Demand,
+pub struct Terms {
+    pub demand: Demand,
     kind: &'static str,
     /// The charge if it misses a commit that its kind of read promises.
-    promise: &'static str,
+    pub promise: &'static str,
 }
 
 #[derive(Deserialize)]
@@ -115,7 +115,7 @@ impl Checker {
     }
 
     /// What the reply says and what it must reflect, unless it is a refusal or no answer to the question.
-    fn admit<T>(
+    pub fn admit<T>(
         &self,
         question: &Question,
         reply: &Reply,
@@ -144,7 +144,7 @@ impl Checker {
         Some((content, Terms { demand, kind, promise }))
     }
 
-    fn credit(&self, question: &Question, reply: &Reply, terms: &Terms) {
+    pub fn credit(&self, question: &Question, reply: &Reply, terms: &Terms) {
         // An unmarked hit rests on a poll, so from now on the instance knows what it has just promised.
         if is_unmarked_hit(reply) {
             question.instance.learn(terms.demand.promised);
@@ -205,7 +205,7 @@ impl Checker {
 }
 
 impl Terms {
-    fn who(&self, question: &Question, reply: &Reply) -> String {
+    pub fn who(&self, question: &Question, reply: &Reply) -> String {
         let source = reply.header("cache-status").unwrap_or("no Cache-Status");
         format!("{} ({}; {source})", question.instance, self.kind)
     }
@@ -216,7 +216,7 @@ fn is_unmarked_hit(reply: &Reply) -> bool {
         && reply.header("cache-status").is_some_and(|source| source.starts_with("levee; hit"))
 }
 
-fn charge(breach: Breach, promise: &str) -> &str {
+pub fn charge(breach: Breach, promise: &str) -> &str {
     match breach {
         Breach::Promise => promise,
         Breach::OwnWrite => "invariant 3: an instance served what its own write had replaced",
@@ -227,15 +227,9 @@ fn charge(breach: Breach, promise: &str) -> &str {
 }
 
 fn describe(id: u64, write: &Write) -> (Time, String) {
-    let through = write.through.map(|instance| format!(" through instance {instance}")).unwrap_or_default();
-    let (at, fate) = match write.fate {
-        Fate::Committed(at) => (at, "committed"),
-        Fate::Unknown => (write.sent, "sent, outcome unknown"),
-        Fate::NotApplied => (write.sent, "not applied"),
-    };
     let place =
         if is_shelf(id) || write.value.0.is_none() { String::new() } else { format!(" {}", write.place) };
-    (at, format!("row {id} := {}{place} by {}{through}: {fate}", write.value, write.how))
+    write.entry(&format!("row {id} := {}{place}", write.value))
 }
 
 /// What a reply says of each id; `None` if it is no answer to the question.

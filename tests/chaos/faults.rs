@@ -13,6 +13,7 @@ use crate::sql::Sql;
 use crate::stage::{ADD_LABEL, GATEWAYS, Gateway, LISTS, Subject, config};
 use crate::trial::Trial;
 use crate::writers::sweep;
+use crate::{teams, users};
 
 /// Its name, and what it does. `N` in a name stands for the gateway that it hits.
 type Fault = (&'static str, fn(&mut Strike));
@@ -47,6 +48,7 @@ pub const LANES: [&[Fault]; 3] = [
         ("table rewritten", rewrite),
         ("bulk change", change_in_bulk),
         ("a gateway's column pruned", prune_columns),
+        ("all members replaced, with no change logged", replace_members),
         ("log full", fill_log),
     ],
 ];
@@ -189,7 +191,7 @@ fn fail_over(strike: &mut Strike) {
 
     let _alone = writing.write();
     stage.set_primary_url(replica.url());
-    sweep(strike.trial, &mut Sql::new(stage), "the failover", "");
+    strike.trial.sweep("the failover");
     stage.gateways.iter().for_each(|gateway| gateway.to_postgres.retarget(replica.port()));
     *primary = replica;
 }
@@ -237,7 +239,7 @@ fn switch_over(strike: &mut Strike, old: OldPrimary) {
     promote(&replica);
     replica.psql("SET default_transaction_read_only = off; ALTER DATABASE postgres RESET ALL").unwrap();
     stage.set_primary_url(replica.url());
-    sweep(strike.trial, &mut Sql::new(stage), "the switchover", "");
+    strike.trial.sweep("the switchover");
     drop(alone);
 
     strike.wait(OUTAGE);
@@ -251,39 +253,46 @@ fn switch_over(strike: &mut Strike, old: OldPrimary) {
     *primary = replica;
 }
 
-/// Runs `statement` for each of Levee's triggers, whose name replaces `%I`.
-fn each_trigger(statement: &str) -> String {
+/// Runs `statement` for each of Levee's triggers on `table`. Their names replace `%I` and `TABLE_NAME`.
+fn each_trigger(table: &str, statement: &str) -> String {
+    let statement = statement.replace("TABLE_NAME", table);
     format!(
-        "DO $$ DECLARE t name; BEGIN LOCK products; \
-         FOR t IN SELECT tgname FROM pg_trigger WHERE tgrelid = 'products'::regclass AND NOT tgisinternal LOOP \
+        "DO $$ DECLARE t name; BEGIN LOCK {table}; \
+         FOR t IN SELECT tgname FROM pg_trigger WHERE tgrelid = '{table}'::regclass AND NOT tgisinternal LOOP \
          EXECUTE format('{statement}', t); END LOOP; END $$"
     )
 }
 
-const DISABLE: &str = "ALTER TABLE products DISABLE TRIGGER %I";
-const ENABLE: &str = "ALTER TABLE products ENABLE ALWAYS TRIGGER %I";
+const DISABLE: &str = "ALTER TABLE TABLE_NAME DISABLE TRIGGER %I";
+const ENABLE: &str = "ALTER TABLE TABLE_NAME ENABLE ALWAYS TRIGGER %I";
 
 /// One gateway's feed stalls at the same moment, so that it takes writes before it knows.
 fn switch_trigger_off(strike: &mut Strike) {
     let (relay, mut sql) = (&strike.gateway().to_postgres, Sql::new(&strike.trial.stage));
-    sql.run(&format!("BEGIN; {}", each_trigger(DISABLE))).unwrap();
+    sql.run(&format!("BEGIN; {}", each_trigger("products", DISABLE))).unwrap();
     relay.partition(FEED);
     sql.run("COMMIT").unwrap();
     strike.wait(200..400);
     relay.restore();
     strike.wait(0..700);
-    sql.run(&each_trigger(ENABLE)).unwrap();
+    sql.run(&each_trigger("products", ENABLE)).unwrap();
 }
 
 /// No poll ever sees the trigger disabled.
 fn bypass_trigger(strike: &mut Strike) {
-    let script = [&each_trigger(DISABLE), "UPDATE products SET name = NEW", &each_trigger(ENABLE)].join(";");
+    let script = [
+        &each_trigger("products", DISABLE),
+        "UPDATE products SET name = NEW",
+        &each_trigger("products", ENABLE),
+    ]
+    .join(";");
     strike.change_all("an UPDATE with the trigger off", &script);
 }
 
 /// The gateways put it back.
 fn drop_trigger(strike: &mut Strike) {
-    let script = each_trigger("DROP TRIGGER %I ON products") + "; UPDATE products SET name = NEW";
+    let script =
+        each_trigger("products", "DROP TRIGGER %I ON TABLE_NAME") + "; UPDATE products SET name = NEW";
     strike.change_all("an UPDATE with the trigger dropped", &script);
 }
 
@@ -309,14 +318,28 @@ fn change_in_bulk(strike: &mut Strike) {
     strike.change_all("the end of a bulk change", &script);
 }
 
-/// Prunes `label`, and half of the time all that lists need. The gateways add it again, beside writers that are open.
+/// Prunes `label`, and half of the time all that lists and users need. The gateways add it again, beside writers that are open.
 fn prune_columns(strike: &mut Strike) {
     let stage = &strike.trial.stage;
     if stage.subject == Subject::Levee {
         let _alone = strike.trial.writing.write();
-        let config = config(&stage.primary_url()).with(if strike.rng.bool() { LISTS } else { "" });
+        let config = config(&stage.primary_url());
+        let config = if strike.rng.bool() { teams::serve(config.with(LISTS)) } else { config };
         config.run(&["migrate", "--prune"]).succeeds();
     }
+}
+
+/// Neither a TRUNCATE nor a change behind a disabled trigger says whose teams have changed.
+fn replace_members(strike: &mut Strike) {
+    let clear = if strike.rng.bool() { "TRUNCATE members" } else { "DELETE FROM members" };
+    let script = [
+        &each_trigger("members", DISABLE),
+        clear,
+        &teams::deal_seats(strike.rng.u64(..2)),
+        &each_trigger("members", ENABLE),
+    ];
+    let _alone = strike.trial.writing.write();
+    users::sweep(strike.trial, &mut Sql::new(&strike.trial.stage), "a new deal", &script.join(";"));
 }
 
 fn fill_log(strike: &mut Strike) {

@@ -89,8 +89,13 @@ impl History {
 
     /// Walks back from the latest write. The value must come no later than a write that had to be shown.
     pub fn judge(&self, shown: Value, demand: &Demand) -> Result<(), Breach> {
+        self.judge_any(|value| value == shown, demand)
+    }
+
+    /// The same for a reply that any value would explain which `fits`.
+    pub fn judge_any(&self, fits: impl Fn(Value) -> bool, demand: &Demand) -> Result<(), Breach> {
         let explains = |write: &Write| {
-            write.value == shown && write.fate != Fate::NotApplied && write.sent <= demand.received
+            fits(write.value) && write.fate != Fate::NotApplied && write.sent <= demand.received
         };
         for write in self.0.iter().rev() {
             if explains(write) {
@@ -133,6 +138,20 @@ impl History {
         let made = self.0.iter().rposition(|write| write.value == shown).unwrap_or(latest);
         let is_near = move |index: usize| index >= latest || (made..made + 4).contains(&index);
         self.0.iter().enumerate().filter(move |(index, _)| is_near(*index)).map(|(_, write)| write)
+    }
+}
+
+impl Write {
+    /// Its line in a timeline. `what` says what it changed.
+    pub fn entry(&self, what: &str) -> (Time, String) {
+        let through =
+            self.through.map(|instance| format!(" through instance {instance}")).unwrap_or_default();
+        let (at, fate) = match self.fate {
+            Fate::Committed(at) => (at, "committed"),
+            Fate::Unknown => (self.sent, "sent, outcome unknown"),
+            Fate::NotApplied => (self.sent, "not applied"),
+        };
+        (at, format!("{what} by {}{through}: {fate}", self.how))
     }
 }
 

@@ -21,7 +21,10 @@ pub enum Count {
     BatchRows,
     Lists,
     Documents,
+    UserReads,
+    UserRows,
     Messages,
+    UserMessages,
     StaleEvents,
     Hits,
     QueryHits,
@@ -29,6 +32,9 @@ pub enum Count {
     Refused,
     SqlWrites,
     GatewayWrites,
+    UserWrites,
+    UserRefusals,
+    SeatChanges,
     InDoubt,
     Sold,
 }
@@ -43,9 +49,7 @@ pub struct Journal {
 
 pub struct Report {
     pub violation: Option<String>,
-    pub hits: u64,
-    pub query_hits: u64,
-    pub messages: u64,
+    counts: Vec<u64>,
     summary: String,
 }
 
@@ -73,7 +77,8 @@ impl Journal {
     }
 
     pub fn judged(&self) -> u64 {
-        let kinds = [Count::Bounded, Count::Strict, Count::Batches, Count::Lists, Count::Documents];
+        let kinds =
+            [Count::Bounded, Count::Strict, Count::Batches, Count::Lists, Count::Documents, Count::UserReads];
         kinds.map(|kind| self.get(kind)).iter().sum()
     }
 
@@ -129,6 +134,10 @@ impl Journal {
             ("  batches", format!("{} (of {} rows)", self.get(Count::Batches), self.get(Count::BatchRows))),
             ("  lists", self.get(Count::Lists).to_string()),
             ("  documents", self.get(Count::Documents).to_string()),
+            (
+                "  to users",
+                format!("{} (showing {} rows)", self.get(Count::UserReads), self.get(Count::UserRows)),
+            ),
             ("from a cache", share(Count::Hits)),
             ("  lists, documents", self.get(Count::QueryHits).to_string()),
             ("marked", share(Count::Marked)),
@@ -137,19 +146,29 @@ impl Journal {
                 "events judged",
                 format!("{} values, {} stale", self.get(Count::Messages), self.get(Count::StaleEvents)),
             ),
+            ("  to users", format!("{} values", self.get(Count::UserMessages))),
             ("commits by SQL", self.get(Count::SqlWrites).to_string()),
             ("writes by gateway", self.get(Count::GatewayWrites).to_string()),
+            (
+                "writes by users",
+                format!("{} applied, {} refused", self.get(Count::UserWrites), self.get(Count::UserRefusals)),
+            ),
+            ("members changed", self.get(Count::SeatChanges).to_string()),
             ("outcome unknown", self.get(Count::InDoubt).to_string()),
             ("items sold", self.get(Count::Sold).to_string()),
             ("faults", faults.join(&format!("\n{:19}", ""))),
         ];
         Report {
             violation: self.violation.get().cloned(),
-            hits: self.get(Count::Hits),
-            messages: self.get(Count::Messages),
-            query_hits: self.get(Count::QueryHits),
+            counts: self.counts.iter().map(|count| count.load(Relaxed)).collect(),
             summary: lines.iter().map(|(name, figure)| format!("{name:<19}{figure}\n")).collect(),
         }
+    }
+}
+
+impl Report {
+    pub fn count(&self, count: Count) -> u64 {
+        self.counts[count as usize]
     }
 }
 

@@ -11,13 +11,16 @@ mod history;
 mod journal;
 mod queries;
 mod readers;
+mod rights;
 mod sale;
 mod shop;
 mod snapshot;
 mod sql;
 mod stage;
 mod subscribers;
+mod teams;
 mod trial;
+mod users;
 mod writers;
 
 use std::time::Duration;
@@ -25,6 +28,7 @@ use std::{env, process};
 
 use clap::Parser;
 
+use self::journal::Count;
 use self::stage::Subject;
 use self::trial::{Length, Trial};
 
@@ -54,9 +58,18 @@ fn no_reply_is_wrong_under_any_fault() {
     let report = Trial::run(Subject::Levee, 1, Length::EveryFault, GENTLY);
     println!("{report}");
     assert!(report.violation.is_none(), "a reply was wrong");
-    assert!(report.hits > 0, "no reply came from a cache, so the run showed nothing");
-    assert!(report.query_hits > 0, "no list or document came from a cache");
-    assert!(report.messages > 0, "no stream had a value");
+    for (count, lack) in [
+        (Count::Hits, "no reply came from a cache"),
+        (Count::QueryHits, "no list or document came from a cache"),
+        (Count::Messages, "no stream had a value"),
+        (Count::UserRows, "no user was shown a row"),
+        (Count::UserMessages, "no user's stream had a value"),
+        (Count::UserWrites, "no user's write was applied"),
+        (Count::UserRefusals, "no user's write was refused"),
+        (Count::SeatChanges, "nobody joined or left a team"),
+    ] {
+        assert!(report.count(count) > 0, "{lack}, so the run showed too little");
+    }
 }
 
 #[test]

@@ -13,7 +13,9 @@ use crate::harness::{Client, PATIENCE, Reply, Request, batch};
 use crate::queries::Query;
 use crate::shop::{pick_row, table};
 use crate::stage::Instance;
+use crate::teams::Ask;
 use crate::trial::Trial;
+use crate::users;
 
 const PIPELINE: usize = 32;
 /// So many queries are in use at a time, on all gateways alike, so that each is cached and is asked for again.
@@ -31,6 +33,8 @@ pub enum Style {
     Mixed,
     /// Lists and joined documents, bounded and strict.
     Queries,
+    /// Rows, batches and lists that belong to someone, bounded and strict, as any user.
+    Users,
 }
 
 fn pick_query(trial: &Trial, rng: &mut Rng) -> Query {
@@ -50,6 +54,7 @@ pub fn read(trial: &Trial, gateway: usize, style: Style, pause: Duration, mut rn
                 Style::Mixed if rng.bool() => (line.read(&ids[..1], true), 2),
                 Style::Mixed => (line.read(&ids[..rng.usize(2..PIPELINE)], rng.u8(..4) == 0), 2),
                 Style::Queries => (line.query(&pick_query(trial, &mut rng), rng.u8(..8) == 0), 1),
+                Style::Users => (users::read(&mut line, &Ask::any(&mut rng), rng.u8(..8) == 0), 1),
             };
             is_open = answered.is_some();
             sleep(pause.max(Duration::from_millis(least_pause)));
@@ -59,7 +64,7 @@ pub fn read(trial: &Trial, gateway: usize, style: Style, pause: Duration, mut rn
 
 /// A connection to one instance. Its methods return `None` once that has died.
 pub struct Line<'a> {
-    trial: &'a Trial,
+    pub trial: &'a Trial,
     pub instance: Arc<Instance>,
     client: Client,
 }
@@ -97,7 +102,7 @@ impl<'a> Line<'a> {
         self.ask(request, is_strict, |checker, question, reply| checker.judge_query(question, query, reply))
     }
 
-    fn ask(
+    pub fn ask(
         &mut self,
         request: Request,
         is_strict: bool,

@@ -14,6 +14,7 @@ use parking_lot::{Mutex, RwLock};
 use crate::harness::{Config, Levee, Redis, Relay, Signal, World, clean, eventually};
 use crate::history::{InstanceId, Time};
 use crate::shop::{self, ROWS};
+use crate::teams;
 
 pub const GATEWAYS: usize = 3;
 /// This gateway has room for only some of the rows, so it keeps reading what Redis holds.
@@ -104,6 +105,7 @@ impl Stage {
             "DELETE FROM products WHERE id > {ROWS} OR id % 4 = 0; UPDATE products SET name = 'v0'; {ADD_LABEL}; {TICKETS}"
         ));
         world.sql(&shop::create());
+        world.sql(&teams::create());
         let gateway = |_| {
             let to_postgres = Relay::to(world.postgres.port());
             Gateway {
@@ -161,7 +163,7 @@ pub fn config(database_url: &str) -> Config {
 }
 
 fn levee(index: usize, database_url: &str, redis_url: &str) -> Option<Process> {
-    let config = config(database_url)
+    let config = teams::serve(config(database_url))
         .with(LISTS)
         .set("redis.url", redis_url)
         .set("feed.max_lag", humantime::format_duration(MAX_LAG));

@@ -11,8 +11,10 @@ use parking_lot::RwLock;
 use crate::checker::Checker;
 use crate::journal::{Journal, Report};
 use crate::readers::{self, Style};
+use crate::rights::Rights;
 use crate::sql::Sql;
 use crate::stage::{CRAMPED, GATEWAYS, Stage, Subject};
+use crate::users::{self, Author};
 use crate::writers::{self, Writer};
 use crate::{faults, sale, subscribers};
 
@@ -30,6 +32,7 @@ pub struct Trial {
     pub seed: u64,
     pub stage: Stage,
     pub checker: Checker,
+    pub rights: Rights,
     pub journal: Arc<Journal>,
     /// Shared by each write to a row, and taken alone by whatever changes all rows. That keeps
     /// the writes to a row in a known order.
@@ -46,8 +49,16 @@ impl Trial {
         let stage = Stage::new(subject);
         let journal = Arc::new(Journal::new());
         let checker = Checker::new(journal.clone());
-        let trial = &Self { seed, stage, checker, journal, writing: RwLock::new(()), is_over: false.into() };
-        writers::sweep(trial, &mut Sql::new(&trial.stage), "the fixture", "");
+        let trial = &Self {
+            seed,
+            stage,
+            checker,
+            rights: Rights::new(),
+            journal,
+            writing: RwLock::new(()),
+            is_over: false.into(),
+        };
+        trial.sweep("the fixture");
 
         let mut seeds = Rng::with_seed(seed);
         let took = thread::scope(|scope| {
@@ -72,20 +83,30 @@ impl Trial {
                     (_, CRAMPED) => &[Style::Single, Style::Single, Style::Single, Style::Mixed],
                     _ => &[Style::Pipelined, Style::Pipelined, Style::Pipelined, Style::Single, Style::Mixed],
                 };
-                let queries = (subject == Subject::Levee).then_some(&Style::Queries);
+                let queries: &[Style] =
+                    if subject == Subject::Levee { &[Style::Queries, Style::Users] } else { &[] };
                 for &style in styles.iter().chain(queries) {
                     cast(Box::new(move |rng| readers::read(trial, gateway, style, pause, rng)));
                 }
             }
             if subject == Subject::Levee {
                 cast(Box::new(move |_| sale::hold_sales(trial)));
+                cast(Box::new(move |rng| users::manage_teams(trial, rng)));
                 for gateway in 0..GATEWAYS {
+                    cast(Box::new(move |rng| Author::new(trial, gateway, rng).work()));
                     cast(Box::new(move |rng| subscribers::subscribe(trial, gateway, rng)));
                 }
             }
             trial.watch(length)
         });
         trial.journal.report(seed, took)
+    }
+
+    /// Records what the primary holds as a write to every row. The caller keeps the writers out.
+    pub fn sweep(&self, how: &'static str) {
+        let sql = &mut Sql::new(&self.stage);
+        writers::sweep(self, sql, how, "");
+        users::sweep(self, sql, how, "");
     }
 
     fn watch(&self, length: Length) -> Duration {
