@@ -167,6 +167,7 @@ fn in_an_outage_replies_are_marked_or_refused_after_the_bound_and_then_recover()
         scope.spawn(|| levee.shows(ROW, |reply| reply.name() == "unseen"));
         scope.spawn(|| levee.shows(LIST, |reply| count(&reply.json()) == 1));
         levee.refuses(as_member("/projects/1"));
+        levee.await_metric("levee_feed_lag_seconds", |lag| lag > 1.0);
         levee.strict(ROW).problem(503);
         levee.write("PATCH", "/products/2", json!({ "name": "refused" })).problem(503);
         let reply = answer(&levee, ROW);
