@@ -140,7 +140,7 @@ fn copy_upsert_cascade_and_other_triggers_all_show() {
          COPY products (id, name) FROM STDIN;\n6000\tcopied\n\\.\n",
     );
     for (id, name) in [(2, "upserted"), (4, "by trigger"), (5, "replicated"), (6000, "copied")] {
-        levee.shows(&format!("/products/{id}"), named(name));
+        levee.shows(format!("/products/{id}"), named(name));
     }
     levee.shows("/products/3", absent);
 }

@@ -154,7 +154,7 @@ fn one_row_has_one_entry_and_every_spelling_is_fresh() {
             levee.send(Request::new("DELETE", &path(id)).authorised()).is(404);
         }
         world.sql("UPDATE things SET name = 'v2'");
-        spellings.iter().for_each(|id| drop(levee.shows(&path(id), |reply| reply.name() == "v2")));
+        spellings.iter().for_each(|id| drop(levee.shows(path(id), |reply| reply.name() == "v2")));
         drop(levee);
         world.sql("DROP TABLE things");
     }
