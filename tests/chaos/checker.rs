@@ -144,15 +144,17 @@ impl Checker {
         Some((content, Terms { demand, kind, promise }))
     }
 
-    pub fn credit(&self, question: &Question, reply: &Reply, terms: &Terms) {
+    fn credit(&self, question: &Question, reply: &Reply, terms: &Terms) {
         // An unmarked hit rests on a poll, so from now on the instance knows what it has just promised.
         if is_unmarked_hit(reply) {
             question.instance.learn(terms.demand.promised);
-            self.journal.add(Count::Hits, 1);
         }
-        if reply.stale().is_some() {
-            self.journal.add(Count::Marked, 1);
-        }
+        self.count(reply);
+    }
+
+    pub fn count(&self, reply: &Reply) {
+        self.journal.add(Count::Hits, is_unmarked_hit(reply).into());
+        self.journal.add(Count::Marked, reply.stale().is_some().into());
     }
 
     /// Judges what Postgres itself returned to a query sent at `sent`.

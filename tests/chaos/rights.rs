@@ -71,11 +71,7 @@ impl Rights {
         demands: &Demands,
         promise: &'static str,
     ) -> Result<(), Wrong> {
-        let mut rows = demands.rows;
-        // A query that keeps changing may lack what its instance knows, within the bound.
-        if matches!(ask.form, Form::Selected | Form::List(_)) {
-            rows.known = Time::ZERO;
-        }
+        let rows = demands.rows;
         // A write to a row that a query does not show need not drop it.
         let absences = if matches!(ask.form, Form::Row | Form::Batch) {
             rows

@@ -36,15 +36,17 @@ fn judge_read(trial: &Trial, question: &Question, ask: &Ask, reply: &Reply) {
     let asked = || format!("{} by user {}", ask.path(), ask.user);
     let Some((sight, terms)) = checker.admit(question, reply, asked, ask.sight_in(reply)) else { return };
     let promised = question.sent.saturating_sub(if question.is_strict { Time::ZERO } else { MAX_LAG });
-    let demands =
-        Demands { rows: terms.demand, seats: Demand { promised, known: Time::ZERO, ..terms.demand } };
+    // A strict hit has only its own tables checked in the catalog. So one on the products does not show that the
+    // instance knows of every change to these tables, nor does one here show it for the products.
+    let rows = Demand { known: Time::ZERO, ..terms.demand };
+    let demands = Demands { rows, seats: Demand { promised, ..rows } };
     if let Err(wrong) = rights.judge(ask, &sight, &demands, terms.promise) {
         let answer =
             format!("{} answers {} {}  <-- wrong", terms.who(question, reply), reply.status, reply.body);
         let timeline = vec![(question.sent, format!("{} is sent", asked())), (terms.demand.received, answer)];
         rights.convict(journal, ask.user, wrong, timeline);
     }
-    checker.credit(question, reply, &terms);
+    checker.count(reply);
     journal.add(Count::UserReads, 1);
     journal.add(Count::UserRows, sight.iter().flatten().count() as u64);
 }
