@@ -6,7 +6,9 @@ SELECT json_build_object(
             'columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey)),
             'referenced', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey))
         )
-        FROM pg_constraint WHERE contype = 'f' AND conrelid = $1::int8::oid ORDER BY conname
+        FROM pg_constraint k
+        WHERE contype = 'f' AND conrelid = $1::int8::oid AND (to_json(k) ->> 'conperiod')::boolean IS NOT TRUE
+        ORDER BY conname
     ),
     'searchable', ARRAY(
         SELECT DISTINCT attname FROM pg_index
