@@ -13,6 +13,17 @@ impl Postgres {
         sandbox::Postgres::start(settings).map(Self)
     }
 
+    /// Starts a copy of this stopped cluster, which is far quicker than creating one.
+    pub fn copy(&self, settings: &[(&str, &str)]) -> Result<Self> {
+        let mut copy = sandbox::Postgres::empty(self.password.clone())?;
+        let copied =
+            copy.home.command("cp").arg("-Rp").arg(self.home.path().join("data")).arg(".").status()?;
+        ensure!(copied.success(), "the cluster could not be copied");
+        copy.configure(settings)?;
+        copy.start_again()?;
+        Ok(Self(copy))
+    }
+
     /// Starts a streaming replica of this server, with the same settings and password.
     pub fn replica(&self) -> Result<Self> {
         self.replica_through(self.port())

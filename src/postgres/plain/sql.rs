@@ -319,8 +319,9 @@ impl Writer {
                     Search::Phrase => "phrase",
                     Search::Web => "websearch_",
                 };
-                let (language, words) = (self.value(language, "regconfig"), self.value(words, "text"));
-                cell.compared("@@", &format!("{prefix}to_tsquery({language}, {words})"))
+                let language = language.as_ref().map(|name| self.value(name, "regconfig") + ", ");
+                let (language, words) = (language.unwrap_or_default(), self.value(words, "text"));
+                cell.compared("@@", &format!("{prefix}to_tsquery({language}{words})"))
             }
             Test::SpelledAs(texts) => any(texts
                 .iter()

@@ -1,5 +1,7 @@
 //! One test's private servers, and what Postgres counted.
 
+use std::sync::LazyLock;
+
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{Config, Levee, Postgres, Redis, Relay, Session, eventually};
@@ -23,15 +25,24 @@ impl World {
         Self::with_settings(&[])
     }
 
+    /// Its cluster is a copy of one that is created once, so all such worlds have one system identifier.
     pub fn with_settings(settings: &[(&str, &str)]) -> Self {
-        // Floods need more sockets than a shell's usual limit allows.
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        let current = Some(maximum.map_or(10_000, |maximum| maximum.min(50_000)));
-        setrlimit(Resource::Nofile, Rlimit { current, maximum }).unwrap();
+        static ORIGINAL: LazyLock<Postgres> = LazyLock::new(|| {
+            // Floods need more sockets than a shell's usual limit allows.
+            let maximum = getrlimit(Resource::Nofile).maximum;
+            let current = Some(maximum.map_or(10_000, |maximum| maximum.min(50_000)));
+            setrlimit(Resource::Nofile, Rlimit { current, maximum }).unwrap();
 
-        let postgres = Postgres::start(&[&SETTINGS, settings].concat()).unwrap();
-        postgres.psql(include_str!("fixture.sql")).unwrap();
-        Self { postgres, redis: None }
+            let mut postgres = new_cluster();
+            postgres.stop().unwrap();
+            postgres
+        });
+        Self { postgres: ORIGINAL.copy(settings).unwrap(), redis: None }
+    }
+
+    /// A world whose cluster has a system identifier of its own.
+    pub fn unrelated() -> Self {
+        Self { postgres: new_cluster(), redis: None }
     }
 
     pub fn with_redis() -> Self {
@@ -144,6 +155,12 @@ impl World {
             self.connections(who, "wait_event_type = 'Lock'") > 0
         });
     }
+}
+
+fn new_cluster() -> Postgres {
+    let postgres = Postgres::start(&SETTINGS).unwrap();
+    postgres.psql(include_str!("fixture.sql")).unwrap();
+    postgres
 }
 
 /// Asserts an unmarked reply with the fixture's product.

@@ -163,7 +163,7 @@ fn the_slack_yields_to_a_queued_write_once_this_gateway_has_called_it_applied() 
     for (levee, id) in fleet.iter().zip([4, 3]) {
         start_churning(&world, levee);
         let accepted = fleet[0].send(Request::new("DELETE", &format!("/items/{id}")).authorised()).is(202);
-        crate::behind::await_state(levee, &accepted, "applied");
+        crate::writes::behind::await_state(levee, &accepted, "applied");
         assert_eq!(ids(&levee.get(PAGE)), Vec::from_iter(1..id));
     }
 }
@@ -183,7 +183,7 @@ fn the_slack_yields_to_a_repeat_and_a_retry_of_what_another_gateway_applied() {
     assert_eq!(ids(&direct.get(PAGE)), [1, 2, 3]);
 
     let accepted = behind.send(delete(20)).is(202);
-    crate::behind::await_state(&behind, &accepted, "refused");
+    crate::writes::behind::await_state(&behind, &accepted, "refused");
     world.sql("INSERT INTO items (id, category) VALUES (20, 1)");
     start_churning(&world, &direct);
     for levee in [&behind, &direct] {

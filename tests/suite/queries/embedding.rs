@@ -51,7 +51,7 @@ fn a_table_that_references_itself_embeds_children_by_its_name_and_the_parent_by_
         "CREATE TABLE things (id int PRIMARY KEY, parent int REFERENCES things);
          INSERT INTO things VALUES (1, NULL), (2, 1), (3, 2), (4, NULL)",
     );
-    let levee = Levee::start(crate::schemas::things(&world, "columns = ['id']\nembed = ['things']"));
+    let levee = Levee::start(crate::reads::schemas::things(&world, "columns = ['id']\nembed = ['things']"));
     let path = "/things/2?select=up:parent(id),down:things(id,things(id))";
     assert_eq!(levee.get(path).json(), json!({"up": {"id": 1}, "down": [{"id": 3, "things": []}]}));
     let reply = after(&world, &levee, path, "UPDATE things SET parent = 3 WHERE id = 4");

@@ -1,7 +1,7 @@
 //! Values stay values, and what the grammar does not offer is refused before any store is asked.
 
 use super::*;
-use crate::schemas::things;
+use crate::reads::schemas::things;
 
 #[test]
 fn a_value_stays_a_value_whatever_it_holds() {

@@ -129,8 +129,10 @@ fn a_pin_of_each_type_is_met_however_the_reader_and_the_writer_spell_it() {
          CREATE TABLE things (id int PRIMARY KEY, n smallint, u uuid, b bool, d date, e fit, c char(4), t text)",
     );
     let columns = "['id', 'n', 'u', 'b', 'd', 'e', 'c', 't']";
-    let levee =
-        Levee::start(crate::schemas::things(&world, &format!("columns = {columns}\nfilter = {columns}")));
+    let levee = Levee::start(crate::reads::schemas::things(
+        &world,
+        &format!("columns = {columns}\nfilter = {columns}"),
+    ));
     let (uuid, long, longer) = ("a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", "é".repeat(256), "x".repeat(600));
     let cases = [
         ("n", "007", "7"),

@@ -1,7 +1,7 @@
 //! Levee's SQL gives Postgres's planner no way to lose rows, or to do far more than a query needs.
 
 use super::*;
-use crate::access::{SECRET, claims, guarded, sign, user};
+use crate::users::access::{SECRET, claims, guarded, sign, user};
 
 #[test]
 fn a_default_partition_loses_no_row() {

@@ -1,7 +1,7 @@
 //! Lists over what is not a plain table with a trigger.
 
 use super::*;
-use crate::schemas::things;
+use crate::reads::schemas::things;
 
 #[test]
 fn a_list_over_a_view_follows_each_table_that_it_reads() {

@@ -1,0 +1,192 @@
+//! `/docs` in a real browser: its examples work as they stand.
+
+use crate::harness::*;
+use crate::users::access::{guarded, user};
+
+const NOTES: &str = "
+    CREATE TYPE mood AS ENUM ('glad', 'sad');
+    CREATE TABLE notes (
+        id uuid PRIMARY KEY DEFAULT gen_random_uuid(), product_id bigint NOT NULL REFERENCES products,
+        title varchar(12) NOT NULL UNIQUE, mood mood NOT NULL, due timestamptz NOT NULL, tags text[] NOT NULL,
+        extra jsonb NOT NULL, views bigint NOT NULL, weight numeric, secret text DEFAULT 'default');
+    INSERT INTO notes VALUES (DEFAULT, 7, 'first', 'sad', now(), '{a}', '[1]', 9007199254740993, 1.50, 'kept');
+    CREATE TABLE sizes (shop text, size int, label text, PRIMARY KEY (shop, size));
+    INSERT INTO sizes VALUES ('a/b c', 4, 'small')";
+
+const SETTINGS: &str = "
+    resources.products.sort = ['price']
+    resources.products.live = true
+    [resources.notes]
+    columns = ['id', 'product_id', 'title', 'mood', 'due', 'tags', 'extra', 'views', 'weight']
+    read = 'public'
+    methods = ['GET', 'POST', 'PUT', 'PATCH', 'DELETE']
+    writable = ['product_id', 'title', 'mood', 'due', 'tags', 'extra', 'views', 'weight', 'secret']
+    [resources.sizes]
+    key = ['shop', 'size']
+    columns = ['shop', 'size', 'label']
+    read = 'service'
+    methods = ['GET', 'POST', 'PATCH']
+    writable = ['shop', 'size', 'label']";
+
+struct ApiPage(Browser);
+
+impl ApiPage {
+    fn open(levee: &Levee) -> Self {
+        let browser = Browser::open_url(&format!("http://{}/docs/", levee.address()), 1200);
+        browser.await_text("#api", "/products");
+        Self(browser)
+    }
+
+    fn authorize(&self, token: &str) {
+        self.0.click(".auth-wrapper button.authorize");
+        self.0.await_text(".modal-ux", "auth.read_token");
+        self.0.fill(".modal-ux input", token);
+        self.0.click(".modal-ux button.authorize");
+        self.0.await_text(".auth-wrapper button.authorize.locked", "Authorize");
+    }
+
+    fn operations(&self) -> Vec<String> {
+        let ids = self.0.evaluate("[...document.querySelectorAll('.opblock')].map((block) => block.id)");
+        serde_json::from_value(ids).unwrap()
+    }
+
+    /// Presses Execute, and gives the reply's status and body. Only an `id` is ever typed.
+    fn run(&self, operation: &str, id: Option<&str>) -> (u16, Value) {
+        let within = |selector: &str| format!("#{operation} {selector}");
+        self.0.click(&within(".opblock-summary-control"));
+        self.0.await_text(&within(".opblock-description"), "Needs");
+        self.0.click(&within(".try-out__btn"));
+        if let Some(id) = id {
+            let input = within("[data-param-name=id] input:enabled");
+            assert_eq!(self.0.fill(&input, id), "", "{operation} would harm a row that it names");
+            // Swagger UI takes over what was typed after a delay.
+            eventually("the id is sent", || {
+                self.0.evaluate(&format!("document.querySelector({:?})?.click()", within(".execute")));
+                self.0.text(&within(".request-url")).contains(id)
+            });
+        } else {
+            self.0.click(&within(".execute"));
+        }
+        let status = || self.0.text(&within(".live-responses-table tbody .response-col_status"));
+        eventually(&format!("{operation} is answered"), || !status().is_empty());
+        let body = self.0.text(&within(".live-responses-table .highlight-code pre"));
+        let reply = (status()[..3].parse().unwrap(), serde_json::from_str(&body).unwrap_or_default());
+        self.0.click(&within(".opblock-summary-control"));
+        reply
+    }
+}
+
+#[test]
+fn every_example_works_as_given_and_harms_no_row() {
+    let world = World::new();
+    world.sql(NOTES);
+    let levee = world.levee(SETTINGS);
+    let rows = "SELECT * FROM products WHERE id <= 1000 ORDER BY id; TABLE notes; SELECT * FROM sizes WHERE size = 4";
+    let before = world.sql(rows);
+    let page = ApiPage::open(&levee);
+    // The made-up body that this puts in the form must not be sent to the real row later.
+    page.0.click("#operations-products-update_products .opblock-summary-control");
+    page.0.click("#operations-products-update_products .try-out__btn");
+    page.0.await_text("#operations-products-update_products textarea", "example name");
+    page.authorize(TOKEN);
+    page.0.await_text("#api", "/sizes");
+
+    let (deletes, others): (Vec<_>, Vec<_>) =
+        page.operations().into_iter().partition(|id| id.contains("delete"));
+    assert_eq!((deletes.len(), others.len()), (2, 18));
+    for operation in &others {
+        let (status, body) = page.run(operation, None);
+        assert_eq!(status, if operation.contains("create") { 201 } else { 200 }, "{operation}: {body}");
+    }
+    let new_note = world.sql("SELECT id FROM notes WHERE title = 'example titl'");
+    for (operation, id) in deletes.iter().zip([new_note.as_str(), "1001"]) {
+        page.run(operation, Some(id));
+    }
+    assert_eq!(world.sql("SELECT max(id) FROM products"), "1000");
+    assert_eq!(world.sql(rows), before);
+}
+
+#[test]
+fn a_stranger_gets_the_errors_that_the_examples_show_and_a_user_their_own_row() {
+    let world = World::new();
+    let more = "resources.users.user_methods = ['PATCH']\nresources.users.user_writable = ['name']";
+    let levee = Levee::start(guarded(&world, more));
+    let document = levee.get("/openapi.json").json();
+    let example = |path: &str, method: &str, status: &str| {
+        document["paths"][path][method]["responses"][status]["content"]["application/problem+json"]["example"]
+            .clone()
+    };
+    let page = ApiPage::open(&levee);
+    assert_eq!(page.run("operations-products-get_products", None).1["name"], "product 1");
+    assert_eq!(
+        page.run("operations-products-create_products", None),
+        (401, example("/products", "post", "401"))
+    );
+    assert_eq!(levee.get("/products/5000").json(), example("/products/{id}", "get", "404"));
+    let create = || Request::new("POST", "/products");
+    assert_eq!(
+        levee.send(create().bearer("read-only").json("{}")).json(),
+        example("/products", "post", "403")
+    );
+    for (request, status) in [
+        (create().authorised().header("Content-Type", "text/plain").body("{}"), 415),
+        (create().authorised().json(json!({ "name": "a", "stock": -1 })), 422),
+    ] {
+        assert_eq!(
+            levee.send(request).problem(status),
+            example("/products", "post", &status.to_string())["code"]
+        );
+    }
+
+    page.authorize(&user(3));
+    page.0.await_text("#api", "/users/me");
+    assert_eq!(page.run("operations-users-get_own_users", None).1["name"], "user 3");
+    assert_eq!(page.run("operations-users-update_own_users", None).0, 200);
+    assert_eq!(world.sql("SELECT id FROM users WHERE name = 'example name'"), "3");
+}
+
+#[test]
+fn only_the_write_token_is_shown_a_real_row_and_only_when_it_asks() {
+    let world = World::new();
+    world.sql(NOTES);
+    let levee = Levee::start(guarded(&world, SETTINGS));
+    let id = world.sql("SELECT id FROM notes");
+    let asking = || Request::get("/openapi.json?examples=rows");
+    for request in [asking(), asking().bearer(&user(1)), Request::get("/openapi.json").authorised()] {
+        assert!(!levee.send(request).is(200).body.contains(&id));
+    }
+    assert!(levee.send(asking().authorised()).body.contains(&id));
+}
+
+#[test]
+fn no_real_row_is_shown_of_a_resource_whose_methods_lack_get() {
+    let world = World::new();
+    world.sql(
+        "CREATE TABLE bids (id serial PRIMARY KEY, amount int NOT NULL); INSERT INTO bids VALUES (1, 73519)",
+    );
+    let levee = world.levee(
+        "resources.bids = { columns = ['id', 'amount'], read = 'service', methods = ['POST'], writable = ['amount'] }",
+    );
+    let document = levee.send(Request::get("/openapi.json?examples=rows").authorised()).is(200).body;
+    assert!(document.contains("create_bids"));
+    assert!(!document.contains("73519"));
+}
+
+#[test]
+fn the_document_describes_streams_where_a_resource_is_live() {
+    let world = World::new();
+    let levee = world.levee("resources.products.live = true");
+    let document = levee.get("/openapi.json").json();
+    for (path, is_live) in [("/products/{id}", true), ("/products", true), ("/users/{id}", false)] {
+        let operation = &document["paths"][path]["get"];
+        assert_eq!(operation["responses"]["200"]["content"]["text/event-stream"].is_object(), is_live);
+        for name in ["access_token", "Last-Event-ID"] {
+            let parameters = operation["parameters"].as_array().unwrap();
+            assert_eq!(
+                parameters.iter().any(|parameter| parameter["name"] == name),
+                is_live,
+                "{path} {name}"
+            );
+        }
+    }
+}

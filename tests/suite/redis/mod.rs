@@ -1,0 +1,6 @@
+//! The shared tier.
+
+mod failover;
+mod faults;
+mod limits;
+mod sharing;

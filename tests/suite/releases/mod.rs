@@ -1,0 +1,4 @@
+//! What earlier releases have stored still opens.
+
+mod stored;
+pub mod upgrade;

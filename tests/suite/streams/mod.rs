@@ -1,0 +1,4 @@
+//! Live streams.
+
+mod access;
+pub mod values;

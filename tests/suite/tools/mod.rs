@@ -1,0 +1,4 @@
+//! The harness itself.
+
+mod relay;
+mod servers;

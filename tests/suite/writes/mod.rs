@@ -1,0 +1,13 @@
+//! Direct writes, queued writes and counters.
+
+pub mod behind;
+mod counters;
+mod direct;
+pub mod groups;
+mod preconditions;
+mod queue_recovery;
+mod receipts;
+mod round_trip;
+mod runs;
+pub mod triggers;
+mod values;
