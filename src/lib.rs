@@ -33,6 +33,7 @@ mod telemetry;
 mod tls;
 
 pub mod config;
-mod memory;
+
+mod admission;
 
 mod model;

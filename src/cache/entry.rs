@@ -9,9 +9,9 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Subject;
 use super::churn::OwnLoad;
+use crate::admission::BUDGET;
 use crate::config::{CachePolicy, ResourceConfig};
 use crate::feed::FeedState;
-use crate::memory::BUDGET;
 use crate::model::{ETag, Key, Need, Page, Position, Row, Scope, Stamp, Tag};
 use crate::redis::Record;
 

@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 
 use super::Entry;
 use super::seen::Seen;
-use crate::memory::BUDGET;
+use crate::admission::BUDGET;
 use crate::model::{Key, ResourceId};
 use crate::telemetry::metrics::{LOCAL_BYTES, LOCAL_ENTRIES};
 

@@ -6,9 +6,9 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::alarm::Alarm;
+use crate::admission::BUDGET;
 use crate::cache::Failure;
 use crate::feed::FeedState;
-use crate::memory::BUDGET;
 use crate::model::{ETag, Need, ResourceId, Scope, Stamp, Tag};
 
 #[derive(Debug, Clone, Default)]

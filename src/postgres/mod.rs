@@ -42,6 +42,7 @@ pub use self::write::{
     Announcement, Applied, Change, Claim, Committed, Counter, Drained, Edit, FieldError, Member, Order,
     Queued, Readable, Receipt, Refusal, Replay, Retried, Rights, Rule, Served, Settlement, Values, Writes,
 };
+use crate::admission::Shares;
 use crate::config::Config;
 
 /// One for a gate's scan, and one so that repairs need not wait for it.
@@ -76,14 +77,15 @@ impl Postgres {
             }
             direct = Arc::new(endpoint);
         }
-        let reads = Pool::new(&main, &primary, purpose::READS, database.pool_size);
-        let queries = Pool::new(&main, &primary, purpose::QUERIES, database.query_pool_size);
-        let writes = Pool::new(&main, &primary, purpose::WRITES, database.write_pool_size);
-        let polls = Pool::new(&direct, &primary, purpose::FEED, 1);
-        let upkeep = Arc::new(Pool::new(&main, &primary, purpose::UPKEEP, UPKEEP_CONNECTIONS));
+        let reads = Pool::new(&main, &primary, purpose::READS, Shares::new(database.pool_size));
+        let queries =
+            Pool::new(&main, &primary, purpose::QUERIES, Shares::for_queries(database.query_pool_size));
+        let writes = Pool::new(&main, &primary, purpose::WRITES, Shares::new(database.write_pool_size));
+        let polls = Pool::new(&direct, &primary, purpose::FEED, Shares::new(1));
+        let upkeep = Arc::new(Pool::new(&main, &primary, purpose::UPKEEP, Shares::new(UPKEEP_CONNECTIONS)));
         Ok(Self {
-            reads: Arc::new(Reads::new(reads, database.timeout)),
-            queries: Arc::new(Queries::new(queries, database.timeout)),
+            reads: Arc::new(Reads::new(reads)),
+            queries: Arc::new(Queries { pool: queries }),
             writes: Arc::new(Writes::new(writes, upkeep.clone())),
             log: Arc::new(ChangeLog {
                 polls,

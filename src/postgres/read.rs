@@ -1,16 +1,15 @@
 //! Reads a resource's rows by key, for the loader.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::{FutureExt, TryStreamExt};
 use metrics::gauge;
 use sqlx::{AssertSqlSafe, Connection, Executor, Row as _};
-use tokio::time::timeout;
 
-use super::connection::{Answer, Pool, Session};
+use super::connection::{Answer, Mode, Pool, Session};
 use super::select::LoadSql;
 use super::{Error, Incarnation, Locking, Shape, Target, Trust};
+use crate::admission::Charge;
 use crate::breaker::Breaker;
 use crate::model::{Key, Position, Row};
 use crate::telemetry::metrics::DEGRADED;
@@ -41,17 +40,12 @@ pub struct FoundRow {
 /// Loads rows. Its breaker says whether Postgres answers at all.
 pub struct Reads {
     pub(super) pool: Pool,
-    timeout: Duration,
     pub breaker: Breaker,
 }
 
 impl Reads {
-    pub(super) fn new(pool: Pool, timeout: Duration) -> Self {
-        Self {
-            pool,
-            timeout,
-            breaker: Breaker::new("postgres", gauge!(DEGRADED, "dependency" => "postgres")),
-        }
+    pub(super) fn new(pool: Pool) -> Self {
+        Self { pool, breaker: Breaker::new("postgres", gauge!(DEGRADED, "dependency" => "postgres")) }
     }
 
     /// Tries a connection, and tells the breaker.
@@ -109,27 +103,25 @@ impl Reads {
         keys: &[&str],
         followed: Option<&Incarnation>,
     ) -> Result<Loaded, Error> {
-        let _turn = timeout(self.timeout, shape.locking.turn()).await.map_err(|_| Error::Busy)?;
-        let loaded = match self.load_once(shape, keys, followed).await {
-            Err(Error::Moved | Error::Connection(_)) => self.load_once(shape, keys, followed).await,
+        let mut charge = Charge::rows(&shape.table.locked);
+        if let Locking::All = shape.locking {
+            charge = charge.locking_all_of(&shape.table.locked);
+        }
+        let ticket = self.pool.admit(charge, self.pool.timeout()).await?;
+        let LoadSql { head, prepared, selection, .. } = &shape.load;
+        let (mode, sql) = match shape.locking {
+            Locking::ByKey { .. } => {
+                let rows = selection.of_each(&shape.target, "$1::text[]", keys.len());
+                (Mode::CustomPlan, format!("{head} UNION ALL {rows}").into())
+            }
+            Locking::Few | Locking::All => (Mode::Statement, prepared.clone()),
+        };
+        let send = || self.pool.run(&ticket, mode, |db| fetch(db, sql.clone(), keys, followed).boxed());
+        let loaded = match send().await {
+            Err(Error::Moved | Error::Connection(_)) => send().await,
             other => other,
         };
         self.tell_breaker(loaded)
-    }
-
-    async fn load_once(
-        &self,
-        shape: &Shape,
-        keys: &[&str],
-        followed: Option<&Incarnation>,
-    ) -> Result<Loaded, Error> {
-        let LoadSql { head, prepared, selection, .. } = &shape.load;
-        if let Locking::ByKey { .. } = shape.locking {
-            let sql =
-                format!("{head} UNION ALL {}", selection.of_each(&shape.target, "$1::text[]", keys.len()));
-            return self.pool.custom_plan(|db| fetch(db, sql.into(), keys, followed).boxed()).await;
-        }
-        self.pool.statement(|db| fetch(db, prepared.clone(), keys, followed).boxed()).await
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{Condition, Table};
+use crate::admission::TableId;
 use crate::config::{Access, CachePolicy, ResourceConfig};
 use crate::model::{Consistency, Freshness, ResourceId, Tag};
 
@@ -21,6 +22,9 @@ pub struct Document {
     /// The ids of their resources.
     #[serde(skip)]
     pub resources: Vec<ResourceId>,
+    /// The tables that its statement locks.
+    #[serde(skip)]
+    pub locked: Vec<TableId>,
     /// These stand for every change that can alter the answer, whichever that turns out to be.
     #[serde(skip)]
     pub widest_tags: Vec<Tag>,
@@ -114,6 +118,7 @@ impl Document {
             is_counted,
             nodes,
             resources: resources().map(|resource| resource.id).collect(),
+            locked: tables.iter().flat_map(|table| &table.locked).copied().collect(),
             widest_tags: resources().map(|resource| resource.tags.any_row()).collect(),
             purge_tags: resources().map(|resource| resource.tags.purges().only_tag()).collect(),
             cache: resources()

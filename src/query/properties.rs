@@ -114,6 +114,7 @@ fn things() -> Arc<Table> {
         resource: Arc::new(resource),
         schema: "public".into(),
         definition: 1,
+        locked: Vec::new(),
         is_case_blind: false,
         is_precise: true,
         fields: kinds

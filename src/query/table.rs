@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 
 use super::ValueKind;
+use crate::admission::TableId;
 use crate::config::ResourceConfig;
 
 #[derive(Debug)]
@@ -13,6 +14,8 @@ pub struct Table {
     pub schema: String,
     /// A hash of all that decides what an entry holds and what invalidates it.
     pub definition: u64,
+    /// The tables that a read of it locks, which for a view are those under it.
+    pub locked: Vec<TableId>,
     /// Different spellings of a key can be equal.
     pub is_case_blind: bool,
     /// Its own trigger says which of its rows and columns have changed. That is not so for a view, or

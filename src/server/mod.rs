@@ -19,6 +19,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 pub use self::reload::Reloader;
+use crate::admission::BUDGET;
 use crate::cache::Cache;
 use crate::config::{self, Config};
 use crate::feed::install::{self, Needs, Occasion};
@@ -27,7 +28,6 @@ use crate::http::admin::Admin;
 use crate::http::transport::{self, Settings};
 use crate::http::{Api, ApiState, Auth, Layers};
 use crate::live::Live;
-use crate::memory::BUDGET;
 use crate::postgres::Postgres;
 use crate::redis::Redis;
 use crate::registry::{Registry, Resource, Shared};

@@ -9,12 +9,12 @@ use arc_swap::ArcSwap;
 use metrics::counter;
 
 use super::transport_settings;
+use crate::admission::BUDGET;
 use crate::config::{Config, ConfigError, ResourceConfig};
 use crate::feed::install::{self, Needs, Occasion};
 use crate::http::admin::{Admin, LastReload};
 use crate::http::transport::Settings;
 use crate::http::{ApiState, Auth, Layers};
-use crate::memory::BUDGET;
 use crate::postgres::Postgres;
 use crate::registry::{Registry, Resource, Shared};
 use crate::telemetry::metrics::RELOADS;

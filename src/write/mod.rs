@@ -24,10 +24,10 @@ use tokio_util::task::TaskTracker;
 pub use self::backlog::{Backlog, Owner, backlogs};
 pub use self::behind::{Intervention, WriteState};
 pub use self::user::Author;
+use crate::admission::Share;
 use crate::cache::ResourceCache;
 use crate::config::{Config, Method, ResourceConfig, WritePolicy};
 use crate::feed::Feed;
-use crate::memory::Share;
 use crate::model::{Condition, Key};
 use crate::postgres::{
     self, Applied, Cause, Change, Changes, Claim, Edit, Logged, Postgres, Rights, SourceId, Target, Values,

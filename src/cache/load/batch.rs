@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Load, LoadResult, Loader};
+use crate::admission::BUDGET;
 use crate::cache::entry::unix_millis;
 use crate::cache::{Entry, Failure, SharedTier, Subject};
 use crate::config::ResourceConfig;
 use crate::feed::FeedState;
-use crate::memory::BUDGET;
 use crate::model::{Key, Need};
 use crate::postgres::{self, Loaded, Shape};
 use crate::redis::{Found, Lock};

@@ -9,6 +9,7 @@ use super::batch::{Batch, failure_of};
 use super::populate::Verdict;
 use super::turns::ResourceTurns;
 use super::{Load, LoadResult};
+use crate::admission::{Charge, Ticket};
 use crate::cache::churn::OwnLoad;
 use crate::cache::entry::{self, unix_millis};
 use crate::cache::{Entry, Failure};
@@ -19,17 +20,16 @@ impl Batch<'_> {
     pub async fn load_query(self, load: Load, query: &Query, turns: &ResourceTurns) {
         let cache = &self.loader.cache;
         let earlier = cache.local.recheck(self.resource.id, &query.key);
-        let was_slow = |earlier: &Entry| earlier.own_load().is_some_and(|own| own.was_slow);
-        let Some(turn) =
-            cache.turns.wait(turns, earlier.as_deref().is_some_and(|earlier| !was_slow(earlier))).await
-        else {
+        let Some(shapes) = self.shapes(query) else { return self.fail(vec![load], Failure::Schema).await };
+        let charge = Charge::new_query(&query.document.locked, None);
+        let Ok(turn) = cache.queries.admit(charge, &shapes).await else {
             self.loader.meters.refusals.increment(1);
             return self.fail(vec![load], Failure::Overloaded).await;
         };
         // A later state gives a later stamp.
         let batch = Batch { lock: self.lock, ..Batch::new(self.loader, cache.feed.kept_state()) };
         let sent_at = Instant::now();
-        let answered = batch.send(query).await;
+        let answered = batch.send(&turn, query).await;
         drop(turn);
         match answered {
             Ok(answered) => batch.populate_query(load, answered, sent_at, earlier).await,
@@ -44,7 +44,7 @@ impl Batch<'_> {
         }
     }
 
-    async fn send(&self, query: &Query) -> Result<Answered, Failure> {
+    async fn send(&self, ticket: &Arc<Ticket>, query: &Query) -> Result<Answered, Failure> {
         let (loader, shapes) = (self.loader, self.shapes(query).ok_or(Failure::Schema)?);
         if loader.is_blocked() {
             return Err(Failure::Postgres);
@@ -54,7 +54,7 @@ impl Batch<'_> {
             return Err(Failure::Memory);
         }
         loader.meters.queries.increment(1);
-        match loader.cache.queries.run(query, &shapes, self.state.incarnation()).await {
+        match loader.cache.queries.run(ticket, query, &shapes, self.state.incarnation()).await {
             Ok(Queried::Answered(answered)) => Ok(answered),
             Ok(Queried::Unanswerable(Unanswerable::TooLarge)) => Err(Failure::TooLarge),
             Ok(Queried::Unanswerable(Unanswerable::Ambiguous)) => Err(Failure::Ambiguous),

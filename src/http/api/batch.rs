@@ -11,10 +11,10 @@ use bytes::Bytes;
 
 use super::reply::{Provenance, Reply, Sender, Visible, later, response};
 use super::request::consistency;
+use crate::admission::BUDGET;
 use crate::cache::{Failure, Outcome, Subject};
 use crate::http::Response;
 use crate::http::problem::Problem;
-use crate::memory::BUDGET;
 use crate::model::{Consistency, ETag, Key, KeyFormat, Scope};
 use crate::query::parameters;
 use crate::registry::Resource;

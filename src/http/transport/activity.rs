@@ -11,7 +11,7 @@ use hyper::Response;
 use tokio::time::{Instant, sleep};
 
 use super::{Endless, SEND_TIMEOUT};
-use crate::memory::BUDGET;
+use crate::admission::BUDGET;
 
 /// While memory is short, a client that has taken nothing for this long is dropped.
 const SEND_TIMEOUT_IN_SHORTAGE: Duration = Duration::from_secs(1);

@@ -20,7 +20,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::activity::{Activity, OpenRequest};
 use super::{Handler, OutOfMemory};
-use crate::memory::{BUDGET, Share};
+use crate::admission::{BUDGET, Share};
 
 /// What a stream's task, its state in hyper and the head of its reply take.
 const STREAM_BYTES: usize = 4096;

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::socket::Stream;
-use crate::memory::{BUDGET, Share};
+use crate::admission::{BUDGET, Share};
 
 /// As much as a TLS record holds.
 const MOST_BYTES: usize = 16 << 10;

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::*;
-use crate::memory::BUDGET;
+use crate::admission::BUDGET;
 
 /// This is longer than it takes to park a connection, and then to close it as idle.
 const SILENCE: Duration = Duration::from_millis(1600);

@@ -7,6 +7,7 @@ use sqlx::PgConnection;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::facts;
+use crate::admission::TableId;
 use crate::config::{Member, Method, ResourceConfig};
 use crate::model::{KeyFormat, KeyKind, nearest};
 use crate::postgres::select::{LoadSql, Selection};
@@ -118,10 +119,12 @@ impl Inspection<'_> {
         };
         let languages = self.languages(&fields).await?;
         let definition = definition(resource, &selection.of_any(&target), &columns, &links);
+        let read_tables = family.iter().filter(|table| table.is_read && table.kind != RelationKind::View);
         let table = Arc::new(Table {
             resource: resource.clone(),
             schema: root.schema.clone(),
             definition,
+            locked: read_tables.map(|table| TableId::of(&table.schema, &table.name)).collect(),
             is_case_blind: Column::any_is_case_blind(&key),
             is_precise: root.is_table()
                 && resource.freshness.polls_show_all()

@@ -4,8 +4,6 @@
 //! share one table of locks, and when that is full the application's statements fail too. A plan
 //! that is prepared for any key locks every partition, so past a certain size none is used.
 
-use tokio::sync::{Semaphore, SemaphorePermit};
-
 use super::inspect::Inspection;
 use crate::postgres::{Error, Relation, RelationKind, quote};
 
@@ -24,22 +22,14 @@ pub enum Locking {
     /// The key tells the partition. Each load is planned for its keys, of which it has at most this many.
     ByKey { most_keys: usize },
     /// Any statement locks all partitions, so only one is out at a time.
-    All(Semaphore),
+    All,
 }
 
 impl Locking {
     pub fn most_keys(&self) -> usize {
         match self {
             Self::ByKey { most_keys } => *most_keys,
-            Self::Few | Self::All(_) => usize::MAX,
-        }
-    }
-
-    /// Waits until a statement may be sent. It must keep what this returns.
-    pub(in crate::postgres) async fn turn(&self) -> Option<SemaphorePermit<'_>> {
-        match self {
-            Self::All(turns) => turns.acquire().await.ok(),
-            Self::Few | Self::ByKey { .. } => None,
+            Self::Few | Self::All => usize::MAX,
         }
     }
 }
@@ -71,7 +61,7 @@ impl Inspection<'_> {
             Ok(locks) if locks <= all_locks / 2 => {
                 Locking::ByKey { most_keys: (FEW_LOCKS / locks.max(1)).clamp(1, MOST_PRUNED_KEYS) }
             }
-            _ => Locking::All(Semaphore::new(1)),
+            _ => Locking::All,
         })
     }
 

@@ -35,7 +35,6 @@ impl Scan<'_> {
         let filter = self.shape.target.and_filter();
         let sql = format!("EXPLAIN (FORMAT JSON) SELECT FROM {} WHERE true{filter}", self.table);
         let query = sqlx::query_scalar::<_, serde_json::Value>(AssertSqlSafe(sql)).persistent(false);
-        let _turn = self.shape.locking.turn().await;
         let plan =
             self.catalog.upkeep.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed());
         Ok(plan.await?[0]["Plan"]["Plan Rows"].as_f64().unwrap_or_default() as usize)
@@ -69,7 +68,6 @@ impl Scan<'_> {
             target.and_filter()
         );
         let query = sqlx::query(AssertSqlSafe(sql)).bind(after).persistent(false);
-        let _turn = self.shape.locking.turn().await;
         let page = self.catalog.upkeep.statement(|db| {
             async move {
                 let row = query.fetch_one(&mut db.conn).await?;

@@ -9,6 +9,6 @@ pub mod purpose;
 mod settings;
 
 pub use self::endpoint::Endpoint;
-pub use self::pool::{Pool, Session};
+pub use self::pool::{Mode, Pool, Session};
 pub use self::primary::{Answer, Incarnation, Primary, Trust};
 pub use self::settings::{FOLLOWED, Settings};

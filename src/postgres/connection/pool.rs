@@ -13,13 +13,13 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use sqlx::{AssertSqlSafe, Connection as _, Executor, PgConnection, Row};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::endpoint::{Endpoint, Sharing};
 use super::open::{Connection, Connections, Origin, Setup};
 use super::primary::{Answer, Incarnation, Primary, Trust};
 use super::purpose::{Purpose, WorkKind};
+use crate::admission::{Charge, Shares, Ticket};
 use crate::postgres::Error;
 
 /// A connection leads to where the address does only while it is younger than this.
@@ -44,7 +44,7 @@ pub struct Pool {
     application_settings: Mutex<Option<(Arc<str>, Instant)>>,
     /// Held while those are asked for the first time, so that other writers wait for the answer.
     asking: tokio::sync::Mutex<()>,
-    permits: Arc<Semaphore>,
+    places: Shares,
     connections: Connections,
 }
 
@@ -60,10 +60,13 @@ pub trait Work<'a, T>: for<'s> FnOnce(&'s mut Session<'a>) -> BoxFuture<'s, Resu
 impl<'a, T, F: for<'s> FnOnce(&'s mut Session<'a>) -> BoxFuture<'s, Result<T, Error>>> Work<'a, T> for F {}
 
 #[derive(Clone, Copy, PartialEq)]
-enum Mode {
+pub enum Mode {
     Statement,
+    /// A statement that is planned for the very values that are bound.
     CustomPlan,
+    /// It commits if the work succeeds.
     Transaction,
+    /// A transaction whose statements all see one snapshot.
     Snapshot,
 }
 
@@ -83,7 +86,7 @@ impl Session<'_> {
 }
 
 impl Pool {
-    pub fn new(endpoint: &Arc<Endpoint>, primary: &Arc<Primary>, purpose: Purpose, size: usize) -> Self {
+    pub fn new(endpoint: &Arc<Endpoint>, primary: &Arc<Primary>, purpose: Purpose, places: Shares) -> Self {
         Self {
             endpoint: endpoint.clone(),
             primary: primary.clone(),
@@ -91,29 +94,31 @@ impl Pool {
             local_settings: purpose.settings_sql("LOCAL", endpoint.timeout),
             application_settings: Mutex::new(None),
             asking: tokio::sync::Mutex::new(()),
-            permits: Arc::new(Semaphore::new(size)),
+            places,
             connections: Connections::new(endpoint.clone(), purpose),
         }
     }
 
-    /// Runs work that is a single statement.
+    pub fn timeout(&self) -> Duration {
+        self.endpoint.timeout
+    }
+
+    /// Waits for up to `patience` for the right to one connection.
+    pub async fn admit(&self, charge: Charge, patience: Duration) -> Result<Arc<Ticket>, Error> {
+        self.places.take(charge, patience).await.map(Arc::new).ok_or(Error::Busy)
+    }
+
+    /// This and the next two are for Levee's own work, which counts against no table and no client.
     pub async fn statement<'a, T>(&'a self, work: impl Work<'a, T>) -> Result<T, Error> {
-        self.run(Mode::Statement, work).await
+        self.run(&self.admit(Charge::default(), self.endpoint.timeout).await?, Mode::Statement, work).await
     }
 
-    /// The same, planned for the very values that are bound.
-    pub async fn custom_plan<'a, T>(&'a self, work: impl Work<'a, T>) -> Result<T, Error> {
-        self.run(Mode::CustomPlan, work).await
-    }
-
-    /// Runs work in a transaction, which commits if the work succeeds.
     pub async fn transaction<'a, T>(&'a self, work: impl Work<'a, T>) -> Result<T, Error> {
-        self.run(Mode::Transaction, work).await
+        self.run(&self.admit(Charge::default(), self.endpoint.timeout).await?, Mode::Transaction, work).await
     }
 
-    /// Runs work whose statements all see one snapshot.
     pub async fn snapshot<'a, T>(&'a self, work: impl Work<'a, T>) -> Result<T, Error> {
-        self.run(Mode::Snapshot, work).await
+        self.run(&self.admit(Charge::default(), self.endpoint.timeout).await?, Mode::Snapshot, work).await
     }
 
     /// Closes every connection, as they may lead to a server that is no longer the primary.
@@ -129,12 +134,14 @@ impl Pool {
         self.connections.replace_all().await;
     }
 
-    async fn run<'a, T>(&'a self, mode: Mode, work: impl Work<'a, T>) -> Result<T, Error> {
+    /// `ticket` comes from [`Self::admit`], and serves one piece of work at a time.
+    pub async fn run<'a, T>(
+        &'a self,
+        ticket: &Arc<Ticket>,
+        mode: Mode,
+        work: impl Work<'a, T>,
+    ) -> Result<T, Error> {
         let deadline = Instant::now() + self.endpoint.timeout;
-        let Ok(Ok(permit)) = timeout(self.endpoint.timeout, self.permits.clone().acquire_owned()).await
-        else {
-            return Err(Error::Busy);
-        };
         // Nothing has been done yet, so a connection that has gone wrong need not fail the work.
         let begun = match self.begin(mode, deadline).await {
             Err(Error::Moved | Error::Connection(_)) => self.begin(mode, deadline).await,
@@ -160,7 +167,7 @@ impl Pool {
         } else if let (Err(Error::Silent), Some(backend)) = (&result, session.setup.backend)
             && self.purpose.work != WorkKind::Polling
         {
-            tokio::spawn(keep_while_overdue(permit, self.endpoint.clone(), backend));
+            tokio::spawn(keep_while_overdue(ticket.clone(), self.endpoint.clone(), backend));
         }
         result
     }
@@ -283,7 +290,7 @@ impl Pool {
 }
 
 /// Where Postgres cannot be asked, it cannot be given another statement either.
-async fn keep_while_overdue(_place: OwnedSemaphorePermit, endpoint: Arc<Endpoint>, backend: i32) {
+async fn keep_while_overdue(_ticket: Arc<Ticket>, endpoint: Arc<Endpoint>, backend: i32) {
     while endpoint.is_overdue(backend).await.unwrap_or(false) {
         sleep(OVERDUE_INTERVAL).await;
     }

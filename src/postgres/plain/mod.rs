@@ -14,7 +14,9 @@ use sqlx::{AssertSqlSafe, Row};
 use self::sql::{Collations, Writer};
 use super::connection::Pool;
 use super::{Error, Postgres, Shape};
+use crate::admission::Charge;
 use crate::model::Key;
+use crate::postgres::connection::Mode;
 use crate::query::{Form, Query};
 
 const COLLATIONS: &str = "SELECT attname::text, attcollation::regcollation::text FROM pg_attribute \
@@ -126,7 +128,10 @@ impl Plain<'_> {
     async fn fetch(&self, sql: String, values: &[String]) -> Result<Vec<PgRow>, Error> {
         let query = sqlx::query(AssertSqlSafe(sql)).persistent(false);
         let query = values.iter().fold(query, |query, value| query.bind(value));
-        self.pool.custom_plan(|db| async { Ok(query.fetch_all(&mut db.conn).await?) }.boxed()).await
+        let ticket = self.pool.admit(Charge::default(), self.pool.timeout()).await?;
+        self.pool
+            .run(&ticket, Mode::CustomPlan, |db| async { Ok(query.fetch_all(&mut db.conn).await?) }.boxed())
+            .await
     }
 }
 

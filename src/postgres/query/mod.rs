@@ -3,17 +3,15 @@
 mod sql;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::{FutureExt, TryStreamExt};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{AssertSqlSafe, Connection, Row};
-use tokio::sync::Semaphore;
-use tokio::time::timeout;
 
 use self::sql::{Bound, Statement};
-use super::connection::{Answer as Greeting, Pool, Session};
+use super::connection::{Answer as Greeting, Mode, Pool, Session};
 use super::{BATCH_BYTES, Error, Incarnation, Locking, Shape, Trust};
+use crate::admission::{Charge, Ticket};
 use crate::model::Position;
 use crate::query::{Answer, Assembly, Query, Unanswerable};
 
@@ -39,20 +37,21 @@ pub struct Answered {
 /// No failure here opens a breaker: a query that is slow says nothing of Postgres's health.
 pub struct Queries {
     pub(super) pool: Pool,
-    timeout: Duration,
-    /// A query may lock every partition of its tables, so where there are many, one is out at a time.
-    many_locks: Semaphore,
 }
 
 impl Queries {
-    pub(super) fn new(pool: Pool, timeout: Duration) -> Self {
-        Self { pool, timeout, many_locks: Semaphore::new(1) }
+    /// Waits for the right to send one query of the tables with these `shapes`.
+    pub async fn admit(&self, charge: Charge, shapes: &[Arc<Shape>]) -> Result<Arc<Ticket>, Error> {
+        let partitioned = shapes.iter().filter(|shape| !matches!(shape.locking, Locking::Few));
+        let charge = partitioned.fold(charge, |charge, shape| charge.locking_all_of(&shape.table.locked));
+        self.pool.admit(charge, self.pool.timeout() / 4).await
     }
 
     /// `shapes` has one for each of the query's tables. If the connection is broken, or is old and leads to
     /// anything but the primary of the incarnation `followed`, the statement is sent once more on another.
     pub async fn run(
         &self,
+        ticket: &Arc<Ticket>,
         query: &Query,
         shapes: &[Arc<Shape>],
         followed: Option<&Incarnation>,
@@ -63,24 +62,15 @@ impl Queries {
         let depends_on_values = query.document.nodes.iter().any(|node| {
             (node.join.is_some() || query.document.is_list()) && !query.conditions(node).is_empty()
         });
-        let send = async || {
-            let mut _turn = None;
-            if has_many_locks {
-                _turn =
-                    Some(timeout(self.timeout, self.many_locks.acquire()).await.map_err(|_| Error::Busy)?);
-            }
-            if has_many_locks || depends_on_values {
-                return self.pool.custom_plan(|db| fetch(db, query, &statement, followed).boxed()).await;
-            }
-            self.pool.statement(|db| fetch(db, query, &statement, followed).boxed()).await
-        };
+        let mode = if has_many_locks || depends_on_values { Mode::CustomPlan } else { Mode::Statement };
+        let send = || self.pool.run(ticket, mode, |db| fetch(db, query, &statement, followed).boxed());
         let result = match send().await {
             Err(Error::Moved | Error::Connection(_)) => send().await,
             other => other,
         };
         match result {
             Err(error @ Error::Sql(_)) if !error.is_timeout() => {
-                self.find_bad_value(&statement).await.ok_or(error)
+                self.find_bad_value(ticket, &statement).await.ok_or(error)
             }
             other => other,
         }
@@ -95,14 +85,24 @@ impl Queries {
         let Statement { sql, values, .. } = Statement::new(query, shapes);
         let explain = values.iter().fold(sqlx::query(AssertSqlSafe(format!("EXPLAIN {sql}"))), bind);
         let lines = explain.try_map(|row: PgRow| row.try_get(0));
-        (sql, self.pool.custom_plan(|db| async { Ok(lines.fetch_all(&mut db.conn).await?) }.boxed()).await)
+        let plan = async {
+            let ticket = self.admit(Charge::new_query(&query.document.locked, None), shapes).await?;
+            self.pool
+                .run(&ticket, Mode::CustomPlan, |db| {
+                    async { Ok(lines.fetch_all(&mut db.conn).await?) }.boxed()
+                })
+                .await
+        };
+        (sql, plan.await)
     }
 
     /// Has Postgres read each doubtful value by itself, as the error may also have come from a row.
-    async fn find_bad_value(&self, statement: &Statement) -> Option<Queried> {
+    async fn find_bad_value(&self, ticket: &Arc<Ticket>, statement: &Statement) -> Option<Queried> {
         for doubtful in &statement.doubtful {
             let reading = bind(sqlx::query(AssertSqlSafe(doubtful.sql.as_str())), &doubtful.value);
-            let read = self.pool.statement(|db| async { Ok(reading.execute(&mut db.conn).await?) }.boxed());
+            let read = self.pool.run(ticket, Mode::Statement, |db| {
+                async { Ok(reading.execute(&mut db.conn).await?) }.boxed()
+            });
             if read.await.is_err_and(|error| error.is_about_value()) {
                 return Some(Queried::BadValue { column: doubtful.column.clone() });
             }

@@ -16,10 +16,10 @@ use axum::http::request::Parts;
 use axum::response::{Html, IntoResponse, Redirect};
 use bytes::Bytes;
 
+use crate::admission::BUDGET;
 use crate::http::problem::Problem;
 use crate::http::route::Docs;
 use crate::http::{ApiState, Response};
-use crate::memory::BUDGET;
 
 /// Relative links, so that it also works under a proxy's prefix. The document depends on who asks, so
 /// the page fetches it again whenever the Authorize dialog sets or clears the token. It then starts

@@ -16,9 +16,9 @@ use super::asked::Target;
 use super::call::ReadCall;
 use super::reply::{Reply, later, now};
 use super::request::consistency;
+use crate::admission::BUDGET;
 use crate::cache::{Lookup, Subject, Terms};
 use crate::http::problem::Problem;
-use crate::memory::BUDGET;
 use crate::model::{Consistency, Scope};
 use crate::query::Query;
 

@@ -9,6 +9,7 @@ use axum::http::request::Parts;
 use futures_util::FutureExt;
 use futures_util::future::select_all;
 
+use crate::admission::{BUDGET, Share};
 use crate::cache::{ResourceCache, Subject};
 use crate::config::ResourceConfig;
 use crate::http::api::asked::Target;
@@ -20,7 +21,6 @@ use crate::http::problem::Problem;
 use crate::http::route::Read;
 use crate::http::scope::Basis;
 use crate::live::{Doubt, Live, Message, Subscription, Value};
-use crate::memory::{BUDGET, Share};
 use crate::model::Scope;
 use crate::query::{Query, is_plain};
 

@@ -11,8 +11,8 @@ use axum::http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::SizeHint;
 
+use crate::admission::{BUDGET, Share};
 use crate::http::problem::Problem;
-use crate::memory::{BUDGET, Share};
 use crate::postgres::{Members, Refusal, Values};
 
 const MOST_BYTES: usize = 1 << 20;

@@ -9,11 +9,11 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
+use crate::admission::BUDGET;
 use crate::http::Response;
 use crate::http::auth::Auth;
 use crate::http::problem::Problem;
 use crate::http::route::Queue;
-use crate::memory::BUDGET;
 use crate::postgres::{Applied, Receipt, Refusal};
 use crate::write::{Intervention, WriteState, Writer};
 
