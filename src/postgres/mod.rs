@@ -26,8 +26,8 @@ pub use self::capture::{
 #[cfg(test)]
 pub use self::capture::{Layout, Wanted};
 pub use self::catalog::{
-    Catalog, Column, Fault, Index, Listed, Listing, Locking, Outline, Parent, Plan, Relation, RelationKind,
-    RowSecurity, Scan, Shape, Tagging,
+    Catalog, Column, Fault, Index, Listed, Listing, Locking, Outline, Plan, Relation, RelationKind,
+    RowSecurity, Scan, Shape, Tagging, create_index_sql, has_served_rows,
 };
 use self::connection::{Endpoint, Pool, purpose};
 pub use self::connection::{Incarnation, Trust};

@@ -73,7 +73,7 @@ pub async fn check(config: &Config, is_whole: bool, findings: &mut Findings) -> 
             }
         }
     }
-    indexes::check(&postgres, &inspected, findings).await;
+    indexes::check(&postgres.catalog, &inspected, findings).await;
     Ok(())
 }
 

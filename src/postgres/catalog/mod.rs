@@ -21,7 +21,7 @@ mod sources;
 use std::sync::Arc;
 
 pub use self::facts::{Column, Index, Relation, RelationKind};
-pub use self::indexes::Parent;
+pub use self::indexes::{create_index_sql, has_served_rows};
 pub use self::listing::{Listed, Listing};
 pub use self::outline::Outline;
 pub use self::partitions::Locking;

@@ -6,14 +6,14 @@ use crate::users::access::guarded;
 /// What follows "no index serves" in each note, after the name of its resource.
 fn notes(config: &Config) -> Vec<String> {
     let output = config.run(&["check"]).succeeds();
-    assert!(!output.contains("could not be planned"), "{output}");
+    assert!(!output.contains("could not be read"), "{output}");
     let notes = output
         .lines()
         .filter_map(|line| line.strip_prefix("note   resources.")?.split_once(" no index serves"));
     notes.map(|(resource, rest)| format!("{resource}{rest}")).collect()
 }
 
-/// Asserts the notes, runs their SQL, and asserts that only those without any remain.
+/// Asserts the notes, runs their SQL, and asserts that none remains.
 #[track_caller]
 fn assert_proposals_work(world: &World, config: &Config, expected: &[&str]) {
     let before = notes(config);
@@ -21,7 +21,7 @@ fn assert_proposals_work(world: &World, config: &Config, expected: &[&str]) {
     for (_, sql) in before.iter().filter_map(|note| note.split_once("Run: ")) {
         world.sql(sql);
     }
-    assert_eq!(notes(config), before.into_iter().filter(|note| !note.contains("Run: ")).collect::<Vec<_>>());
+    assert_eq!(notes(config), [""; 0]);
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn each_filter_and_sort_without_an_index_gets_sql_that_cures_it() {
 }
 
 #[test]
-fn an_index_counts_only_where_the_planner_can_seek_in_it() {
+fn an_index_counts_only_if_it_has_the_served_rows_and_a_list_can_fix_its_earlier_columns() {
     let world = World::new();
     world.sql(
         "CREATE INDEX ON products (stock, price); CREATE INDEX ON products (name) WHERE stock > 0; ANALYZE",
@@ -65,11 +65,12 @@ fn an_index_counts_only_where_the_planner_can_seek_in_it() {
     assert_eq!(lacks("sort = ['price']"), [r#"the sort by "price""#]);
     assert_eq!(lacks("filter = ['stock', 'price']"), [r#"the filter on "price""#]);
     assert_eq!(lacks("filter = ['name']"), [r#"the filter on "name""#]);
+    assert_eq!(lacks("filter = ['name']\nwhere = 'stock < 9'"), [r#"the filter on "name""#]);
     assert_eq!(lacks("filter = ['name']\nsort = ['name']\nwhere = 'stock > 0'"), [""; 0]);
 }
 
 #[test]
-fn a_view_gets_no_sql_and_a_partitioned_table_gets_sql_that_it_takes() {
+fn a_view_gets_no_note_and_a_partitioned_table_gets_sql_that_it_takes() {
     let world = World::new();
     world.sql(
         "CREATE INDEX ON products (name);
@@ -91,10 +92,7 @@ fn a_view_gets_no_sql_and_a_partitioned_table_gets_sql_that_it_takes() {
          read = 'public'
          filter = ['id', 'kind']",
     );
-    let expected = [
-        r#"events: the filter on "kind". Run: CREATE INDEX ON "public"."events" ("kind");"#,
-        r#"offers: the filter on "price". Index the tables that hold the values, or expect each load to read them whole"#,
-    ];
+    let expected = [r#"events: the filter on "kind". Run: CREATE INDEX ON "public"."events" ("kind");"#];
     assert_proposals_work(&world, &config, &expected);
 }
 
