@@ -392,12 +392,6 @@ impl ResourceCache {
         self.cache.local.gzip(self.resource.id, subject.key(), entry)
     }
 
-    /// The key of some row, straight from Postgres, with its JSON unless that has over `most_bytes`.
-    pub async fn any_row(&self, most_bytes: usize) -> Option<(Key, Option<String>)> {
-        let shape = self.cache.feed.state().shape(self.resource.id).filter(|_| !self.is_blocked())?.clone();
-        self.cache.postgres.any_row(&shape.target, most_bytes).await.ok()?
-    }
-
     pub fn resource(&self) -> &ResourceConfig {
         &self.resource
     }

@@ -8,7 +8,7 @@ use sqlx::{AssertSqlSafe, Connection, Executor, Row as _};
 
 use super::connection::{Answer, Mode, Pool, Session};
 use super::select::LoadSql;
-use super::{Error, Incarnation, Locking, Shape, Target, Trust};
+use super::{Error, Incarnation, Locking, Shape, Trust};
 use crate::admission::Charge;
 use crate::breaker::Breaker;
 use crate::model::{Key, Position, Row};
@@ -61,26 +61,6 @@ impl Reads {
     /// Tries a load of any one key, which needs the table's lock, its columns and the right to read.
     pub async fn can_load(&self, shape: &Shape, followed: Option<&Incarnation>) -> bool {
         self.load(shape, &[shape.key.sample().as_str()], followed).await.is_ok()
-    }
-
-    /// The key of some row, with its JSON unless that has over `most_bytes`.
-    pub async fn any_row(
-        &self,
-        target: &Target,
-        most_bytes: usize,
-    ) -> Result<Option<(Key, Option<String>)>, Error> {
-        let sql = format!(
-            "SELECT /* levee example */ key, CASE WHEN octet_length(body) <= {most_bytes} THEN body END \
-             FROM (SELECT {}, {} FROM {} WHERE {}{} LIMIT 1) found (key, body)",
-            target.printed_key(),
-            target.body(),
-            target.relation(),
-            target.has_key(),
-            target.and_filter()
-        );
-        let query = sqlx::query_as::<_, (String, Option<String>)>(AssertSqlSafe(sql));
-        let found = self.pool.statement(|db| async { Ok(query.fetch_optional(&mut db.conn).await?) }.boxed());
-        Ok(found.await?.map(|(key, json)| (Key::printed(&key), json)))
     }
 
     /// Only reads do this, as the breaker stops reads: a write may fail where they work.

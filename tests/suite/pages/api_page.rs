@@ -1,4 +1,4 @@
-//! `/docs` in a real browser: its examples work as they stand.
+//! `/docs` in a real browser: its reads work as they stand, and its writes change only a row that was named.
 
 use crate::harness::*;
 use crate::users::access::{guarded, user};
@@ -9,9 +9,10 @@ const NOTES: &str = "
         id uuid PRIMARY KEY DEFAULT gen_random_uuid(), product_id bigint NOT NULL REFERENCES products,
         title varchar(12) NOT NULL UNIQUE, mood mood NOT NULL, due timestamptz NOT NULL, tags text[] NOT NULL,
         extra jsonb NOT NULL, views bigint NOT NULL, weight numeric, secret text DEFAULT 'default');
-    INSERT INTO notes VALUES (DEFAULT, 7, 'first', 'sad', now(), '{a}', '[1]', 9007199254740993, 1.50, 'kept');
+    INSERT INTO notes VALUES (
+        '00000000-0000-4000-8000-000000000001', 7, 'first', 'sad', now(), '{a}', '[1]', 73519, 1.50, 'kept');
     CREATE TABLE sizes (shop text, size int, label text, PRIMARY KEY (shop, size));
-    INSERT INTO sizes VALUES ('a/b c', 4, 'small')";
+    INSERT INTO sizes VALUES ('1', 1, 'small')";
 
 const SETTINGS: &str = "
     resources.products.sort = ['price']
@@ -81,28 +82,28 @@ fn every_example_works_as_given_and_harms_no_row() {
     let world = World::new();
     world.sql(NOTES);
     let levee = world.levee(SETTINGS);
-    let rows = "SELECT * FROM products WHERE id <= 1000 ORDER BY id; TABLE notes; SELECT * FROM sizes WHERE size = 4";
+    let rows = "SELECT * FROM products ORDER BY id; TABLE notes; SELECT * FROM sizes WHERE size = 1";
     let before = world.sql(rows);
     let page = ApiPage::open(&levee);
-    // The made-up body that this puts in the form must not be sent to the real row later.
-    page.0.click("#operations-products-update_products .opblock-summary-control");
-    page.0.click("#operations-products-update_products .try-out__btn");
-    page.0.await_text("#operations-products-update_products textarea", "example name");
     page.authorize(TOKEN);
     page.0.await_text("#api", "/sizes");
 
-    let (deletes, others): (Vec<_>, Vec<_>) =
-        page.operations().into_iter().partition(|id| id.contains("delete"));
-    assert_eq!((deletes.len(), others.len()), (2, 18));
-    for operation in &others {
+    let operations = page.operations();
+    let (as_given, changes): (Vec<_>, Vec<_>) =
+        operations.iter().partition(|id| id.contains("-get_") || id.contains("-create_"));
+    assert_eq!((as_given.len(), changes.len()), (11, 9));
+    for operation in as_given {
         let (status, body) = page.run(operation, None);
         assert_eq!(status, if operation.contains("create") { 201 } else { 200 }, "{operation}: {body}");
     }
+    // The others are sent to the rows that were just created, and the deletes go last.
     let new_note = world.sql("SELECT id FROM notes WHERE title = 'example titl'");
-    for (operation, id) in deletes.iter().zip([new_note.as_str(), "1001"]) {
-        page.run(operation, Some(id));
+    let (deletes, updates): (Vec<_>, Vec<_>) = changes.into_iter().partition(|id| id.contains("delete"));
+    for operation in updates.into_iter().filter(|id| !id.contains("sizes")).chain(deletes) {
+        let (status, body) =
+            page.run(operation, Some(if operation.contains("notes") { &new_note } else { "1001" }));
+        assert_eq!(status, if operation.contains("delete") { 204 } else { 200 }, "{operation}: {body}");
     }
-    assert_eq!(world.sql("SELECT max(id) FROM products"), "1000");
     assert_eq!(world.sql(rows), before);
 }
 
@@ -146,30 +147,22 @@ fn a_stranger_gets_the_errors_that_the_examples_show_and_a_user_their_own_row() 
 }
 
 #[test]
-fn only_the_write_token_is_shown_a_real_row_and_only_when_it_asks() {
+fn no_example_shows_a_real_row_and_only_those_of_reads_name_one() {
     let world = World::new();
     world.sql(NOTES);
-    let levee = Levee::start(guarded(&world, SETTINGS));
-    let id = world.sql("SELECT id FROM notes");
-    let asking = || Request::get("/openapi.json?examples=rows");
-    for request in [asking(), asking().bearer(&user(1)), Request::get("/openapi.json").authorised()] {
-        assert!(!levee.send(request).is(200).body.contains(&id));
+    let levee = world.levee(&format!("resources.products.min_id = 500\n{SETTINGS}"));
+    let reply = levee.send(Request::get("/openapi.json").authorised());
+    let document = reply.json();
+    assert!(!document.to_string().contains("73519"));
+    assert_eq!(document["paths"]["/products/{id}"]["get"]["parameters"][0]["example"], 500);
+    for (path, operations) in document["paths"].as_object().unwrap() {
+        for (method, operation) in operations.as_object().unwrap() {
+            let parameters = operation["parameters"].as_array().unwrap();
+            for id in parameters.iter().filter(|parameter| parameter["in"] == "path") {
+                assert_eq!(id.get("example").is_some(), method == "get", "{method} {path}");
+            }
+        }
     }
-    assert!(levee.send(asking().authorised()).body.contains(&id));
-}
-
-#[test]
-fn no_real_row_is_shown_of_a_resource_whose_methods_lack_get() {
-    let world = World::new();
-    world.sql(
-        "CREATE TABLE bids (id serial PRIMARY KEY, amount int NOT NULL); INSERT INTO bids VALUES (1, 73519)",
-    );
-    let levee = world.levee(
-        "resources.bids = { columns = ['id', 'amount'], read = 'service', methods = ['POST'], writable = ['amount'] }",
-    );
-    let document = levee.send(Request::get("/openapi.json?examples=rows").authorised()).is(200).body;
-    assert!(document.contains("create_bids"));
-    assert!(!document.contains("73519"));
 }
 
 #[test]

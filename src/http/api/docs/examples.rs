@@ -1,67 +1,26 @@
-//! Examples that a person can read, and that work when they are sent as they stand.
+//! Examples that a person can read, made from the columns' types and the configuration alone.
 //!
-//! An example that changes a row must not harm it. So it names a row only where it can give that row
-//! the values that it has. Only the holder of `auth.token` is shown a real row: to others, the id of
-//! a public row may be a secret.
-
-use std::collections::HashMap;
-use std::time::{Duration, Instant};
+//! They hold nothing from the database, as a description is often saved and passed on.
 
 use axum::http::StatusCode;
-use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::cache::Failure;
-use crate::config::Method;
 use crate::http::problem::Problem;
 use crate::model::{BadKey, Key, KeyKind};
-use crate::postgres::{Column, Form, Refusal};
-use crate::registry::Registry;
+use crate::postgres::{Column, Form, Refusal, Shape};
 
-/// No further row is looked for after this time.
-const PATIENCE: Duration = Duration::from_secs(2);
-const LARGEST_ROW: usize = 8 << 10;
 /// JavaScript keeps a number of up to this many digits exact.
 const EXACT_DIGITS: usize = 15;
 /// An integer key for a new row.
 const NEW_ID: i64 = 30_000;
 
-/// A row that a resource has now.
-pub struct RealRow {
-    pub key: Key,
-    /// As a write may send them. `None` if the row is large, or would not come through a browser unchanged.
-    pub values: Option<Map<String, Value>>,
-}
-
-/// One row of each resource that may be read and has any, by the resource's name.
-pub async fn real_rows(registry: &Registry) -> HashMap<String, RealRow> {
-    let (started, mut rows) = (Instant::now(), HashMap::new());
-    for resource in registry.iter().filter(|resource| resource.config.allows(Method::Get)) {
-        if started.elapsed() < PATIENCE
-            && let Some((key, json)) = resource.cache.any_row(LARGEST_ROW).await
-        {
-            let values = json.as_deref().and_then(exact_values);
-            rows.insert(resource.config.name.clone(), RealRow { key, values });
-        }
+/// The key that examples read, which is likely to be a first row's.
+pub fn key(shape: &Shape) -> Key {
+    match shape.table.resource.min_id {
+        Some(least) if least > 1 => Key::printed(&least.to_string()),
+        _ => shape.key.sample(),
     }
-    rows
-}
-
-/// A number that would be rounded or respelled becomes a string, which a write takes too.
-fn exact_values(row: &str) -> Option<Map<String, Value>> {
-    let mut values = Map::new();
-    for (name, raw) in serde_json::from_str::<HashMap<String, &RawValue>>(row).ok()? {
-        let (text, value) = (raw.get(), serde_json::from_str::<Value>(raw.get()).ok()?);
-        let mut numbers = text.split(|letter: char| !letter.is_ascii_digit() && letter != '.');
-        let is_long = numbers.any(|number| number.len() > EXACT_DIGITS);
-        let value = match value {
-            Value::Number(_) if is_long || text.contains('.') && text.ends_with('0') => text.into(),
-            Value::Array(_) | Value::Object(_) if is_long => return None,
-            value => value,
-        };
-        values.insert(name, value);
-    }
-    Some(values)
 }
 
 /// One part of a key, as a parameter.
@@ -138,19 +97,4 @@ pub fn problem(status: StatusCode) -> Value {
         _ => Failure::Postgres.into(),
     };
     problem.to_json()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_number_of_a_real_row_is_rounded_or_respelled() {
-        let values =
-            exact_values(r#"{"a":9.50,"b":9007199254740993,"c":100,"d":0.25,"e":"12345678901234567"}"#);
-        let expected =
-            json!({ "a": "9.50", "b": "9007199254740993", "c": 100, "d": 0.25, "e": "12345678901234567" });
-        assert_eq!(values.as_ref(), expected.as_object());
-        assert_eq!(exact_values(r#"{"a":[9007199254740993]}"#), None);
-    }
 }

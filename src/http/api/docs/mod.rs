@@ -3,11 +3,11 @@
 mod examples;
 mod openapi;
 mod reads;
+mod resource;
 mod schema;
 mod writes;
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -22,8 +22,7 @@ use crate::http::route::Docs;
 use crate::http::{ApiState, Response};
 
 /// Relative links, so that it also works under a proxy's prefix. The document depends on who asks, so
-/// the page fetches it again whenever the Authorize dialog sets or clears the token. It then starts
-/// afresh, or a body that was made up for one document could be sent to a real row that the next one names.
+/// the page fetches it again whenever the Authorize dialog sets or clears the token.
 const PAGE: &str = r##"<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -59,7 +58,7 @@ async function reload(system) {
   if (token === shownFor) return;
   try {
     const headers = token ? { Authorization: `Bearer ${token}` } : {};
-    const reply = await fetch("openapi.json?examples=rows", { headers });
+    const reply = await fetch("openapi.json", { headers });
     const json = await reply.json();
     if (reply.ok) show({ spec: json }, token);
     else refusal.textContent = `The gateway said: ${json.detail}.`;
@@ -89,12 +88,7 @@ pub async fn handle(state: Arc<ApiState>, page: Docs, head: Parts) -> Result<Res
 
 async fn document(state: &ApiState, head: &Parts) -> Result<Response, Problem> {
     let caller = state.auth.caller(&head.headers).await?;
-    // Only when asked, as a document is often saved and passed on.
-    let rows = match head.uri.query() {
-        Some("examples=rows") if caller.may_write() => examples::real_rows(&state.registry).await,
-        _ => HashMap::new(),
-    };
-    let json = openapi::document(&state.registry, &caller, &rows).to_string().into_bytes();
+    let json = openapi::document(&state.registry, &caller).to_string().into_bytes();
     let share = BUDGET.try_reserve(json.capacity()).ok_or_else(Problem::out_of_memory)?;
     let headers =
         [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "private, no-store"), (VARY, "Authorization")];

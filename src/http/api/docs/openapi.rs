@@ -2,34 +2,26 @@
 //!
 //! It names no resource and no column that its caller may neither read nor write.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
 use axum::http::StatusCode;
 use serde_json::{Map, Value, json};
 
-use super::examples::{self, RealRow};
-use super::schema;
+use super::resource::ResourceDocs;
+use super::{examples, reads, schema, writes};
 use crate::config::{ResourceConfig, WritePolicy};
 use crate::http::auth::Caller;
-use crate::model::{Key, KeyKind};
-use crate::postgres::Shape;
-use crate::query::Table;
+use crate::model::KeyKind;
 use crate::registry::Registry;
 
 pub(super) const READ_ERRORS: &[u16] = &[400, 404, 429, 503];
 
-const NEEDS_WRITE_TOKEN: &str = "Needs `auth.token`.";
-
 const INTRODUCTION: &str = "A reply without a `Levee-Stale` header reflects every commit older than the gateway's \
     `feed.max_lag`.\n\nOnly the resources that you may use are listed, and each operation says which token it needs. \
-    Give that under **Authorize**. With `auth.token`, the examples on `/docs` use rows that exist.";
+    Give that under **Authorize**.";
 const TOKENS: &str = "Paste one of these, without the word Bearer. `auth.token` from the gateway's configuration \
     reads and writes everything. `auth.read_token` reads everything. A signed-in user's JWT reads and writes what is \
     open to that user.";
 
-/// `rows` are for the examples, by the name of their resource.
-pub fn document(registry: &Registry, caller: &Caller, rows: &HashMap<String, RealRow>) -> Value {
+pub fn document(registry: &Registry, caller: &Caller) -> Value {
     let (mut paths, mut schemas) = (json!({}), shared_schemas());
     let sees_rows = |resource: &ResourceConfig| caller.may_write() || caller.may_read(resource);
     let is_shown = |resource: &ResourceConfig| {
@@ -45,14 +37,13 @@ pub fn document(registry: &Registry, caller: &Caller, rows: &HashMap<String, Rea
             embedded.retain(|other| {
                 caller.may_read(&other.resource) && !shape.table.ways_to_embed(other).is_empty()
             });
-            let real_row = rows.get(&resource.name);
-            let api = Api { resource, shape, embedded, caller, real_row, sees_rows: sees_rows(resource) };
-            if api.sees_rows {
-                schemas[&resource.name] = api.row();
-                api.reads(&mut paths);
-                api.counters(&mut paths);
+            let docs = ResourceDocs { resource, shape, embedded, caller, sees_rows: sees_rows(resource) };
+            if docs.sees_rows {
+                schemas[&resource.name] = docs.row();
+                reads::describe(&docs, &mut paths);
+                writes::describe_counters(&docs, &mut paths);
             }
-            api.writes(&mut paths);
+            writes::describe(&docs, &mut paths);
         }
     }
     if shown.iter().any(|served| served.config.write == WritePolicy::Behind && sees_rows(&served.config)) {
@@ -73,120 +64,20 @@ pub fn document(registry: &Registry, caller: &Caller, rows: &HashMap<String, Rea
     })
 }
 
-pub(super) struct Api<'a> {
-    pub resource: &'a ResourceConfig,
-    pub shape: &'a Shape,
-    /// Those that it can embed, and that the caller may read.
-    pub embedded: Vec<Arc<Table>>,
-    pub caller: &'a Caller,
-    pub real_row: Option<&'a RealRow>,
-    /// Otherwise the caller is a user who may only write it.
-    pub sees_rows: bool,
-}
-
-impl Api<'_> {
-    fn row(&self) -> Value {
-        let columns = self.resource.columns.iter().filter_map(|name| self.shape.column(name));
-        let (mut properties, mut example) = (Map::new(), Map::new());
-        for column in columns {
-            let as_string = self.resource.as_string.contains(&column.name);
-            properties.insert(column.name.clone(), schema::served(column, as_string));
-            example.insert(column.name.clone(), examples::served(column, as_string));
-        }
-        json!({ "type": "object", "properties": properties, "required": self.resource.columns, "examples": [example] })
-    }
-
-    /// The key that examples read.
-    pub(super) fn example_key(&self) -> Key {
-        self.real_row.map_or_else(|| self.shape.key.sample(), |row| row.key.clone())
-    }
-
-    /// The path of the user's own row, if the resource has one.
-    pub(super) fn own_path(&self) -> Option<String> {
-        self.resource.is_users_own_id("me").then(|| format!("/{}/me", self.resource.name))
-    }
-
-    /// The names of the path's parameters. Those of a composite key are its columns, if all are served.
-    fn id_names(&self) -> Vec<String> {
-        let can_be_named = |name: &String| {
-            self.sees_rows
-                && self.resource.columns.contains(name)
-                && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
-        };
-        match &self.resource.key[..] {
-            [_] => vec!["id".into()],
-            key if key.iter().all(can_be_named) => key.to_vec(),
-            key => (1..=key.len()).map(|place| format!("id{place}")).collect(),
-        }
-    }
-
-    pub(super) fn row_path(&self) -> String {
-        format!("/{}/{{{}}}", self.resource.name, self.id_names().join("}/{"))
-    }
-
-    /// The path's parameters. Without an `example`, the reader has to name a row.
-    pub(super) fn id(&self, example: Option<&Key>) -> Vec<Value> {
-        let (kinds, mut parameters) = (self.shape.key.kinds(), Vec::new());
-        let parts = example.map(|key| key.parts(kinds.len())).unwrap_or_default();
-        for (place, (name, kind)) in self.id_names().into_iter().zip(kinds).enumerate() {
-            let mut parameter =
-                json!({ "name": name, "in": "path", "required": true, "schema": schema::id(kind) });
-            match parts.get(place) {
-                Some(part) => parameter["example"] = examples::id(kind, part),
-                None => {
-                    parameter["description"] =
-                        "Name a row that you mean to change, such as one from POST.".into()
-                }
-            }
-            parameters.push(parameter);
-        }
-        parameters
-    }
-
-    /// One id of a batch.
-    pub(super) fn listed_id(&self) -> Value {
-        match self.shape.key.kinds() {
-            [kind] => schema::id(kind),
-            _ => json!({
-                "type": "string", "description": "the parts of an id, with a slash between them",
-                "examples": [self.shape.key.sample()],
-            }),
-        }
-    }
-
-    pub(super) fn operation(
-        &self,
-        verb: &str,
-        summary: &str,
-        parameters: Vec<Value>,
-        responses: Value,
-    ) -> Value {
-        let name = &self.resource.name;
-        json!({
-            "operationId": format!("{verb}_{name}"), "summary": summary, "tags": [name],
-            "description": NEEDS_WRITE_TOKEN,
-            "parameters": parameters, "responses": responses, "security": [{ "bearer": [] }],
-        })
-    }
-}
-
 fn queue_paths(paths: &mut Value) {
     let parameter = |name: &str, place: &str, schema: Value| json!({ "name": name, "in": place, "required": name != "after", "schema": schema });
     let uuid = || schema::id(&KeyKind::Uuid);
-    let filters = [
+    let filters = vec![
         parameter("state", "query", json!({ "type": "string", "enum": ["refused"], "default": "refused" })),
         parameter("after", "query", uuid()),
     ];
-    let operation = |id: &str, summary: &str, parameters: Value, schema: Value| {
+    let describe = |id: &str, summary: &str, parameters: Vec<Value>, schema: Value| {
         let mut responses = problems(&[READ_ERRORS, &[401, 403, 409]].concat());
         responses["200"] = content("What became of it", schema);
-        json!({
-            "operationId": id, "summary": summary, "tags": ["_writes"], "description": NEEDS_WRITE_TOKEN,
-            "parameters": parameters, "responses": responses, "security": [{ "bearer": [] }],
-        })
+        operation(id, "_writes", summary, parameters, responses)
     };
     let list = json!({ "type": "array", "items": reference("_Write") });
-    paths["/_writes"]["get"] = operation("list_writes", "Refused writes, oldest first", json!(filters), list);
+    paths["/_writes"]["get"] = describe("list_writes", "Refused writes, oldest first", filters, list);
     for (path, method, id, summary) in [
         ("/_writes/{id}", "get", "show_write", "What became of a queued write"),
         ("/_writes/{id}/retry", "post", "retry_write", "Apply a refused write again"),
@@ -194,7 +85,7 @@ fn queue_paths(paths: &mut Value) {
     ] {
         let mut write = parameter("id", "path", uuid());
         write["description"] = "The end of the Location header that came with the 202.".into();
-        paths[path][method] = operation(id, summary, json!([write]), reference("_Write"));
+        paths[path][method] = describe(id, summary, vec![write], reference("_Write"));
     }
 }
 
@@ -220,6 +111,20 @@ fn shared_schemas() -> Value {
                 "location": text, "problem": reference("_Problem"), "request": {},
             },
         },
+    })
+}
+
+/// It needs `auth.token`, unless the caller changes that.
+pub(super) fn operation(
+    id: &str,
+    tag: &str,
+    summary: &str,
+    parameters: Vec<Value>,
+    responses: Value,
+) -> Value {
+    json!({
+        "operationId": id, "summary": summary, "tags": [tag], "description": "Needs `auth.token`.",
+        "parameters": parameters, "responses": responses, "security": [{ "bearer": [] }],
     })
 }
 

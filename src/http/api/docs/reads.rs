@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::openapi::{Api, READ_ERRORS, content, header, problems, reference};
+use super::openapi::{READ_ERRORS, content, header, problems, reference};
+use super::resource::ResourceDocs;
 use super::{examples, schema};
 use crate::config::{Access, Method};
 use crate::http::api::batch::MOST_IDS;
@@ -13,139 +14,136 @@ use crate::query::{MOST_OFFSET, Table, spelled};
 /// A filter with one of these names could not be told from the parameter.
 const RESERVED: [&str; 7] = ["ids", "select", "order", "limit", "offset", "and", "or"];
 
-impl Api<'_> {
-    pub(super) fn reads(&self, paths: &mut Value) {
-        let resource = self.resource;
-        if !resource.allows(Method::Get) {
-            return;
+pub(super) fn describe(docs: &ResourceDocs, paths: &mut Value) {
+    let resource = docs.resource;
+    if !resource.allows(Method::Get) {
+        return;
+    }
+    let row = match resource.fallback.as_ref().and_then(|fallback| fallback.parse::<Value>().ok()) {
+        Some(fallback) => json!({ "anyOf": [reference(&resource.name), { "const": fallback }] }),
+        None => reference(&resource.name),
+    };
+    let rows = json!({ "type": "array", "items": { "anyOf": [row, { "type": "null" }] } });
+    let key = examples::key(docs.shape);
+    paths[docs.row_path()]["get"] = read(docs, "get", "Read a row", docs.id(Some(&key)), row.clone());
+    if let Some(path) = docs.own_path() {
+        let mut operation = read(docs, "get_own", "Read your own row", Vec::new(), row);
+        operation["description"] = "Needs a user's JWT. It is a 404 if that user has no row.".into();
+        operation["security"] = json!([{ "bearer": [] }]);
+        for status in [401, 403] {
+            operation["responses"][status.to_string()] = problems(&[status])[status.to_string()].take();
         }
-        let row = match resource.fallback.as_ref().and_then(|fallback| fallback.parse::<Value>().ok()) {
-            Some(fallback) => json!({ "anyOf": [reference(&resource.name), { "const": fallback }] }),
-            None => reference(&resource.name),
-        };
-        let rows = json!({ "type": "array", "items": { "anyOf": [row, { "type": "null" }] } });
-        let key = self.example_key();
-        paths[self.row_path()]["get"] = self.read("get", "Read a row", self.id(Some(&key)), row.clone());
-        if let Some(path) = self.own_path() {
-            let mut operation = self.read("get_own", "Read your own row", Vec::new(), row);
-            operation["description"] = "Needs a user's JWT. It is a 404 if that user has no row.".into();
-            operation["security"] = json!([{ "bearer": [] }]);
-            for status in [401, 403] {
-                operation["responses"][status.to_string()] = problems(&[status])[status.to_string()].take();
-            }
-            paths[path]["get"] = operation;
-        }
-
-        // Repeated `ids` are joined. That form lets a generated client send a comma in a text key.
-        let mut ids = json!({
-            "name": "ids", "in": "query", "required": !resource.has_lists(), "allowEmptyValue": true,
-            "description": "The rows to read, in order, with null for the absent. A batch takes no filter.",
-            "explode": self.shape.key.has_free_text(),
-            "schema": { "type": "array", "items": self.listed_id(), "maxItems": MOST_IDS },
-        });
-        if !resource.has_lists() {
-            let kind = if let [kind] = self.shape.key.kinds() { kind } else { &KeyKind::Text };
-            ids["example"] = json!([examples::id(kind, key.as_str())]);
-        }
-        paths[format!("/{}", resource.name)]["get"] = if resource.has_lists() {
-            self.list(ids, rows)
-        } else {
-            self.read("get_many", "Read rows, in order, with null for the absent", vec![ids], rows)
-        };
+        paths[path]["get"] = operation;
     }
 
-    /// An operation with all that every read has.
-    fn read(&self, verb: &str, summary: &str, mut parameters: Vec<Value>, schema: Value) -> Value {
-        let is_public = self.resource.read == Access::Public;
-        let embeds_private = self.embedded.iter().any(|table| table.resource.read != Access::Public);
-        let denials: &[u16] = if is_public && !embeds_private { &[] } else { &[401, 403] };
-        let mut responses = problems(&[READ_ERRORS, denials].concat());
-        responses["200"] = content("Found. With `select`, a row has the members that it names.", schema);
-        responses["200"]["headers"] = json!({
-            "ETag": { "schema": { "type": "string" } },
-            "Cache-Status": { "description": "Where a hit came from. A miss says why: cold, changed, evicted or unchecked", "schema": { "type": "string" } },
-            "Levee-Stale": { "description": "The reply may be old", "schema": { "enum": ["unverified", "fallback"] } },
-        });
-        responses["304"] = json!({ "description": "If-None-Match names the current version" });
-
-        parameters.push(self.select());
-        for table in self.embedded.iter().filter(|table| self.embeds_list_of(table)) {
-            parameters.extend(list_parameters(table, &format!("{}.", table.resource.name)));
-        }
-        parameters.extend([
-            header("Levee-Consistency", json!({ "type": "string", "enum": ["strict", "bounded"] })),
-            header("If-None-Match", json!({ "type": "string" })),
-        ]);
-        let mut operation = self.operation(verb, summary, parameters, responses);
-        operation["description"] = match self.resource.read {
-            Access::Public if embeds_private => "Needs no token, unless it embeds a private resource.",
-            Access::Public => "Needs no token.",
-            Access::Service => "Needs `auth.read_token` or `auth.token`.",
-            Access::User => "Needs a user's JWT, `auth.read_token` or `auth.token`.",
-            Access::Owner => {
-                "Needs a user's JWT, which reads that user's rows, or `auth.read_token` or `auth.token`."
-            }
-        }
-        .into();
-        if self.resource.live {
-            add_stream(&mut operation);
-        }
-        if is_public {
-            // An empty requirement makes the token optional.
-            operation["security"] = if embeds_private { json!([{}, { "bearer": [] }]) } else { json!([]) };
-        }
-        operation
+    // Repeated `ids` are joined. That form lets a generated client send a comma in a text key.
+    let mut ids = json!({
+        "name": "ids", "in": "query", "required": !resource.has_lists(), "allowEmptyValue": true,
+        "description": "The rows to read, in order, with null for the absent. A batch takes no filter.",
+        "explode": docs.shape.key.has_free_text(),
+        "schema": { "type": "array", "items": docs.listed_id(), "maxItems": MOST_IDS },
+    });
+    if !resource.has_lists() {
+        let kind = if let [kind] = docs.shape.key.kinds() { kind } else { &KeyKind::Text };
+        ids["example"] = json!([examples::id(kind, key.as_str())]);
     }
+    paths[format!("/{}", resource.name)]["get"] = if resource.has_lists() {
+        list(docs, ids, rows)
+    } else {
+        read(docs, "get_many", "Read rows, in order, with null for the absent", vec![ids], rows)
+    };
+}
 
-    fn list(&self, ids: Value, rows: Value) -> Value {
-        let mut parameters = list_parameters(&self.shape.table, "");
-        parameters.push(ids);
-        if self.resource.count {
-            let mut prefer = header("Prefer", json!({ "type": "string", "enum": ["count=exact"] }));
-            prefer["description"] = "Count the rows that match, for Content-Range".into();
-            parameters.push(prefer);
-        }
-        let mut operation =
-            self.read("get_many", "List rows, or read those that `ids` names", parameters, rows);
+/// An operation with all that every read has.
+fn read(docs: &ResourceDocs, verb: &str, summary: &str, mut parameters: Vec<Value>, schema: Value) -> Value {
+    let is_public = docs.resource.read == Access::Public;
+    let embeds_private = docs.embedded.iter().any(|table| table.resource.read != Access::Public);
+    let denials: &[u16] = if is_public && !embeds_private { &[] } else { &[401, 403] };
+    let mut responses = problems(&[READ_ERRORS, denials].concat());
+    responses["200"] = content("Found. With `select`, a row has the members that it names.", schema);
+    responses["200"]["headers"] = json!({
+        "ETag": { "schema": { "type": "string" } },
+        "Cache-Status": { "description": "Where a hit came from. A miss says why: cold, changed, evicted or unchecked", "schema": { "type": "string" } },
+        "Levee-Stale": { "description": "The reply may be old", "schema": { "enum": ["unverified", "fallback"] } },
+    });
+    responses["304"] = json!({ "description": "If-None-Match names the current version" });
 
-        let responses = &mut operation["responses"];
-        responses["200"]["headers"]["Content-Range"] = json!({
-            "description": "Which rows of a list these are, and of how many if they were counted: 0-19/* or 0-19/834",
-            "schema": { "type": "string" },
-        });
-        responses["200"]["headers"]["Link"] = json!({
-            "description": "The next page of a list, as rel=\"next\", if there is one",
-            "schema": { "type": "string" },
-        });
-        responses["200"]["content"][OBJECT_JSON] = json!({ "schema": reference(&self.resource.name) });
-        responses["406"] = problems(&[406])["406"].take();
-        responses["406"]["description"] = "Accept asks for one row, and none or several match".into();
-        if self.resource.count {
-            responses["206"] = responses["200"].clone();
-            responses["206"]["content"].as_object_mut().map(|forms| forms.shift_remove("text/event-stream"));
-            responses["206"]["description"] = "A part of the rows that were counted".into();
-            responses["416"] = problems(&[416])["416"].take();
-            responses["416"]["description"] = "The offset is above the count".into();
-        }
-        operation
+    parameters.push(select(docs));
+    for table in docs.embedded.iter().filter(|table| embeds_list_of(docs, table)) {
+        parameters.extend(list_parameters(table, &format!("{}.", table.resource.name)));
     }
-
-    fn embeds_list_of(&self, other: &Table) -> bool {
-        self.shape.table.ways_to_embed(other).iter().any(|way| way.is_list)
-    }
-
-    fn select(&self) -> Value {
-        let mut description =
-            "The members of each row, with commas between: `*`, a column or `alias:column`.".to_owned();
-        if !self.embedded.is_empty() {
-            let names = listed(self.embedded.iter().map(|table| &table.resource.name));
-            description += &format!(
-                " `resource(...)` embeds one of {names}, two levels deep at most. Where two foreign keys fit, \
-                 write `resource!column(...)`."
-            );
+    parameters.extend([
+        header("Levee-Consistency", json!({ "type": "string", "enum": ["strict", "bounded"] })),
+        header("If-None-Match", json!({ "type": "string" })),
+    ]);
+    let mut operation = docs.operation(verb, summary, parameters, responses);
+    operation["description"] = match docs.resource.read {
+        Access::Public if embeds_private => "Needs no token, unless it embeds a private resource.",
+        Access::Public => "Needs no token.",
+        Access::Service => "Needs `auth.read_token` or `auth.token`.",
+        Access::User => "Needs a user's JWT, `auth.read_token` or `auth.token`.",
+        Access::Owner => {
+            "Needs a user's JWT, which reads that user's rows, or `auth.read_token` or `auth.token`."
         }
-        parameter("select", &description, json!({ "type": "string" }))
     }
+    .into();
+    if docs.resource.live {
+        add_stream(&mut operation);
+    }
+    if is_public {
+        // An empty requirement makes the token optional.
+        operation["security"] = if embeds_private { json!([{}, { "bearer": [] }]) } else { json!([]) };
+    }
+    operation
+}
+
+fn list(docs: &ResourceDocs, ids: Value, rows: Value) -> Value {
+    let mut parameters = list_parameters(&docs.shape.table, "");
+    parameters.push(ids);
+    if docs.resource.count {
+        let mut prefer = header("Prefer", json!({ "type": "string", "enum": ["count=exact"] }));
+        prefer["description"] = "Count the rows that match, for Content-Range".into();
+        parameters.push(prefer);
+    }
+    let mut operation = read(docs, "get_many", "List rows, or read those that `ids` names", parameters, rows);
+
+    let responses = &mut operation["responses"];
+    responses["200"]["headers"]["Content-Range"] = json!({
+        "description": "Which rows of a list these are, and of how many if they were counted: 0-19/* or 0-19/834",
+        "schema": { "type": "string" },
+    });
+    responses["200"]["headers"]["Link"] = json!({
+        "description": "The next page of a list, as rel=\"next\", if there is one",
+        "schema": { "type": "string" },
+    });
+    responses["200"]["content"][OBJECT_JSON] = json!({ "schema": reference(&docs.resource.name) });
+    responses["406"] = problems(&[406])["406"].take();
+    responses["406"]["description"] = "Accept asks for one row, and none or several match".into();
+    if docs.resource.count {
+        responses["206"] = responses["200"].clone();
+        responses["206"]["content"].as_object_mut().map(|forms| forms.shift_remove("text/event-stream"));
+        responses["206"]["description"] = "A part of the rows that were counted".into();
+        responses["416"] = problems(&[416])["416"].take();
+        responses["416"]["description"] = "The offset is above the count".into();
+    }
+    operation
+}
+
+fn embeds_list_of(docs: &ResourceDocs, other: &Table) -> bool {
+    docs.shape.table.ways_to_embed(other).iter().any(|way| way.is_list)
+}
+
+fn select(docs: &ResourceDocs) -> Value {
+    let mut description =
+        "The members of each row, with commas between: `*`, a column or `alias:column`.".to_owned();
+    if !docs.embedded.is_empty() {
+        let names = listed(docs.embedded.iter().map(|table| &table.resource.name));
+        description += &format!(
+            " `resource(...)` embeds one of {names}, two levels deep at most. Where two foreign keys fit, \
+             write `resource!column(...)`."
+        );
+    }
+    parameter("select", &description, json!({ "type": "string" }))
 }
 
 /// Describes what a read does with `Accept: text/event-stream`.
