@@ -5,8 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use super::Config;
-
 /// Settings, or whole sections, that a reload cannot change.
 const NEED_A_RESTART: &[&str] = &[
     "server.listen",
@@ -40,9 +38,7 @@ impl Given {
     fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(ExposeSecret::expose_secret)
     }
-}
 
-impl Config {
     /// Whether any setting of `section` differs from `other`'s.
     pub fn differs_in(&self, other: &Self, section: &str) -> bool {
         self.differences(other).any(|name| is_within(name, section))
@@ -55,9 +51,8 @@ impl Config {
     }
 
     fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
-        let names: BTreeSet<_> =
-            self.given.0.keys().chain(other.given.0.keys()).map(String::as_str).collect();
-        names.into_iter().filter(|name| self.given.get(name) != other.given.get(name))
+        let names: BTreeSet<_> = self.0.keys().chain(other.0.keys()).map(String::as_str).collect();
+        names.into_iter().filter(|name| self.get(name) != other.get(name))
     }
 }
 
@@ -68,12 +63,13 @@ fn is_within(name: &str, part: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::config::Config;
 
     #[test]
     fn only_settings_that_a_reload_cannot_apply_await_a_restart() {
-        let parse =
-            |text: &str| Config::parse(text, [("DATABASE_URL".into(), "postgres://db".into())]).unwrap();
+        let parse = |text: &str| {
+            Config::parse(text, [("DATABASE_URL".into(), "postgres://db".into())]).unwrap().given
+        };
         let started = parse("server.drain = '1s'\nfeed.max_lag = '2s'\nauth.token = 'a'");
         let edited = parse("server.drain = '2s'\nserver.workers = 3\nauth.token = ['b', 'a']");
         assert_eq!(edited.awaiting_restart(&started), ["feed.max_lag", "server.workers"]);

@@ -5,32 +5,30 @@ use serde_json::Value;
 use super::Auth;
 use super::validate::Faults;
 
-impl Auth {
-    pub(super) fn check_claims(&self, faults: &mut Faults) {
-        for (name, text) in
-            [("issuer", &self.issuer), ("audience", &self.audience), ("subject_claim", &self.subject_claim)]
-        {
-            faults.require(
-                text.as_ref().is_none_or(|text| !text.is_empty() && text.trim() == text),
-                format!("auth.{name} is compared exactly, so it must not be empty, or start or end with a space or line end"),
-            );
-        }
-        for (name, wanted) in &self.require_claims {
-            faults.require(
-                names_values(wanted),
-                format!(
-                    "auth.require_claims: no token could meet what {name:?} asks. Give it a text that is not blank, \
-                     a number or a boolean, or a list with at least one of these"
-                ),
-            );
-        }
-        if let (Some(issuer), Some(wanted)) = (&self.issuer, self.require_claims.get("iss")) {
-            let choices = wanted.as_array().map_or(std::slice::from_ref(wanted), Vec::as_slice);
-            faults.require(
-                choices.iter().any(|choice| choice == issuer),
-                "auth.require_claims: \"iss\" contradicts the setting `issuer`, which already checks that claim: take it out",
-            );
-        }
+pub(super) fn check_claims(auth: &Auth, faults: &mut Faults) {
+    for (name, text) in
+        [("issuer", &auth.issuer), ("audience", &auth.audience), ("subject_claim", &auth.subject_claim)]
+    {
+        faults.require(
+            text.as_ref().is_none_or(|text| !text.is_empty() && text.trim() == text),
+            format!("auth.{name} is compared exactly, so it must not be empty, or start or end with a space or line end"),
+        );
+    }
+    for (name, wanted) in &auth.require_claims {
+        faults.require(
+            names_values(wanted),
+            format!(
+                "auth.require_claims: no token could meet what {name:?} asks. Give it a text that is not blank, \
+                 a number or a boolean, or a list with at least one of these"
+            ),
+        );
+    }
+    if let (Some(issuer), Some(wanted)) = (&auth.issuer, auth.require_claims.get("iss")) {
+        let choices = wanted.as_array().map_or(std::slice::from_ref(wanted), Vec::as_slice);
+        faults.require(
+            choices.iter().any(|choice| choice == issuer),
+            "auth.require_claims: \"iss\" contradicts the setting `issuer`, which already checks that claim: take it out",
+        );
     }
 }
 

@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use serde::de::{Deserialize, Deserializer, Error as _};
 
 use super::sift::{Sifted, Table};
-use super::{Config, Given};
+use super::{Config, Given, users, validate};
 
 /// If a resource has lost one of these, its other settings cannot be held against the catalog.
 const ESSENTIAL: &[&str] = &["table", "key", "columns", "where", "depends_on", "capture"];
@@ -27,36 +27,19 @@ pub struct Reading {
     pub faults: Vec<String>,
 }
 
-impl Config {
-    pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        Reading::of_file(path)?.faultless().map_err(|error| error.in_file(path))
+/// The configuration that `settings` give, before any check.
+fn build(settings: &Table) -> Result<Config, ::config::ConfigError> {
+    let settings = Value::from(settings.clone());
+    let given = Given::new(&settings.clone().try_deserialize()?);
+    let mut config = Config { given, ..settings.try_deserialize()? };
+    let policy = config.cache.policy();
+    let mut sections = std::mem::take(&mut config.sections);
+    sections.iter_mut().for_each(|(name, resource)| resource.inherit(name, policy));
+    for mut resource in sections.values().cloned() {
+        sections.values().for_each(|other| resource.relate_to(other));
+        config.resources.push(Arc::new(resource));
     }
-
-    /// The same for a gateway, which must have something to serve.
-    pub fn load_to_serve(path: &Path) -> Result<Self, ConfigError> {
-        Reading::to_serve(path)?.faultless().map_err(|error| error.in_file(path))
-    }
-
-    pub fn parse(
-        text: &str,
-        variables: impl IntoIterator<Item = (String, String)>,
-    ) -> Result<Self, ConfigError> {
-        Reading::of_text(text, variables)?.faultless()
-    }
-
-    fn of_settings(settings: &Table) -> Result<Self, ::config::ConfigError> {
-        let settings = Value::from(settings.clone());
-        let given = Given::new(&settings.clone().try_deserialize()?);
-        let mut config = Self { given, ..settings.try_deserialize()? };
-        let policy = config.cache.policy();
-        let mut sections = std::mem::take(&mut config.sections);
-        sections.iter_mut().for_each(|(name, resource)| resource.inherit(name, policy));
-        for mut resource in sections.values().cloned() {
-            sections.values().for_each(|other| resource.relate_to(other));
-            config.resources.push(Arc::new(resource));
-        }
-        Ok(config)
-    }
+    Ok(config)
 }
 
 impl Reading {
@@ -76,7 +59,7 @@ impl Reading {
         let mut reading = Self::of_file(path)?;
         // A resource may be missing only because it has a fault.
         if !reading.faults.iter().any(|fault| fault.starts_with("resources")) {
-            reading.faults.extend(reading.config.why_nothing_is_served().map(String::from));
+            reading.faults.extend(validate::why_nothing_is_served(&reading.config).map(String::from));
         }
         Ok(reading)
     }
@@ -86,34 +69,35 @@ impl Reading {
         Self::of_text("", variables())
     }
 
-    fn of_text(
+    pub(super) fn of_text(
         text: &str,
         variables: impl IntoIterator<Item = (String, String)>,
     ) -> Result<Self, ConfigError> {
         check_syntax(text)?;
         let (mut settings, overrides) = layer(text, variables)?;
         let sifted = Sifted::of(&mut settings);
-        let mut config = Config::of_settings(&settings)?;
-        let mut faults = config.faults();
+        let mut config = build(&settings)?;
+        let mut faults = validate::faults(&config);
         if !faults.is_empty() {
             remove_named(&mut settings, &faults);
-            config = Config::of_settings(&settings)?;
+            config = build(&settings)?;
         }
         faults.retain(|fault| !sifted.may_have_caused(fault));
         for (section, _) in sifted.lost.iter().filter(|(_, setting)| ESSENTIAL.contains(&setting.as_str())) {
             config.resources.retain(|resource| section.strip_prefix("resources.") != Some(&resource.name));
         }
-        let config = Config { overrides, ..config.with_memberships() };
+        users::add_memberships(&mut config);
+        config.overrides = overrides;
         Ok(Self { config, faults: [sifted.faults, faults].concat() })
     }
 
-    fn faultless(self) -> Result<Config, ConfigError> {
+    pub(super) fn faultless(self) -> Result<Config, ConfigError> {
         if self.faults.is_empty() { Ok(self.config) } else { Err(ConfigError(self.faults)) }
     }
 }
 
 impl ConfigError {
-    fn in_file(self, path: &Path) -> Self {
+    pub(super) fn in_file(self, path: &Path) -> Self {
         Self(self.0.into_iter().map(|fault| format!("{}: {fault}", path.display())).collect())
     }
 }

@@ -12,13 +12,13 @@ mod validate;
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use ipnet::IpNet;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use self::changes::Given;
@@ -46,7 +46,7 @@ pub struct Config {
     #[serde(skip)]
     pub resources: Vec<Arc<ResourceConfig>>,
     #[serde(skip)]
-    given: Given,
+    pub given: Given,
     /// A sentence for each setting of the file that a variable overrides. None quotes a value.
     #[serde(skip)]
     pub overrides: Vec<String>,
@@ -190,6 +190,30 @@ pub enum LogLevel {
 }
 
 impl Config {
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        Reading::of_file(path)?.faultless().map_err(|error| error.in_file(path))
+    }
+
+    /// The same for a gateway, which must have something to serve.
+    pub fn load_to_serve(path: &Path) -> Result<Self, ConfigError> {
+        Reading::to_serve(path)?.faultless().map_err(|error| error.in_file(path))
+    }
+
+    pub fn parse(
+        text: &str,
+        variables: impl IntoIterator<Item = (String, String)>,
+    ) -> Result<Self, ConfigError> {
+        Reading::of_text(text, variables)?.faultless()
+    }
+
+    pub fn has_database(&self) -> bool {
+        !self.database.url.expose_secret().is_empty()
+    }
+
+    pub fn takes_jwts(&self) -> bool {
+        !self.auth.jwt_secret.is_empty() || self.auth.jwks_url.is_some()
+    }
+
     pub fn resource(&self, name: &str) -> Option<&Arc<ResourceConfig>> {
         let index = self.resources.binary_search_by(|resource| resource.name.as_str().cmp(name)).ok()?;
         self.resources.get(index)

@@ -229,6 +229,31 @@ impl ResourceConfig {
         self.methods.contains(&method)
     }
 
+    pub fn allows_users(&self, method: Method) -> bool {
+        self.user_methods.contains(&method)
+    }
+
+    /// Whether a user may read any of its rows.
+    pub fn is_read_by_users(&self) -> bool {
+        self.allows(Method::Get) && self.read != Access::Service
+    }
+
+    /// The columns that a user may set with `method`. A new row needs an owner.
+    pub fn settable_by_users(&self, method: Method) -> Vec<String> {
+        let owner =
+            self.owner.iter().filter(|owner| method == Method::Post && !self.user_writable.contains(owner));
+        self.user_writable.iter().chain(owner).cloned().collect()
+    }
+
+    /// Whether `id`, as it stands in a path, names the user's own row.
+    pub fn is_users_own_id(&self, id: &str) -> bool {
+        id == "me" && self.owner.as_slice() == &self.key[..]
+    }
+
+    pub(super) fn is_filled_by_users(&self) -> bool {
+        self.allows_users(Method::Post) || self.allows_users(Method::Patch)
+    }
+
     pub fn is_written(&self) -> bool {
         self.is_written_by_service() || !self.user_methods.is_empty()
     }
@@ -241,6 +266,16 @@ impl ResourceConfig {
     pub fn is_gated(&self) -> bool {
         let are_keys_named = self.depends_on.iter().all(|table| table.column.is_some());
         self.cache.bloom && self.freshness.polls_show_all() && are_keys_named
+    }
+}
+
+impl Member {
+    /// What is wrong with a resource through which users could write the `member` table `table`.
+    pub fn self_service_fault(table: &str) -> String {
+        format!(
+            "user_methods: users could join any group, as {table:?} is a member table: take out POST and PATCH, \
+             and let your backend add members with auth.token"
+        )
     }
 }
 

@@ -6,117 +6,77 @@ use std::sync::Arc;
 use super::validate::Faults;
 use super::{Access, Config, Member, Method, ResourceConfig};
 
-impl ResourceConfig {
-    pub fn allows_users(&self, method: Method) -> bool {
-        self.user_methods.contains(&method)
-    }
-
-    /// Whether a user may read any of its rows.
-    pub fn is_read_by_users(&self) -> bool {
-        self.allows(Method::Get) && self.read != Access::Service
-    }
-
-    /// The columns that a user may set with `method`. A new row needs an owner.
-    pub fn settable_by_users(&self, method: Method) -> Vec<String> {
-        let owner =
-            self.owner.iter().filter(|owner| method == Method::Post && !self.user_writable.contains(owner));
-        self.user_writable.iter().chain(owner).cloned().collect()
-    }
-
-    /// Whether `id`, as it stands in a path, names the user's own row.
-    pub fn is_users_own_id(&self, id: &str) -> bool {
-        id == "me" && self.owner.as_slice() == &self.key[..]
-    }
-
-    fn is_filled_by_users(&self) -> bool {
-        self.allows_users(Method::Post) || self.allows_users(Method::Patch)
-    }
+pub(super) fn check_users(config: &Config, resource: &ResourceConfig, faults: &mut Faults) {
+    let ResourceConfig { read, owner, claim, member, user_methods, .. } = resource;
+    faults.require(
+        *read != Access::Owner || owner.is_some(),
+        "read = \"owner\" needs owner: name the column that says whose a row is",
+    );
+    faults.require(
+        owner.is_none() || *read == Access::Owner || !user_methods.is_empty(),
+        "owner would guard nothing: set read = \"owner\" to guard reads, or user_methods for users' writes",
+    );
+    faults.require(
+        owner.is_some() || claim.is_none() && member.is_none(),
+        "claim and member say what owner must hold: name that column with owner",
+    );
+    faults.require(owner.is_none() || config.takes_jwts(), "owner needs auth.jwt_secret or auth.jwks_url");
+    faults.require(claim.as_ref().is_none_or(|claim| !claim.is_empty()), "claim is empty");
+    faults.require(
+        member.as_ref().is_none_or(|member| member.user != member.group),
+        "member: user and group must be two columns",
+    );
+    check_users_writes(config, resource, faults);
 }
 
-impl Member {
-    /// What is wrong with a resource through which users could write the `member` table `table`.
-    pub fn self_service_fault(table: &str) -> String {
-        format!(
-            "user_methods: users could join any group, as {table:?} is a member table: take out POST and PATCH, \
-             and let your backend add members with auth.token"
-        )
-    }
+fn check_users_writes(config: &Config, resource: &ResourceConfig, faults: &mut Faults) {
+    let ResourceConfig { owner, user_methods, user_writable, .. } = resource;
+    faults.require(
+        !resource.allows_users(Method::Get) && !resource.allows_users(Method::Put),
+        "user_methods may have only POST, PATCH and DELETE; read says who may GET",
+    );
+    faults.require(
+        user_methods.is_empty() || owner.is_some(),
+        "user_methods needs owner: name the column that says whose a row is",
+    );
+    faults.require(
+        !resource.allows_users(Method::Patch) || !user_writable.is_empty(),
+        "PATCH in user_methods needs user_writable: list the columns that users may set",
+    );
+    faults.require(
+        user_writable.is_empty() || resource.is_filled_by_users(),
+        "user_writable needs POST or PATCH in user_methods",
+    );
+    // An inspection finds the other spellings of a table.
+    let table = resource.table();
+    let is_member_table = member_tables_against(config, resource).iter().any(|member| member == table);
+    faults.require(!is_member_table, Member::self_service_fault(table));
 }
 
-impl Config {
-    pub(super) fn check_users(&self, resource: &ResourceConfig, faults: &mut Faults) {
-        let ResourceConfig { read, owner, claim, member, user_methods, .. } = resource;
-        faults.require(
-            *read != Access::Owner || owner.is_some(),
-            "read = \"owner\" needs owner: name the column that says whose a row is",
-        );
-        faults.require(
-            owner.is_none() || *read == Access::Owner || !user_methods.is_empty(),
-            "owner would guard nothing: set read = \"owner\" to guard reads, or user_methods for users' writes",
-        );
-        faults.require(
-            owner.is_some() || claim.is_none() && member.is_none(),
-            "claim and member say what owner must hold: name that column with owner",
-        );
-        faults.require(owner.is_none() || self.takes_jwts(), "owner needs auth.jwt_secret or auth.jwks_url");
-        faults.require(claim.as_ref().is_none_or(|claim| !claim.is_empty()), "claim is empty");
-        faults.require(
-            member.as_ref().is_none_or(|member| member.user != member.group),
-            "member: user and group must be two columns",
-        );
-        self.check_users_writes(resource, faults);
-    }
+/// The tables that `resource` must not serve.
+fn member_tables_against(config: &Config, resource: &ResourceConfig) -> Vec<String> {
+    let members = config.resources.iter().filter_map(|other| Some(other.member.as_ref()?.table.clone()));
+    members.filter(|_| resource.is_filled_by_users()).collect::<BTreeSet<_>>().into_iter().collect()
+}
 
-    fn check_users_writes(&self, resource: &ResourceConfig, faults: &mut Faults) {
-        let ResourceConfig { owner, user_methods, user_writable, .. } = resource;
-        faults.require(
-            !resource.allows_users(Method::Get) && !resource.allows_users(Method::Put),
-            "user_methods may have only POST, PATCH and DELETE; read says who may GET",
-        );
-        faults.require(
-            user_methods.is_empty() || owner.is_some(),
-            "user_methods needs owner: name the column that says whose a row is",
-        );
-        faults.require(
-            !resource.allows_users(Method::Patch) || !user_writable.is_empty(),
-            "PATCH in user_methods needs user_writable: list the columns that users may set",
-        );
-        faults.require(
-            user_writable.is_empty() || resource.is_filled_by_users(),
-            "user_writable needs POST or PATCH in user_methods",
-        );
-        // An inspection finds the other spellings of a table.
-        let table = resource.table();
-        let is_member_table = self.member_tables_against(resource).iter().any(|member| member == table);
-        faults.require(!is_member_table, Member::self_service_fault(table));
-    }
-
-    /// The tables that `resource` must not serve.
-    fn member_tables_against(&self, resource: &ResourceConfig) -> Vec<String> {
-        let members = self.resources.iter().filter_map(|other| Some(other.member.as_ref()?.table.clone()));
-        members.filter(|_| resource.is_filled_by_users()).collect::<BTreeSet<_>>().into_iter().collect()
-    }
-
-    /// Adds a resource for each `member` rule. Those that have the same rule share one, named after the first.
-    pub(super) fn with_memberships(mut self) -> Self {
-        let (configured, mut resources) = (&self.resources, Vec::new());
-        for resource in configured {
-            let mut resource = ResourceConfig::clone(resource);
-            resource.member_tables = self.member_tables_against(&resource);
-            let sharing: Vec<_> = configured.iter().filter(|other| other.member == resource.member).collect();
-            if let (Some(member), Some(first)) = (&resource.member, sharing.first()) {
-                let name = format!("{}.member", first.name);
-                if first.name == resource.name {
-                    let mut cache = self.cache.policy();
-                    cache.redis = sharing.iter().all(|other| other.cache.redis);
-                    resources.push(Arc::new(ResourceConfig::of_membership(&name, member, cache)));
-                }
-                resource.membership = Some(name);
+/// Adds a resource for each `member` rule. Those that have the same rule share one, named after the first.
+pub(super) fn add_memberships(config: &mut Config) {
+    let (configured, mut resources) = (&config.resources, Vec::new());
+    for resource in configured {
+        let mut resource = ResourceConfig::clone(resource);
+        resource.member_tables = member_tables_against(config, &resource);
+        let sharing: Vec<_> = configured.iter().filter(|other| other.member == resource.member).collect();
+        if let (Some(member), Some(first)) = (&resource.member, sharing.first()) {
+            let name = format!("{}.member", first.name);
+            if first.name == resource.name {
+                let mut cache = config.cache.policy();
+                cache.redis = sharing.iter().all(|other| other.cache.redis);
+                resources.push(Arc::new(ResourceConfig::of_membership(&name, member, cache)));
             }
-            resources.push(Arc::new(resource));
+            resource.membership = Some(name);
         }
-        resources.sort_by(|one, other| one.name.cmp(&other.name));
-        self.resources = resources;
-        self
+        resources.push(Arc::new(resource));
     }
+    resources.sort_by(|one, other| one.name.cmp(&other.name));
+    config.resources = resources;
 }

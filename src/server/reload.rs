@@ -34,7 +34,8 @@ impl Reloader {
             Err(error) => Err(error.into()),
         };
         let problem = applied.err().map(|error| format!("{error:#}"));
-        let awaiting_restart = self.admin.api.state.load().config.awaiting_restart(&self.admin.started);
+        let awaiting_restart =
+            self.admin.api.state.load().config.given.awaiting_restart(&self.admin.started.given);
         match &problem {
             Some(cause) => {
                 tracing::error!(cause, "the configuration was not reloaded, and nothing has changed")
@@ -55,10 +56,10 @@ impl Reloader {
         let (started, before) = (&self.admin.started, self.admin.api.state.load_full());
         let transport = transport_settings(&config.server, &started.database)?;
         transport.check_expiry()?;
-        let is_limit_same = !config.differs_in(&before.config, "rate_limit");
+        let is_limit_same = !config.given.differs_in(&before.config.given, "rate_limit");
         let layers = Arc::new(Layers::new(&config, is_limit_same.then_some(&before.layers))?);
         let mut auth = before.auth.clone();
-        if config.differs_in(&before.config, "auth") {
+        if config.given.differs_in(&before.config.given, "auth") {
             auth = Arc::new(Auth::start(&config.auth, &self.shared.supervisor)?);
             auth.get_keys(&before.auth).await?;
         }
