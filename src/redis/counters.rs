@@ -10,8 +10,7 @@ use bytes::Bytes;
 use fred::prelude::{ClientLike, KeysInterface, Value};
 use fred::types::scripts::Script;
 
-use super::{Error, Namespace, Redis, milliseconds, within};
-use crate::model::Key;
+use super::{Error, Redis, milliseconds, within};
 
 static ADMIT: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/admit.lua")));
 static COPY: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/copy.lua")));
@@ -22,21 +21,9 @@ const LARGEST_COPY: i64 = 1 << 53;
 #[derive(Debug, Clone, Copy)]
 pub struct Generation(i64);
 
-impl Namespace {
-    pub(super) fn counter(&self, key: &Key, column: &str) -> Bytes {
-        self.key(key, &format!(":counter:{column}"))
-    }
-}
-
-impl Redis {
-    pub fn counter_copy(&self, namespace: &Namespace, key: &Key, column: &str) -> CounterCopy<'_> {
-        CounterCopy { redis: self, name: namespace.counter(key, column) }
-    }
-}
-
 pub struct CounterCopy<'a> {
-    redis: &'a Redis,
-    name: Bytes,
+    pub(super) redis: &'a Redis,
+    pub(super) name: Bytes,
 }
 
 impl CounterCopy<'_> {

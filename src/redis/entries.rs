@@ -45,8 +45,12 @@ impl Namespace {
     }
 
     /// The braces put all that belongs to one key in one slot of a cluster.
-    pub(super) fn key(&self, key: &Key, suffix: &str) -> Bytes {
+    fn key(&self, key: &Key, suffix: &str) -> Bytes {
         [&self.0, key.as_str(), "}", suffix].concat().into()
+    }
+
+    pub(super) fn counter(&self, key: &Key, column: &str) -> Bytes {
+        self.key(key, &format!(":counter:{column}"))
     }
 }
 
@@ -56,91 +60,94 @@ impl Lock {
     }
 }
 
-impl Redis {
-    /// Gets the entries for `wanted`, in order. With a `lock`, also tries to lock each key whose
-    /// entry is absent, short of its need or expired at `now`.
-    pub async fn fetch(
-        &self,
-        namespace: &Namespace,
-        wanted: &[(&Key, Need)],
-        lock: Option<&Lock>,
-        now: u64,
-    ) -> Result<Vec<Found>, Error> {
-        if wanted.is_empty() {
-            return Ok(Vec::new());
+/// Gets the entries for `wanted`, in order. With a `lock`, also tries to lock each key whose
+/// entry is absent, short of its need or expired at `now`.
+pub async fn fetch(
+    redis: &Redis,
+    namespace: &Namespace,
+    wanted: &[(&Key, Need)],
+    lock: Option<&Lock>,
+    now: u64,
+) -> Result<Vec<Found>, Error> {
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+    let names: Vec<_> = wanted.iter().map(|(key, _)| namespace.key(key, "")).collect();
+    let groups = by_slot(redis, &names);
+    let calls = groups.iter().map(async |group| {
+        let Some(lock) = lock else { return get_all(redis, keys_of(group, &names)).await };
+        let needs =
+            group.iter().map(|&place| wanted[place].1).flat_map(|need| [need.epoch.0, need.position.0]);
+        let needs: Vec<u8> = needs.flat_map(u64::to_be_bytes).collect();
+        let arguments = vec![
+            lock.token.as_str().into(),
+            milliseconds(lock.life),
+            now.cast_signed().into(),
+            Value::Bytes(needs.into()),
+        ];
+        redis.eval::<Value>(&FETCH, keys_of(group, &names), arguments, redis.timeout).await
+    });
+    let replies = redis.guarded(try_join_all(calls)).await?;
+
+    let mut found: Vec<_> = wanted.iter().map(|_| Found::default()).collect();
+    for (group, reply) in groups.iter().zip(replies) {
+        let reply = reply.into_array();
+        for (&place, entry) in group.iter().zip(&reply) {
+            found[place].record = entry.as_bytes().and_then(|bytes| Record::decode(&names[place], bytes));
         }
-        let names: Vec<_> = wanted.iter().map(|(key, _)| namespace.key(key, "")).collect();
-        let groups = self.by_slot(&names);
-        let calls = groups.iter().map(async |group| {
-            let Some(lock) = lock else { return self.get_all(keys_of(group, &names)).await };
-            let needs =
-                group.iter().map(|&place| wanted[place].1).flat_map(|need| [need.epoch.0, need.position.0]);
-            let needs: Vec<u8> = needs.flat_map(u64::to_be_bytes).collect();
-            let arguments = vec![
-                lock.token.as_str().into(),
-                milliseconds(lock.life),
-                now.cast_signed().into(),
-                Value::Bytes(needs.into()),
-            ];
-            self.eval::<Value>(&FETCH, keys_of(group, &names), arguments, self.timeout).await
+        let taken =
+            reply.iter().skip(group.len()).filter_map(|nth| group.get(nth.as_usize()?.checked_sub(1)?));
+        taken.for_each(|&place| found[place].is_taken = true);
+    }
+    Ok(found)
+}
+
+/// `keys` are in one slot. Unlike fred's own `mget`, this gives an array for a single key too.
+async fn get_all(redis: &Redis, keys: Vec<Bytes>) -> Result<Value, fred::error::Error> {
+    let command = CustomCommand::new_static("MGET", slot_of(&keys), false);
+    redis.client.with_options(&within(redis.timeout)).custom(command, keys).await
+}
+
+/// Stores entries, and releases those of their locks that are still `lock`'s. A failure costs
+/// only a later load, and the locks expire by themselves.
+pub async fn store(redis: &Redis, namespace: &Namespace, stores: &[Store<'_>], lock: Option<&Lock>) {
+    if stores.is_empty() {
+        return;
+    }
+    let names: Vec<_> = stores.iter().map(|(key, _)| namespace.key(key, "")).collect();
+    let calls = by_slot(redis, &names).into_iter().map(|group| {
+        let entries = group.iter().flat_map(|&place| match stores[place].1 {
+            Some((record, life)) => [Value::Bytes(record.encode(&names[place])), milliseconds(life)],
+            None => ["".into(), 0.into()],
         });
-        let replies = self.guarded(try_join_all(calls)).await?;
+        let arguments = [lock.map_or("", |lock| &lock.token).into()].into_iter().chain(entries).collect();
+        redis.eval::<Value>(&STORE, keys_of(&group, &names), arguments, redis.timeout)
+    });
+    let _ = redis.guarded(try_join_all(calls)).await;
+}
 
-        let mut found: Vec<_> = wanted.iter().map(|_| Found::default()).collect();
-        for (group, reply) in groups.iter().zip(replies) {
-            let reply = reply.into_array();
-            for (&place, entry) in group.iter().zip(&reply) {
-                found[place].record = entry.as_bytes().and_then(|bytes| Record::decode(&names[place], bytes));
-            }
-            let taken =
-                reply.iter().skip(group.len()).filter_map(|nth| group.get(nth.as_usize()?.checked_sub(1)?));
-            taken.for_each(|&place| found[place].is_taken = true);
-        }
-        Ok(found)
-    }
+/// Deletes a key's entry and the copies of its `counters`.
+pub async fn forget(
+    redis: &Redis,
+    namespace: &Namespace,
+    key: &Key,
+    counters: &[String],
+) -> Result<(), Error> {
+    let copies = counters.iter().map(|column| namespace.counter(key, column));
+    let keys: Vec<_> = copies.chain([namespace.key(key, "")]).collect();
+    redis.guarded(redis.client.with_options(&within(redis.timeout)).del::<i64, _>(keys)).await.map(drop)
+}
 
-    /// `keys` are in one slot. Unlike fred's own `mget`, this gives an array for a single key too.
-    async fn get_all(&self, keys: Vec<Bytes>) -> Result<Value, fred::error::Error> {
-        let command = CustomCommand::new_static("MGET", slot_of(&keys), false);
-        self.client.with_options(&within(self.timeout)).custom(command, keys).await
+/// The places in `names` that one script may touch together.
+fn by_slot(redis: &Redis, names: &[Bytes]) -> Vec<Vec<usize>> {
+    if !redis.client.is_clustered() {
+        return vec![(0..names.len()).collect()];
     }
-
-    /// Stores entries, and releases those of their locks that are still `lock`'s. A failure costs
-    /// only a later load, and the locks expire by themselves.
-    pub async fn store(&self, namespace: &Namespace, stores: &[Store<'_>], lock: Option<&Lock>) {
-        if stores.is_empty() {
-            return;
-        }
-        let names: Vec<_> = stores.iter().map(|(key, _)| namespace.key(key, "")).collect();
-        let calls = self.by_slot(&names).into_iter().map(|group| {
-            let entries = group.iter().flat_map(|&place| match stores[place].1 {
-                Some((record, life)) => [Value::Bytes(record.encode(&names[place])), milliseconds(life)],
-                None => ["".into(), 0.into()],
-            });
-            let arguments = [lock.map_or("", |lock| &lock.token).into()].into_iter().chain(entries).collect();
-            self.eval::<Value>(&STORE, keys_of(&group, &names), arguments, self.timeout)
-        });
-        let _ = self.guarded(try_join_all(calls)).await;
+    let mut slots = HashMap::<_, Vec<_>>::new();
+    for (place, entry) in names.iter().enumerate() {
+        slots.entry(fred::util::redis_keyslot(entry)).or_default().push(place);
     }
-
-    /// Deletes a key's entry and the copies of its `counters`.
-    pub async fn forget(&self, namespace: &Namespace, key: &Key, counters: &[String]) -> Result<(), Error> {
-        let copies = counters.iter().map(|column| namespace.counter(key, column));
-        let keys: Vec<_> = copies.chain([namespace.key(key, "")]).collect();
-        self.guarded(self.client.with_options(&within(self.timeout)).del::<i64, _>(keys)).await.map(drop)
-    }
-
-    /// The places in `names` that one script may touch together.
-    fn by_slot(&self, names: &[Bytes]) -> Vec<Vec<usize>> {
-        if !self.client.is_clustered() {
-            return vec![(0..names.len()).collect()];
-        }
-        let mut slots = HashMap::<_, Vec<_>>::new();
-        for (place, entry) in names.iter().enumerate() {
-            slots.entry(fred::util::redis_keyslot(entry)).or_default().push(place);
-        }
-        slots.into_values().collect()
-    }
+    slots.into_values().collect()
 }
 
 fn keys_of(group: &[usize], names: &[Bytes]) -> Vec<Bytes> {

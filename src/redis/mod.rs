@@ -1,12 +1,11 @@
 //! Everything that talks to Redis. No other module imports fred.
 //!
 //! Redis is never trusted to be up or current. Every call has a timeout and goes through a breaker,
-//! and no command is sent twice.
+//! and no command is sent twice. [`Redis`] is the connection, and hands each job to the module that explains it.
 
 mod address;
 mod counters;
 mod entries;
-mod health;
 mod queue;
 mod record;
 mod settings;
@@ -16,6 +15,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
+use fred::interfaces::EventInterface;
 use fred::prelude::{Client, ClientLike, KeysInterface, Options, ReconnectPolicy, Value};
 use fred::types::config::ReconnectError;
 use fred::types::scripts::Script;
@@ -24,11 +24,14 @@ use fred::util::redis_keyslot;
 use metrics::{Counter, counter, gauge};
 use secrecy::{ExposeSecret, SecretString};
 
+use self::counters::CounterCopy;
+use self::entries::Store;
 pub use self::entries::{Found, Lock, Namespace};
 pub use self::queue::{Enqueued, Queue, QueueEntry, QueueSize};
 pub use self::record::Record;
 pub use self::trial::Usage;
 use crate::breaker::Breaker;
+use crate::model::{Key, Need};
 use crate::telemetry::metrics::{DEGRADED, REDIS_ERRORS};
 
 /// For connecting, and for giving up on a connection that has gone quiet.
@@ -36,6 +39,9 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(1);
 const MOST_QUEUED_COMMANDS: usize = 16_384;
 
 static NOTHING: LazyLock<Script> = LazyLock::new(|| Script::from_lua("return 0"));
+/// A write that needs memory, and never stores anything, as its key does not exist.
+static ROOM: LazyLock<Script> =
+    LazyLock::new(|| Script::from_lua("return redis.call('SET', KEYS[1], '', 'XX')"));
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -106,6 +112,59 @@ impl Redis {
 
     pub async fn probe(&self) -> bool {
         self.touch(self.timeout).await.is_ok()
+    }
+
+    /// Why Levee cannot use it, if so. A failure to connect says more than the timeout that follows from it.
+    /// It hears of those from the moment of the call.
+    pub fn fault(&self, timeout: Duration) -> impl Future<Output = Option<String>> {
+        let mut failures = self.client.error_rx();
+        async move {
+            tokio::select! {
+                result = self.touch(timeout) => result.err().map(|error| explain(&error)),
+                Ok((error, _)) = failures.recv() => Some(explain(&error)),
+            }
+        }
+    }
+
+    /// Whether the node with the queue of `installation` has reached `maxmemory`, and can evict nothing.
+    pub async fn is_full(&self, installation: &str, timeout: Duration) -> bool {
+        let key = self.queue(installation).key("room");
+        let stored = self.eval::<Value>(&ROOM, vec![key], Vec::new(), timeout).await;
+        stored.is_err_and(|error| error.details().contains("OOM "))
+    }
+
+    pub async fn fetch(
+        &self,
+        namespace: &Namespace,
+        wanted: &[(&Key, Need)],
+        lock: Option<&Lock>,
+        now: u64,
+    ) -> Result<Vec<Found>, Error> {
+        entries::fetch(self, namespace, wanted, lock, now).await
+    }
+
+    pub async fn store(&self, namespace: &Namespace, stores: &[Store<'_>], lock: Option<&Lock>) {
+        entries::store(self, namespace, stores, lock).await
+    }
+
+    pub async fn forget(&self, namespace: &Namespace, key: &Key, counters: &[String]) -> Result<(), Error> {
+        entries::forget(self, namespace, key, counters).await
+    }
+
+    pub fn counter_copy(&self, namespace: &Namespace, key: &Key, column: &str) -> CounterCopy<'_> {
+        CounterCopy { redis: self, name: namespace.counter(key, column) }
+    }
+
+    pub fn queue<'a>(&'a self, installation: &'a str) -> Queue<'a> {
+        Queue { redis: self, installation }
+    }
+
+    pub async fn installations(&self) -> Result<Vec<String>, Error> {
+        queue::installations(self).await
+    }
+
+    pub async fn denial(&self, usage: Usage) -> Result<Option<String>, Error> {
+        trial::denial(self, usage).await
     }
 
     /// Closes the connections.

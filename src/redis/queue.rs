@@ -13,10 +13,12 @@ use fred::types::scripts::Script;
 use futures_util::StreamExt;
 use tokio::time::timeout;
 
+use super::settings::Settings;
 use super::{Error, Redis};
 
 static ENQUEUE: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/enqueue.lua")));
 static PEEK: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/peek.lua")));
+static SETTINGS: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/settings.lua")));
 static RESOURCES: LazyLock<Script> =
     LazyLock::new(|| Script::from_lua("return redis.call('SMEMBERS', KEYS[1])"));
 static HOLDS: LazyLock<Script> =
@@ -32,8 +34,8 @@ const SCAN_PAGE: u32 = 1000;
 /// The queues of one installation.
 #[derive(Clone, Copy)]
 pub struct Queue<'a> {
-    redis: &'a Redis,
-    installation: &'a str,
+    pub(super) redis: &'a Redis,
+    pub(super) installation: &'a str,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,36 +61,29 @@ pub struct QueueEntry {
     pub write: Bytes,
 }
 
-impl Redis {
-    pub fn queue<'a>(&'a self, installation: &'a str) -> Queue<'a> {
-        Queue { redis: self, installation }
-    }
-
-    /// Every installation that has queued a write here. This walks all of Redis's keys. Redis may
-    /// not allow that, which says nothing of its health, so the breaker is not told.
-    pub async fn installations(&self) -> Result<Vec<String>, Error> {
-        let (pattern, size) = ("levee:*:streams", Some(SCAN_PAGE));
-        let mut pages = if self.client.is_clustered() {
-            self.client.scan_cluster(pattern, size, None).boxed()
-        } else {
-            self.client.scan(pattern, size, None).boxed()
-        };
-        let mut found = Vec::new();
-        while let Some(page) =
-            timeout(PATIENCE.max(self.timeout), pages.next()).await.map_err(|_| Error::Down)?
-        {
-            let mut page = page.map_err(|error| Error::Failed(error.details().to_owned()))?;
-            for key in page.take_results().unwrap_or_default() {
-                let name =
-                    key.as_str().and_then(|key| key.strip_prefix("levee:{")?.strip_suffix("}:streams"));
-                found.extend(name.map(str::to_owned));
-            }
-            page.next();
+/// Every installation that has queued a write here. This walks all of Redis's keys. Redis may
+/// not allow that, which says nothing of its health, so the breaker is not told.
+pub async fn installations(redis: &Redis) -> Result<Vec<String>, Error> {
+    let (pattern, size) = ("levee:*:streams", Some(SCAN_PAGE));
+    let mut pages = if redis.client.is_clustered() {
+        redis.client.scan_cluster(pattern, size, None).boxed()
+    } else {
+        redis.client.scan(pattern, size, None).boxed()
+    };
+    let mut found = Vec::new();
+    while let Some(page) =
+        timeout(PATIENCE.max(redis.timeout), pages.next()).await.map_err(|_| Error::Down)?
+    {
+        let mut page = page.map_err(|error| Error::Failed(error.details().to_owned()))?;
+        for key in page.take_results().unwrap_or_default() {
+            let name = key.as_str().and_then(|key| key.strip_prefix("levee:{")?.strip_suffix("}:streams"));
+            found.extend(name.map(str::to_owned));
         }
-        found.sort();
-        found.dedup();
-        Ok(found)
+        page.next();
     }
+    found.sort();
+    found.dedup();
+    Ok(found)
 }
 
 impl QueueEntry {
@@ -108,12 +103,7 @@ impl Queue<'_> {
         self.key(&format!("writes:{resource}"))
     }
 
-    pub(super) async fn run(
-        &self,
-        script: &Script,
-        keys: Vec<Bytes>,
-        arguments: Vec<Value>,
-    ) -> Result<Value, Error> {
+    async fn run(&self, script: &Script, keys: Vec<Bytes>, arguments: Vec<Value>) -> Result<Value, Error> {
         self.redis.guarded(self.redis.eval(script, keys, arguments, PATIENCE.max(self.redis.timeout))).await
     }
 
@@ -170,6 +160,12 @@ impl Queue<'_> {
     pub async fn resources(&self) -> Result<Vec<String>, Error> {
         let names = self.run(&RESOURCES, vec![self.key("streams")], Vec::new()).await?;
         Ok(names.into_array().into_iter().filter_map(Value::into_string).collect())
+    }
+
+    /// Of the node that holds the queue. Empty where INFO is not allowed.
+    pub async fn settings(&self) -> Result<Settings, Error> {
+        let info = self.run(&SETTINGS, vec![self.key("streams")], Vec::new()).await?;
+        Ok(Settings(info.into_string().unwrap_or_default()))
     }
 
     pub async fn holds(&self, id: &str) -> Result<bool, Error> {

@@ -1,13 +1,6 @@
 //! What Redis says of its own settings, and what they put at risk.
 
-use std::sync::LazyLock;
-
-use fred::types::scripts::Script;
-
-use super::{Error, Queue};
 use crate::config;
-
-static SETTINGS: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/settings.lua")));
 
 const NO_LOG: &str = "a restart of Redis would lose the write-behind queue: set appendonly yes. If your provider \
                       keeps the data in another way, set redis.assume_durable = true";
@@ -17,16 +10,8 @@ const UNKNOWN: &str = "Redis does not say whether it would keep the write-behind
                        Or make sure that it survives a restart and evicts only keys that expire, and set \
                        redis.assume_durable = true";
 
-impl Queue<'_> {
-    /// Of the node that holds the queue. Empty where INFO is not allowed.
-    pub async fn settings(&self) -> Result<Settings, Error> {
-        let info = self.run(&SETTINGS, vec![self.key("streams")], Vec::new()).await?;
-        Ok(Settings(info.into_string().unwrap_or_default()))
-    }
-}
-
 /// What INFO says of persistence and memory. Unlike CONFIG, most hosted services allow it.
-pub struct Settings(String);
+pub struct Settings(pub(super) String);
 
 impl Settings {
     /// Why this Redis might lose queued writes, each with its fix.
