@@ -3,7 +3,6 @@
 mod auth;
 mod indexes;
 mod postgres;
-mod queues;
 mod redis;
 
 use std::path::Path;
@@ -72,18 +71,20 @@ pub async fn run(file: &Path, is_offline: bool) -> anyhow::Result<()> {
 /// `is_whole` says that no setting was left out of `config` for a fault.
 async fn check_servers(config: &Config, is_whole: bool, findings: &mut Findings) {
     auth::check_keys(config, findings).await;
-    let mut is_out_of_reach = false;
-    if config.has_database()
-        && let Err(error) = postgres::check(config, is_whole, findings).await
-    {
-        findings.fault(error.to_string());
-        is_out_of_reach = matches!(error, Error::Connection(_) | Error::Silent | Error::ReadOnly);
+    let (mut database, mut is_out_of_reach) = (None, false);
+    if config.has_database() {
+        match postgres::check(config, is_whole, findings).await {
+            Ok(postgres) => database = Some(postgres),
+            Err(error) => {
+                findings.fault(error.to_string());
+                is_out_of_reach = matches!(error, Error::Connection(_) | Error::Silent | Error::ReadOnly);
+            }
+        }
     }
-    if let Err(error) = redis::check(config, findings).await {
+    if let Err(error) = redis::check(config, database.as_ref(), findings).await {
         findings.fault(format!("{error}. Check that it is running, and redis.url (or REDIS_URL)"));
         is_out_of_reach = true;
     }
-    queues::check(config, findings).await;
     if is_out_of_reach {
         findings
             .note("to check only the file, as before a reload during an outage, run `levee check --offline`");

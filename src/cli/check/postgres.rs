@@ -7,7 +7,7 @@ use crate::feed::install::{self, Needs, SchemaStep};
 use crate::postgres::{Capture, Error, Postgres, Question, Schema, Trigger};
 
 /// `is_whole` says that no setting was left out of `config` for a fault.
-pub async fn check(config: &Config, is_whole: bool, findings: &mut Findings) -> Result<(), Error> {
+pub async fn check(config: &Config, is_whole: bool, findings: &mut Findings) -> Result<Postgres, Error> {
     let postgres = Postgres::connect(config).await?;
     findings.ok("Postgres answers");
     if postgres.is_pooled {
@@ -74,7 +74,7 @@ pub async fn check(config: &Config, is_whole: bool, findings: &mut Findings) -> 
         }
     }
     indexes::check(&postgres.catalog, &inspected, findings).await;
-    Ok(())
+    Ok(postgres)
 }
 
 /// Tries what a start would do: the install, which is undone, or else a poll.

@@ -1,12 +1,18 @@
-//! Checks Redis: the connection, the commands that Levee needs, and its settings.
+//! Checks Redis: the connection, the commands that Levee needs, its settings and the writes that wait in it.
 
 use anyhow::bail;
 
 use super::Findings;
+use crate::cli::adopt;
 use crate::config::{Config, WritePolicy};
+use crate::postgres::Postgres;
 use crate::redis::{Redis, Usage};
 
-pub async fn check(config: &Config, findings: &mut Findings) -> anyhow::Result<()> {
+pub async fn check(
+    config: &Config,
+    postgres: Option<&Postgres>,
+    findings: &mut Findings,
+) -> anyhow::Result<()> {
     let Some(url) = &config.redis.url else { return Ok(()) };
     let redis = Redis::connect(url, config.redis.timeout).await?;
     if let Some(cause) = redis.breaker.cause() {
@@ -28,5 +34,21 @@ pub async fn check(config: &Config, findings: &mut Findings) -> anyhow::Result<(
             "Redis never evicts, so it grows or fills up: set maxmemory, and maxmemory-policy volatile-lfu",
         );
     }
+    if let Some(postgres) = postgres {
+        check_queues(postgres, &redis, findings).await;
+    }
     Ok(())
+}
+
+/// Looks for accepted writes that a move of the database has left in Redis.
+async fn check_queues(postgres: &Postgres, redis: &Redis, findings: &Findings) {
+    if !postgres.installer.schema().await.is_ok_and(|schema| schema.has_write_tables) {
+        return;
+    }
+    match adopt::stranded(postgres, redis).await {
+        Ok(backlogs) => backlogs.iter().for_each(|backlog| findings.note(backlog.to_string())),
+        Err(error) => {
+            findings.note(format!("could not look for writes that were queued before a move: {error}"))
+        }
+    }
 }
