@@ -9,13 +9,15 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::Client;
 use tokio::time::sleep;
 
+use crate::cli::reach;
+
 /// Both ends of each connection are in this process, and macOS allows it 256 descriptors.
 pub const CLIENTS: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Crowd {
     client: Client,
-    address: SocketAddr,
+    url: String,
 }
 
 pub struct Reply {
@@ -30,12 +32,12 @@ pub struct Tally(BTreeMap<(u16, &'static str), u64>);
 
 impl Crowd {
     pub fn new(address: SocketAddr) -> anyhow::Result<Self> {
-        let client = Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build()?;
-        Ok(Self { client, address })
+        let url = format!("http://{address}");
+        Ok(Self { client: reach::client(&url, PATIENCE)?, url })
     }
 
     pub async fn get(&self, path: &str) -> anyhow::Result<Reply> {
-        let reply = self.client.get(format!("http://{}{path}", self.address)).send().await?;
+        let reply = self.client.get(format!("{}{path}", self.url)).send().await?;
         let is_stale = reply.headers().contains_key("levee-stale");
         let origin = match reply.headers().get("cache-status").and_then(|value| value.to_str().ok()) {
             _ if is_stale => "marked with Levee-Stale",

@@ -42,13 +42,13 @@ pub async fn run(
     postgres.psql("CREATE EXTENSION pg_stat_statements")?;
     let mut stage = Stage { crowd: Crowd::new(address)?, postgres, redis, counted: (0, 0) };
     println!("\nSeven ways a cache fails, staged against a real Levee at http://{address}.");
-    stage.penetration().await?;
-    stage.stampede().await?;
-    stage.mass_expiry().await?;
-    stage.sql_update().await?;
-    stage.list_entry().await?;
-    stage.redis_outage().await?;
-    stage.postgres_outage().await?;
+    scenes::penetration(&mut stage).await?;
+    scenes::stampede(&mut stage).await?;
+    scenes::mass_expiry(&mut stage).await?;
+    scenes::sql_update(&mut stage).await?;
+    scenes::list_entry(&mut stage).await?;
+    scenes::redis_outage(&mut stage).await?;
+    scenes::postgres_outage(&mut stage).await?;
     println!("\nThat is all. Run the demo without --tour to try things yourself.");
     Ok(())
 }
