@@ -20,7 +20,7 @@ const USER: &str = "7";
 const JWT_SECONDS: u64 = 30 * 24 * 3600;
 
 #[derive(Args)]
-pub struct Options {
+pub struct DemoOptions {
     /// Where to serve [default: 127.0.0.1:8080, or a free port if that is taken]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
@@ -35,7 +35,7 @@ pub struct Options {
     tour: bool,
 }
 
-pub fn run(options: Options) -> anyhow::Result<()> {
+pub fn run(options: DemoOptions) -> anyhow::Result<()> {
     let outcome = super::block_on(None, async {
         // Caught from here on, so that an early Ctrl-C also stops the servers in order.
         let shutdown = shutdown_signal()?;

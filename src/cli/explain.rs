@@ -12,7 +12,7 @@ use super::reach;
 use crate::config::Config;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct ExplainOptions {
     /// A read, such as /products/42 or '/products?category=eq.7'
     path: String,
     /// Explain it as the user of this JWT sees it [default: with the service's token]
@@ -24,12 +24,12 @@ pub struct Options {
 }
 
 #[derive(Deserialize)]
-struct Report {
+struct Explanation {
     state: String,
     problem: Option<String>,
-    entry: Option<Entry>,
+    entry: Option<ExplainedEntry>,
     depends_on: Vec<String>,
-    last_drop: Option<Dropped>,
+    last_drop: Option<LastDrop>,
     sql: Option<String>,
     /// `None` for a row, and for a user's list.
     plan: Option<Vec<String>>,
@@ -38,7 +38,7 @@ struct Report {
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct ExplainedEntry {
     is_found: bool,
     bytes: u64,
     age_seconds: f64,
@@ -46,7 +46,7 @@ struct Entry {
 }
 
 #[derive(Deserialize)]
-struct Dropped {
+struct LastDrop {
     cause: String,
     #[serde(default)]
     table: String,
@@ -55,7 +55,7 @@ struct Dropped {
     seconds_ago: f64,
 }
 
-pub async fn run(config: &Config, options: Options) -> anyhow::Result<()> {
+pub async fn run(config: &Config, options: ExplainOptions) -> anyhow::Result<()> {
     let admin = reach::local_address(options.admin_listen.unwrap_or(config.server.admin_listen));
     // A whole URL may have been pasted.
     let after_host = options.path.split_once("://").and_then(|(_, rest)| rest.split_once('/'));
@@ -80,7 +80,7 @@ pub async fn run(config: &Config, options: Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn ask(request: RequestBuilder, admin: SocketAddr) -> anyhow::Result<Report> {
+async fn ask(request: RequestBuilder, admin: SocketAddr) -> anyhow::Result<Explanation> {
     let reply = request.send().await.map_err(reqwest::Error::without_url);
     let reply = reply.with_context(|| format!("no gateway answers at {admin}"))?;
     let status = reply.status();
@@ -97,7 +97,7 @@ async fn ask(request: RequestBuilder, admin: SocketAddr) -> anyhow::Result<Repor
     Ok(reply.json().await?)
 }
 
-impl Report {
+impl Explanation {
     fn sentences(&self) -> Result<String, std::fmt::Error> {
         let mut text = String::new();
         let state = match self.state.as_str() {
@@ -125,7 +125,7 @@ impl Report {
         if let Some(problem) = &self.problem {
             writeln!(text, "The cause: {problem}.")?;
         }
-        if let Some(Entry { is_found, bytes, age_seconds, ttl_seconds }) = self.entry {
+        if let Some(ExplainedEntry { is_found, bytes, age_seconds, ttl_seconds }) = self.entry {
             let holds =
                 if is_found { format!("has {bytes} bytes") } else { "says that there is no such row".into() };
             writeln!(
@@ -159,7 +159,7 @@ impl Report {
     }
 }
 
-impl Dropped {
+impl LastDrop {
     fn phrase(&self) -> String {
         let table = &self.table;
         match self.cause.as_str() {

@@ -14,7 +14,7 @@ use crate::postgres::{Error, Fault, Install, Installer, Others, Postgres, Schema
 const PATIENCE: Duration = Duration::from_mins(1);
 
 #[derive(Args)]
-pub struct Options {
+pub struct MigrateOptions {
     /// Print the SQL and the grants for a DBA, and change nothing
     #[arg(long)]
     print: bool,
@@ -32,7 +32,7 @@ pub struct Options {
     subscribers_ready: bool,
 }
 
-pub async fn run(config: &Config, options: Options) -> anyhow::Result<()> {
+pub async fn run(config: &Config, options: MigrateOptions) -> anyhow::Result<()> {
     if options.print_for_subscribers {
         print!("{}", Schema::subscriber_sql());
         return Ok(());

@@ -39,14 +39,14 @@ enum Command {
     /// SIGHUP reloads the configuration, and SIGTERM lets the requests under way finish.
     Serve(ConfigFile),
     /// Try Levee on private, seeded servers that are removed on exit
-    Demo(demo::Options),
+    Demo(demo::DemoOptions),
     /// Print a configuration for tables or views of the database at DATABASE_URL
     ///
     /// Columns that look secret are left out. A table that cannot be served gets a comment with the cause.
     /// With `>> levee.toml`, the tables that the file already serves are skipped.
     #[command(after_help = "Examples:\n  levee init products shop.reviews > levee.toml\n  \
                             levee init --all --read service >> levee.toml")]
-    Init(init::Options),
+    Init(init::InitOptions),
     /// List every fault in the configuration, Postgres and Redis, each with its fix; change nothing
     Check {
         #[command(flatten)]
@@ -60,7 +60,7 @@ enum Command {
         #[command(flatten)]
         file: ConfigFile,
         #[command(flatten)]
-        options: migrate::Options,
+        options: migrate::MigrateOptions,
     },
     /// Remove Levee's triggers, the schema `levee` with its receipts, and the rights that its script granted
     ///
@@ -99,7 +99,7 @@ enum Command {
         #[command(flatten)]
         file: ConfigFile,
         #[command(flatten)]
-        options: explain::Options,
+        options: explain::ExplainOptions,
     },
     /// Compare a running gateway with Postgres, and report differences that outlast the bound
     ///
@@ -108,7 +108,7 @@ enum Command {
         #[command(flatten)]
         file: ConfigFile,
         #[command(flatten)]
-        options: verify::Options,
+        options: verify::VerifyOptions,
     },
     /// Exit with 0 if the gateway on this machine is ready: a container's health check
     Ready {

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::Auth;
-use super::validate::Faults;
+use super::validate::ConfigFaults;
 
-pub(super) fn check_claims(auth: &Auth, faults: &mut Faults) {
+pub(super) fn check_claims(auth: &Auth, faults: &mut ConfigFaults) {
     for (name, text) in
         [("issuer", &auth.issuer), ("audience", &auth.audience), ("subject_claim", &auth.subject_claim)]
     {

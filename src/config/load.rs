@@ -9,7 +9,7 @@ use ::config::{File, FileFormat, Value, ValueKind};
 use ipnet::IpNet;
 use serde::de::{Deserialize, Deserializer, Error as _};
 
-use super::sift::{Sifted, Table};
+use super::sift::{Sifted, TomlTable};
 use super::{Config, Given, users, validate};
 
 /// If a resource has lost one of these, its other settings cannot be held against the catalog.
@@ -21,14 +21,14 @@ const ESSENTIAL: &[&str] = &["table", "key", "columns", "where", "depends_on", "
 pub struct ConfigError(pub Vec<String>);
 
 /// A configuration as far as it can be read.
-pub struct Reading {
+pub struct ConfigReading {
     /// If there are faults, it may lack the settings that have them, and must never be served.
     pub config: Config,
     pub faults: Vec<String>,
 }
 
 /// The configuration that `settings` give, before any check.
-fn build(settings: &Table) -> Result<Config, ::config::ConfigError> {
+fn build(settings: &TomlTable) -> Result<Config, ::config::ConfigError> {
     let settings = Value::from(settings.clone());
     let given = Given::new(&settings.clone().try_deserialize()?);
     let mut config = Config { given, ..settings.try_deserialize()? };
@@ -42,7 +42,7 @@ fn build(settings: &Table) -> Result<Config, ::config::ConfigError> {
     Ok(config)
 }
 
-impl Reading {
+impl ConfigReading {
     /// Fails only if the file is not TOML, or cannot be read at all.
     pub fn of_file(path: &Path) -> Result<Self, ConfigError> {
         let text = std::fs::read_to_string(path).map_err(|error| {
@@ -131,7 +131,7 @@ fn check_syntax(text: &str) -> Result<(), ConfigError> {
 fn layer(
     text: &str,
     variables: impl IntoIterator<Item = (String, String)>,
-) -> Result<(Table, Vec<String>), ::config::ConfigError> {
+) -> Result<(TomlTable, Vec<String>), ::config::ConfigError> {
     let mut builder = ::config::Config::builder().add_source(File::from_str(text, FileFormat::Toml));
     let (file, mut overrides) = (builder.build_cloned()?, Vec::new());
     for (name, value) in variables {
@@ -152,7 +152,7 @@ fn layer(
 }
 
 /// Takes out each setting outside the resources that has one of `faults`, so that nothing is tried with it.
-fn remove_named(settings: &mut Table, faults: &[String]) {
+fn remove_named(settings: &mut TomlTable, faults: &[String]) {
     let faults: Vec<_> = faults.iter().filter(|fault| !fault.starts_with("resources.")).collect();
     for (section, value) in settings {
         if let ValueKind::Table(table) = &mut value.kind {

@@ -22,7 +22,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use self::changes::Given;
-pub use self::load::{ConfigError, Reading};
+pub use self::load::{ConfigError, ConfigReading};
 pub use self::resource::{
     Access, CachePolicy, Dependency, MOST_GROUPS, Member, Method, ResourceConfig, WritePolicy,
 };
@@ -191,19 +191,19 @@ pub enum LogLevel {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        Reading::of_file(path)?.faultless().map_err(|error| error.in_file(path))
+        ConfigReading::of_file(path)?.faultless().map_err(|error| error.in_file(path))
     }
 
     /// The same for a gateway, which must have something to serve.
     pub fn load_to_serve(path: &Path) -> Result<Self, ConfigError> {
-        Reading::to_serve(path)?.faultless().map_err(|error| error.in_file(path))
+        ConfigReading::to_serve(path)?.faultless().map_err(|error| error.in_file(path))
     }
 
     pub fn parse(
         text: &str,
         variables: impl IntoIterator<Item = (String, String)>,
     ) -> Result<Self, ConfigError> {
-        Reading::of_text(text, variables)?.faultless()
+        ConfigReading::of_text(text, variables)?.faultless()
     }
 
     pub fn has_database(&self) -> bool {

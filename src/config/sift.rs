@@ -5,7 +5,7 @@ use ::config::{ConfigError, Map, Value};
 use super::Config;
 use crate::model::nearest;
 
-pub type Table = Map<String, Value>;
+pub type TomlTable = Map<String, Value>;
 
 const READERS: &str = r#"say who may read, with read = "public", "service", "user" or "owner""#;
 
@@ -45,14 +45,14 @@ pub struct Sifted {
 
 impl Sifted {
     /// Leaves in `settings` only what can be read. A misspelt name is taken for the one that was meant.
-    pub fn of(settings: &mut Table) -> Self {
+    pub fn of(settings: &mut TomlTable) -> Self {
         let mut sifted = Self::default();
         sifted.sift(&[], settings);
         sifted
     }
 
     /// `path` names the section that `table` is.
-    fn sift(&mut self, path: &[&str], table: &mut Table) {
+    fn sift(&mut self, path: &[&str], table: &mut TomlTable) {
         let mut names: Vec<_> = table.keys().cloned().collect();
         names.sort();
         for name in names {
@@ -74,9 +74,9 @@ impl Sifted {
     }
 
     /// `name`, or the name that it stands for, unless `others` have that too.
-    fn known_name(&mut self, path: &[&str], name: String, others: &Table) -> Option<String> {
+    fn known_name(&mut self, path: &[&str], name: String, others: &TomlTable) -> Option<String> {
         let full = [path, &[&name]].concat();
-        let error = try_alone(&full, Table::new().into()).err().unwrap_or_default();
+        let error = try_alone(&full, TomlTable::new().into()).err().unwrap_or_default();
         let Some(known) = known_names(&error) else { return Some(name) };
         let kind = if path.is_empty() { "section" } else { "setting" };
         self.faults.push(format!("{} is not a {kind}: {}", full.join("."), choices(&name, &known)));
@@ -122,7 +122,8 @@ fn required(path: &[&str]) -> Vec<(&'static str, Value, &'static str)> {
 fn try_alone(path: &[&str], mut value: Value) -> Result<(), String> {
     for (depth, name) in path.iter().enumerate().rev() {
         let stand_ins = required(&path[..depth]).into_iter();
-        let mut section: Table = stand_ins.map(|(name, stand_in, _)| (name.to_owned(), stand_in)).collect();
+        let mut section: TomlTable =
+            stand_ins.map(|(name, stand_in, _)| (name.to_owned(), stand_in)).collect();
         section.insert((*name).into(), value);
         value = section.into();
     }

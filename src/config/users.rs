@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::validate::Faults;
+use super::validate::ConfigFaults;
 use super::{Access, Config, Member, Method, ResourceConfig};
 
-pub(super) fn check_users(config: &Config, resource: &ResourceConfig, faults: &mut Faults) {
+pub(super) fn check_users(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFaults) {
     let ResourceConfig { read, owner, claim, member, user_methods, .. } = resource;
     faults.require(
         *read != Access::Owner || owner.is_some(),
@@ -29,7 +29,7 @@ pub(super) fn check_users(config: &Config, resource: &ResourceConfig, faults: &m
     check_users_writes(config, resource, faults);
 }
 
-fn check_users_writes(config: &Config, resource: &ResourceConfig, faults: &mut Faults) {
+fn check_users_writes(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFaults) {
     let ResourceConfig { owner, user_methods, user_writable, .. } = resource;
     faults.require(
         !resource.allows_users(Method::Get) && !resource.allows_users(Method::Put),

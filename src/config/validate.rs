@@ -20,9 +20,9 @@ pub const MOST_ROWS: usize = 10_000;
 const LONGEST_LIFE: Duration = Duration::from_hours(24 * 3650);
 
 #[derive(Default)]
-pub(super) struct Faults(Vec<String>);
+pub(super) struct ConfigFaults(Vec<String>);
 
-impl Faults {
+impl ConfigFaults {
     pub(super) fn require(&mut self, holds: bool, fault: impl Into<String>) {
         if !holds {
             self.0.push(fault.into());
@@ -56,12 +56,12 @@ impl Faults {
 }
 
 pub(super) fn faults(config: &Config) -> Vec<String> {
-    let mut faults = Faults::default();
+    let mut faults = ConfigFaults::default();
     check_stores(config, &mut faults);
     check_clients(config, &mut faults);
     check_claims(&config.auth, &mut faults);
     for resource in &config.resources {
-        let mut own = Faults::default();
+        let mut own = ConfigFaults::default();
         check_reads(config, resource, &mut own);
         check_lists(config, resource, &mut own);
         check_writes(config, resource, &mut own);
@@ -71,7 +71,7 @@ pub(super) fn faults(config: &Config) -> Vec<String> {
     faults.0
 }
 
-fn check_stores(config: &Config, faults: &mut Faults) {
+fn check_stores(config: &Config, faults: &mut ConfigFaults) {
     let Config { database, redis, feed, .. } = config;
     // Postgres's addresses need not be URLs. `postgres::Address` judges them.
     faults.require(config.has_database(), "there is no database: set DATABASE_URL, or url in [database]");
@@ -94,7 +94,7 @@ fn check_stores(config: &Config, faults: &mut Faults) {
     faults.require(cap, "feed.max_log_size must be from 64KiB to 16TiB");
 }
 
-fn check_clients(config: &Config, faults: &mut Faults) {
+fn check_clients(config: &Config, faults: &mut ConfigFaults) {
     let Config { server, auth, .. } = config;
     faults.require(server.drain <= LONGEST_WAIT, "server.drain must be at most 24h");
     for (name, most) in [
@@ -179,7 +179,7 @@ pub(super) fn why_nothing_is_served(config: &Config) -> Option<&'static str> {
     }
 }
 
-fn check_reads(config: &Config, resource: &ResourceConfig, faults: &mut Faults) {
+fn check_reads(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFaults) {
     let ResourceConfig { name, columns, cache, read, .. } = resource;
     let spelled = name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
@@ -245,7 +245,7 @@ fn check_reads(config: &Config, resource: &ResourceConfig, faults: &mut Faults) 
     }
 }
 
-fn check_lists(config: &Config, resource: &ResourceConfig, faults: &mut Faults) {
+fn check_lists(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFaults) {
     faults.require(
         (1..=MOST_ROWS).contains(&(resource.max_rows as usize)),
         format!("max_rows must be from 1 to {MOST_ROWS}"),
@@ -263,7 +263,7 @@ fn check_lists(config: &Config, resource: &ResourceConfig, faults: &mut Faults) 
     }
 }
 
-fn check_writes(config: &Config, resource: &ResourceConfig, faults: &mut Faults) {
+fn check_writes(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFaults) {
     let sets = [Method::Put, Method::Patch].into_iter().any(|method| resource.allows(method));
     faults.require(
         !sets || !resource.writable.is_empty(),

@@ -19,7 +19,7 @@ static COPY: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("
 const LARGEST_COPY: i64 = 1 << 53;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Generation(i64);
+pub struct CopyGeneration(i64);
 
 pub struct CounterCopy<'a> {
     pub(super) redis: &'a Redis,
@@ -28,16 +28,16 @@ pub struct CounterCopy<'a> {
 
 impl CounterCopy<'_> {
     /// Says for each amount whether the copy had that much left. Without a value, all pass.
-    pub async fn admit(&self, amounts: &[i64], life: Duration) -> Result<(Generation, Vec<bool>), Error> {
+    pub async fn admit(&self, amounts: &[i64], life: Duration) -> Result<(CopyGeneration, Vec<bool>), Error> {
         let head = [fastrand::i64(0..LARGEST_COPY).into(), milliseconds(life)];
         let arguments = head.into_iter().chain(amounts.iter().map(|&amount| amount.into())).collect();
         let mut reply = self.run(&ADMIT, arguments).await?.into_array().into_iter();
-        let generation = Generation(reply.next().and_then(|first| first.as_i64()).unwrap_or_default());
+        let generation = CopyGeneration(reply.next().and_then(|first| first.as_i64()).unwrap_or_default());
         Ok((generation, reply.map(|flag| flag.as_i64() == Some(1)).collect()))
     }
 
     /// Sets the copy to `value` for `life`, unless `generation` has ended.
-    pub async fn set(&self, generation: Generation, value: i64, life: Duration) -> Result<(), Error> {
+    pub async fn set(&self, generation: CopyGeneration, value: i64, life: Duration) -> Result<(), Error> {
         if value >= LARGEST_COPY || life.is_zero() {
             return self.delete().await;
         }

@@ -13,7 +13,7 @@ use fred::types::scripts::Script;
 use futures_util::StreamExt;
 use tokio::time::timeout;
 
-use super::settings::Settings;
+use super::settings::RedisInfo;
 use super::{Error, Redis};
 
 static ENQUEUE: LazyLock<Script> = LazyLock::new(|| Script::from_lua(include_str!("lua/enqueue.lua")));
@@ -163,9 +163,9 @@ impl Queue<'_> {
     }
 
     /// Of the node that holds the queue. Empty where INFO is not allowed.
-    pub async fn settings(&self) -> Result<Settings, Error> {
+    pub async fn settings(&self) -> Result<RedisInfo, Error> {
         let info = self.run(&SETTINGS, vec![self.key("streams")], Vec::new()).await?;
-        Ok(Settings(info.into_string().unwrap_or_default()))
+        Ok(RedisInfo(info.into_string().unwrap_or_default()))
     }
 
     pub async fn holds(&self, id: &str) -> Result<bool, Error> {

@@ -11,9 +11,9 @@ const UNKNOWN: &str = "Redis does not say whether it would keep the write-behind
                        redis.assume_durable = true";
 
 /// What INFO says of persistence and memory. Unlike CONFIG, most hosted services allow it.
-pub struct Settings(pub(super) String);
+pub struct RedisInfo(pub(super) String);
 
-impl Settings {
+impl RedisInfo {
     /// Why this Redis might lose queued writes, each with its fix.
     pub fn risks(&self, config: &config::Redis) -> Vec<&'static str> {
         let (log, policy) = (self.get("aof_enabled"), self.get("maxmemory_policy"));

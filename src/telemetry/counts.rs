@@ -33,7 +33,7 @@ pub struct Counts(BTreeMap<&'static str, BTreeMap<String, f64>>);
 
 /// The metrics at one moment. What belongs to no resource is under the empty name.
 #[derive(Default)]
-pub struct Reading {
+pub struct MetricsReading {
     pub counts: BTreeMap<String, Counts>,
     pub streams: BTreeMap<String, f64>,
     pub lag_seconds: f64,
@@ -76,7 +76,7 @@ impl Counts {
     }
 }
 
-impl Reading {
+impl MetricsReading {
     /// `text` is in Prometheus's format.
     pub fn parse(text: &str) -> Self {
         let mut reading = Self::default();
@@ -124,8 +124,9 @@ mod tests {
 
     #[test]
     fn a_tables_name_may_hold_anything() {
-        let reading =
-            Reading::parse(r#"levee_invalidations_total{table="a \"b\",resource=\"x\\",resource="r"} 3"#);
+        let reading = MetricsReading::parse(
+            r#"levee_invalidations_total{table="a \"b\",resource=\"x\\",resource="r"} 3"#,
+        );
         assert_eq!(reading.counts["r"].get("invalidations", r#"a "b",resource="x\"#), 3.0);
     }
 }

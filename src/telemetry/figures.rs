@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
-use super::counts::{Counts, Reading};
+use super::counts::{Counts, MetricsReading};
 use super::metrics::{DURATION_BUCKETS, Exporter};
 
 const STEP: Duration = Duration::from_secs(1);
@@ -22,12 +22,12 @@ pub struct Figures(Mutex<Minute>);
 #[derive(Default)]
 struct Minute {
     /// With the totals since the start.
-    latest: Reading,
+    latest: MetricsReading,
     /// The oldest first.
-    steps: VecDeque<Step>,
+    steps: VecDeque<CountedStep>,
 }
 
-struct Step {
+struct CountedStep {
     start: Instant,
     end: Instant,
     lag_seconds: f64,
@@ -43,7 +43,8 @@ impl Figures {
             tokio::time::sleep(STEP).await;
             // With hundreds of resources this takes long enough to delay requests.
             let exporter = exporter.clone();
-            if let Ok(reading) = tokio::task::spawn_blocking(move || Reading::parse(&exporter.series())).await
+            if let Ok(reading) =
+                tokio::task::spawn_blocking(move || MetricsReading::parse(&exporter.series())).await
             {
                 let end = Instant::now();
                 self.0.lock().add(reading, start, end);
@@ -70,7 +71,7 @@ impl Figures {
 }
 
 impl Minute {
-    fn add(&mut self, reading: Reading, start: Instant, end: Instant) {
+    fn add(&mut self, reading: MetricsReading, start: Instant, end: Instant) {
         let mut counts = BTreeMap::new();
         for (resource, totals) in &reading.counts {
             let new = totals.since(self.latest.counts.get(resource).unwrap_or(&Counts::default()));
@@ -78,7 +79,7 @@ impl Minute {
                 counts.insert(resource.clone(), new);
             }
         }
-        self.steps.push_back(Step { start, end, lag_seconds: reading.lag_seconds, counts });
+        self.steps.push_back(CountedStep { start, end, lag_seconds: reading.lag_seconds, counts });
         self.steps.retain(|step| end - step.end < SPAN);
         self.latest = reading;
     }
@@ -142,8 +143,8 @@ fn latency(counts: &Counts, share: f64) -> Option<f64> {
 mod tests {
     use super::*;
 
-    fn reading(row_hits: u32, list_hits: u32) -> Reading {
-        Reading::parse(&format!(
+    fn reading(row_hits: u32, list_hits: u32) -> MetricsReading {
+        MetricsReading::parse(&format!(
             "levee_reads_total{{resource=\"r\",source=\"local\"}} {}\n\
              levee_query_reads_total{{resource=\"r\",source=\"local\"}} {list_hits}\n\
              levee_origin_duration_seconds_sum{{resource=\"r\",kind=\"row\"}} 1\n\

@@ -18,7 +18,7 @@ trait PassOn: Send + Sync {
 }
 
 /// What one thread holds for a metric.
-trait Part: Default + Send + Sync + 'static {
+trait ThreadPart: Default + Send + Sync + 'static {
     type Metric: Send + Sync;
 
     fn move_to(&self, metric: &Self::Metric);
@@ -29,7 +29,7 @@ trait Part: Default + Send + Sync + 'static {
 #[repr(align(128))]
 struct Apart<P>(P);
 
-struct PerThread<P: Part> {
+struct PerThread<P: ThreadPart> {
     metric: P::Metric,
     parts: ThreadLocal<Apart<P>>,
 }
@@ -47,7 +47,7 @@ pub(super) fn pass_on_all() {
     ALL.lock().retain(|metric| metric.upgrade().inspect(|metric| metric.pass_on()).is_some());
 }
 
-impl<P: Part> PerThread<P> {
+impl<P: ThreadPart> PerThread<P> {
     fn new(metric: P::Metric) -> Arc<Self> {
         let new = Arc::new(Self { metric, parts: ThreadLocal::new() });
         ALL.lock().push(Arc::<Self>::downgrade(&new));
@@ -59,19 +59,19 @@ impl<P: Part> PerThread<P> {
     }
 }
 
-impl<P: Part> PassOn for PerThread<P> {
+impl<P: ThreadPart> PassOn for PerThread<P> {
     fn pass_on(&self) {
         self.parts.iter().for_each(|part| part.0.move_to(&self.metric));
     }
 }
 
-impl<P: Part> Drop for PerThread<P> {
+impl<P: ThreadPart> Drop for PerThread<P> {
     fn drop(&mut self) {
         self.pass_on();
     }
 }
 
-impl Part for AtomicU64 {
+impl ThreadPart for AtomicU64 {
     type Metric = Counter;
 
     fn move_to(&self, counter: &Counter) {
@@ -90,7 +90,7 @@ impl CounterFn for PerThread<AtomicU64> {
     }
 }
 
-impl Part for Mutex<Vec<f64>> {
+impl ThreadPart for Mutex<Vec<f64>> {
     type Metric = Histogram;
 
     fn move_to(&self, histogram: &Histogram) {

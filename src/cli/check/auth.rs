@@ -1,10 +1,10 @@
 //! Checks how clients are told apart.
 
-use super::Findings;
+use super::CheckFindings;
 use crate::config::Config;
 use crate::http::Jwts;
 
-pub fn check_token(config: &Config, findings: &Findings) {
+pub fn check_token(config: &Config, findings: &CheckFindings) {
     if config.auth.token.is_empty()
         && config.resources.iter().any(|resource| resource.is_written_by_service())
     {
@@ -14,7 +14,7 @@ pub fn check_token(config: &Config, findings: &Findings) {
     }
 }
 
-pub async fn check_keys(config: &Config, findings: &mut Findings) {
+pub async fn check_keys(config: &Config, findings: &mut CheckFindings) {
     let setting = if config.auth.jwks_url.is_some() { "auth.jwks_url" } else { "auth.jwt_secret" };
     let keys = match Jwts::new(&config.auth) {
         Ok(None) => return,

@@ -2,7 +2,7 @@
 //!
 //! It goes by the catalog's list of a table's own indexes, so it has nothing to say of a view.
 
-use super::Findings;
+use super::CheckFindings;
 use crate::config::Access;
 use crate::feed::Inspected;
 use crate::postgres::{Catalog, Error, Index, Shape, create_index_sql, has_served_rows};
@@ -22,7 +22,7 @@ struct MissingIndex<'a> {
     is_gin: bool,
 }
 
-pub async fn check(catalog: &Catalog, inspected: &[Inspected], findings: &Findings) {
+pub async fn check(catalog: &Catalog, inspected: &[Inspected], findings: &CheckFindings) {
     let shapes: Vec<&Shape> = inspected.iter().filter_map(|one| one.plan.shape.as_deref()).collect();
     for shape in &shapes {
         let resource = &shape.table.resource;
@@ -44,7 +44,7 @@ async fn check_table(
     catalog: &Catalog,
     shape: &Shape,
     parents: &[Parent<'_>],
-    findings: &Findings,
+    findings: &CheckFindings,
 ) -> Result<(), Error> {
     let resource = &shape.table.resource;
     let (family, _, mut btrees) = catalog.describe(resource.table()).await?;

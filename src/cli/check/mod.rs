@@ -9,16 +9,16 @@ use std::path::Path;
 
 use anyhow::bail;
 
-use crate::config::{Config, Reading};
+use crate::config::{Config, ConfigReading};
 use crate::http::transport::Settings;
 use crate::postgres::Error;
 
 #[derive(Default)]
-struct Findings {
+struct CheckFindings {
     faults: usize,
 }
 
-impl Findings {
+impl CheckFindings {
     fn ok(&self, text: impl AsRef<str>) {
         println!("ok     {}", text.as_ref());
     }
@@ -35,8 +35,8 @@ impl Findings {
 
 /// If it `is_offline`, it connects to nothing, and says so.
 pub async fn run(file: &Path, is_offline: bool) -> anyhow::Result<()> {
-    let Reading { config, faults } = &Reading::to_serve(file)?;
-    let mut findings = Findings::default();
+    let ConfigReading { config, faults } = &ConfigReading::to_serve(file)?;
+    let mut findings = CheckFindings::default();
     faults.iter().for_each(|fault| findings.fault(fault));
     if !faults.is_empty() {
         findings.note(format!("the rest of {} is tried as far as these faults allow", file.display()));
@@ -69,7 +69,7 @@ pub async fn run(file: &Path, is_offline: bool) -> anyhow::Result<()> {
 }
 
 /// `is_whole` says that no setting was left out of `config` for a fault.
-async fn check_servers(config: &Config, is_whole: bool, findings: &mut Findings) {
+async fn check_servers(config: &Config, is_whole: bool, findings: &mut CheckFindings) {
     auth::check_keys(config, findings).await;
     let (mut database, mut is_out_of_reach) = (None, false);
     if config.has_database() {

@@ -1,13 +1,13 @@
 //! Checks the database: the connection, the schema `levee`, each resource and its triggers.
 
-use super::{Findings, indexes};
+use super::{CheckFindings, indexes};
 use crate::config::{Config, Method};
 use crate::feed::Inspected;
 use crate::feed::install::{self, Needs, SchemaStep};
 use crate::postgres::{Capture, Error, Postgres, Question, Schema, Trigger};
 
 /// `is_whole` says that no setting was left out of `config` for a fault.
-pub async fn check(config: &Config, is_whole: bool, findings: &mut Findings) -> Result<Postgres, Error> {
+pub async fn check(config: &Config, is_whole: bool, findings: &mut CheckFindings) -> Result<Postgres, Error> {
     let postgres = Postgres::connect(config).await?;
     findings.ok("Postgres answers");
     if postgres.is_pooled {
@@ -97,7 +97,7 @@ async fn check_schema(config: &Config, postgres: &Postgres, schema: &Schema) -> 
     Ok(step)
 }
 
-fn check_trigger(config: &Config, schema: &Schema, trigger: &Trigger, findings: &mut Findings) {
+fn check_trigger(config: &Config, schema: &Schema, trigger: &Trigger, findings: &mut CheckFindings) {
     let (table, advice) = (&trigger.table, install::ask_a_dba(schema));
     match trigger.capture() {
         Capture::Present => {}

@@ -2,7 +2,7 @@
 
 use anyhow::bail;
 
-use super::Findings;
+use super::CheckFindings;
 use crate::cli::adopt;
 use crate::config::{Config, WritePolicy};
 use crate::postgres::Postgres;
@@ -11,7 +11,7 @@ use crate::redis::{Redis, Usage};
 pub async fn check(
     config: &Config,
     postgres: Option<&Postgres>,
-    findings: &mut Findings,
+    findings: &mut CheckFindings,
 ) -> anyhow::Result<()> {
     let Some(url) = &config.redis.url else { return Ok(()) };
     let redis = Redis::connect(url, config.redis.timeout).await?;
@@ -41,7 +41,7 @@ pub async fn check(
 }
 
 /// Looks for accepted writes that a move of the database has left in Redis.
-async fn check_queues(postgres: &Postgres, redis: &Redis, findings: &Findings) {
+async fn check_queues(postgres: &Postgres, redis: &Redis, findings: &CheckFindings) {
     if !postgres.installer.schema().await.is_ok_and(|schema| schema.has_write_tables) {
         return;
     }

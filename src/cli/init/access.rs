@@ -7,7 +7,7 @@ use super::names::words;
 use super::text::{comment, quoted};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Mode {
+pub enum ReadMode {
     /// Anyone
     Public,
     /// Whoever has a token
@@ -19,7 +19,7 @@ pub enum Mode {
 }
 
 pub struct Readers {
-    pub mode: Mode,
+    pub mode: ReadMode,
     owner: Option<String>,
     /// Why the mode is not the one that was asked for.
     caveat: Option<&'static str>,
@@ -27,7 +27,7 @@ pub struct Readers {
 
 impl Readers {
     /// A mode that may show a row which the policies hide becomes `service`.
-    pub fn of(draft: &Draft, wanted: Mode) -> Self {
+    pub fn of(draft: &Draft, wanted: ReadMode) -> Self {
         let names =
             draft.served.iter().filter(|column| column.key_kind().is_some()).map(|column| &column.name);
         let owner = ["ownerid", "userid"]
@@ -35,17 +35,17 @@ impl Readers {
             .find_map(|owner| names.clone().find(|name| words(name).concat() == owner));
         let security = &draft.row_security;
         let caveat = match (wanted, owner) {
-            (Mode::Public | Mode::User, _) if !security.shows_all_rows() => {
+            (ReadMode::Public | ReadMode::User, _) if !security.shows_all_rows() => {
                 Some("row security may hide some rows")
             }
-            (Mode::Owner, None) => Some("no column is named owner_id or user_id"),
-            (Mode::Owner, Some(owner)) if !security.shows_users_their_rows(owner) => {
+            (ReadMode::Owner, None) => Some("no column is named owner_id or user_id"),
+            (ReadMode::Owner, Some(owner)) if !security.shows_users_their_rows(owner) => {
                 Some("row security may hide some of a user's own rows")
             }
             _ => None,
         };
-        let mode = if caveat.is_some() { Mode::Service } else { wanted };
-        Self { mode, owner: owner.filter(|_| wanted == Mode::Owner).cloned(), caveat }
+        let mode = if caveat.is_some() { ReadMode::Service } else { wanted };
+        Self { mode, owner: owner.filter(|_| wanted == ReadMode::Owner).cloned(), caveat }
     }
 
     /// Unless the user `has_chosen`, `read` is only proposed, and the resource is not served yet.
@@ -59,7 +59,7 @@ impl Readers {
         let caveat = self.caveat.map(|caveat| format!("   # as {caveat}")).unwrap_or_default();
         lines += &format!("{mark}read = {}{caveat}\n", quoted(&format!("{:?}", self.mode).to_lowercase()));
         if let Some(owner) = &self.owner {
-            let mark = if self.mode == Mode::Owner { "" } else { "# " };
+            let mark = if self.mode == ReadMode::Owner { "" } else { "# " };
             lines += &format!(
                 "{mark}owner = {}   # guessed from its name: it must hold the JWT's subject\n",
                 quoted(owner)

@@ -11,7 +11,7 @@ use crate::postgres::Column;
 const ORDERED_TYPES: &[&str] = &["numeric", "float4", "float8", "time", "timestamp", "timestamptz"];
 
 /// A resource that may be embedded.
-pub struct Embeddable<'a> {
+pub struct EmbedCandidate<'a> {
     pub name: &'a str,
     table: i64,
     /// Its key and the columns that it serves.
@@ -20,7 +20,7 @@ pub struct Embeddable<'a> {
     draft: Option<&'a Draft<'a>>,
 }
 
-impl<'a> Embeddable<'a> {
+impl<'a> EmbedCandidate<'a> {
     pub fn drafted(draft: &'a Draft<'a>, name: &'a str) -> Self {
         let columns = draft.served.iter().chain(&draft.key.columns).map(|column| &column.name).collect();
         Self { name, table: draft.table.oid, columns, draft: Some(draft) }
@@ -71,16 +71,17 @@ fn is_indexed(draft: &Draft, column: &Column, places: usize) -> bool {
 }
 
 /// Those of `all` that a foreign key joins to `own`, in either direction.
-pub fn embed<'a>(own: &Embeddable, all: &[Embeddable<'a>]) -> BTreeSet<&'a str> {
-    let is_joined = |other: &&Embeddable| refers(own, other) || refers(other, own);
+pub fn embed<'a>(own: &EmbedCandidate, all: &[EmbedCandidate<'a>]) -> BTreeSet<&'a str> {
+    let is_joined = |other: &&EmbedCandidate| refers(own, other) || refers(other, own);
     all.iter().filter(is_joined).map(|other| other.name).collect()
 }
 
 /// An embedded row would give away the columns that join it, so they must all be shown anyway.
-fn refers(from: &Embeddable, to: &Embeddable) -> bool {
+fn refers(from: &EmbedCandidate, to: &EmbedCandidate) -> bool {
     let keys = from.draft.iter().flat_map(|draft| &draft.outline.foreign_keys);
     let mut keys = keys.filter(|key| key.table == to.table).peekable();
-    let shows =
-        |resource: &Embeddable, names: &[String]| names.iter().all(|name| resource.columns.contains(&name));
+    let shows = |resource: &EmbedCandidate, names: &[String]| {
+        names.iter().all(|name| resource.columns.contains(&name))
+    };
     keys.peek().is_some() && keys.all(|key| shows(from, &key.columns) && shows(to, &key.referenced))
 }

@@ -15,15 +15,15 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 
-use self::access::Mode;
+use self::access::ReadMode;
 use self::draft::Draft;
-use self::lists::Embeddable;
-use crate::config::{Config, Method, Reading, ResourceConfig};
+use self::lists::EmbedCandidate;
+use crate::config::{Config, ConfigReading, Method, ResourceConfig};
 use crate::model::nearest;
 use crate::postgres::{Error, Listed, Listing, Postgres};
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct InitOptions {
     /// As the catalog spells it: `products`, or `schema.table`
     #[arg(value_name = "TABLE", required_unless_present_any = ["all", "schema"])]
     tables: Vec<String>,
@@ -35,21 +35,21 @@ pub struct Options {
     schema: Option<String>,
     /// Who may read. A table gets `service` where row security may deny what the mode grants [default: left to you]
     #[arg(long, value_name = "MODE")]
-    read: Option<Mode>,
+    read: Option<ReadMode>,
     /// The configuration that the output will be added to: use its database, and skip the tables that it serves
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
 
 /// A table that cannot be served.
-struct Refusal {
+struct RefusedTable {
     table: String,
     cause: String,
     /// The user asked for it by its name.
     is_named: bool,
 }
 
-pub async fn run(options: &Options) -> anyhow::Result<()> {
+pub async fn run(options: &InitOptions) -> anyhow::Result<()> {
     let config = existing_config(options)?;
     let postgres = Postgres::connect(&config).await?;
     let listing = postgres.catalog.listing().await?;
@@ -69,7 +69,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
                 return Err(error);
             }
             Err(cause) => {
-                refusals.push(Refusal { table: table.setting(), cause: cause.to_string(), is_named })
+                refusals.push(RefusedTable { table: table.setting(), cause: cause.to_string(), is_named })
             }
         }
     }
@@ -79,14 +79,15 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let taken = existing.iter().map(|resource| resource.name.clone()).collect();
     let names = names::assign(&drafts.iter().map(|draft| draft.table).collect::<Vec<_>>(), taken);
     let mut resources: Vec<_> =
-        drafts.iter().zip(&names).map(|(draft, name)| Embeddable::drafted(draft, name)).collect();
+        drafts.iter().zip(&names).map(|(draft, name)| EmbedCandidate::drafted(draft, name)).collect();
     let readable = existing.iter().filter(|resource| resource.allows(Method::Get));
-    resources
-        .extend(readable.filter_map(|resource| Some(Embeddable::existing(resource, table_of(resource)?))));
+    resources.extend(
+        readable.filter_map(|resource| Some(EmbedCandidate::existing(resource, table_of(resource)?))),
+    );
 
     let mut remarks: Vec<_> = refusals
         .iter()
-        .map(|Refusal { table, cause, .. }| format!("{table} cannot be served: {cause}"))
+        .map(|RefusedTable { table, cause, .. }| format!("{table} cannot be served: {cause}"))
         .collect();
     let steps = print::steps(&drafts, options.read, &config);
     if !steps.is_empty() {
@@ -110,10 +111,10 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
 }
 
 /// The configuration that the output is for. Its faults are for `levee check` to report.
-fn existing_config(options: &Options) -> anyhow::Result<Config> {
+fn existing_config(options: &InitOptions) -> anyhow::Result<Config> {
     let reading = match options.config.clone().or_else(appended_file) {
-        Some(path) => Reading::of_file(&path)?,
-        None => Reading::of_variables()?,
+        Some(path) => ConfigReading::of_file(&path)?,
+        None => ConfigReading::of_variables()?,
     };
     ensure!(reading.config.has_database(), "set DATABASE_URL, as in postgres://user:password@host/database");
     Ok(reading.config)
@@ -130,7 +131,10 @@ fn appended_file() -> Option<PathBuf> {
 type Selected<'a> = (&'a Listed, bool);
 
 /// The tables that `options` ask for, and the names that stand for none.
-fn select<'a>(options: &Options, listing: &'a Listing) -> anyhow::Result<(Vec<Selected<'a>>, Vec<Refusal>)> {
+fn select<'a>(
+    options: &InitOptions,
+    listing: &'a Listing,
+) -> anyhow::Result<(Vec<Selected<'a>>, Vec<RefusedTable>)> {
     if let Some(schema) = &options.schema {
         let known: BTreeSet<_> = listing.0.iter().map(|table| table.schema.as_str()).collect();
         known.get(schema.as_str()).with_context(|| match nearest(schema, known.iter().copied()) {
@@ -146,7 +150,9 @@ fn select<'a>(options: &Options, listing: &'a Listing) -> anyhow::Result<(Vec<Se
         };
         match listing.find(&name) {
             Some(table) => tables.push((table, true)),
-            None => refusals.push(Refusal { cause: listing.absence(&name), table: name, is_named: true }),
+            None => {
+                refusals.push(RefusedTable { cause: listing.absence(&name), table: name, is_named: true })
+            }
         }
     }
     if options.all || options.tables.is_empty() {
@@ -164,7 +170,7 @@ fn select<'a>(options: &Options, listing: &'a Listing) -> anyhow::Result<(Vec<Se
 }
 
 /// Says where `--all` did not look.
-fn other_schemas(options: &Options, listing: &Listing) -> Option<String> {
+fn other_schemas(options: &InitOptions, listing: &Listing) -> Option<String> {
     let others = listing.0.iter().filter(|table| !table.is_in_search_path && !table.is_part);
     let others = Vec::from_iter(others.map(|table| table.schema.as_str()).collect::<BTreeSet<_>>());
     (options.all && options.schema.is_none() && !others.is_empty()).then(|| {

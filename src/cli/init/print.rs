@@ -3,9 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use super::access::{Mode, Readers};
+use super::access::{ReadMode, Readers};
 use super::draft::Draft;
-use super::lists::{self, Embeddable};
+use super::lists::{self, EmbedCandidate};
 use super::text::{columns, comment, list};
 use crate::config::Config;
 use crate::postgres::Fault;
@@ -18,7 +18,7 @@ pub const HEAD: &str = "\
 ";
 
 /// What the user has to do before `levee check` passes. `config` is what the drafts will be added to.
-pub fn steps(drafts: &[Draft], read: Option<Mode>, config: &Config) -> Vec<String> {
+pub fn steps(drafts: &[Draft], read: Option<ReadMode>, config: &Config) -> Vec<String> {
     let mut steps = Vec::new();
     if read.is_none() && !drafts.is_empty() {
         steps.push(
@@ -28,12 +28,12 @@ pub fn steps(drafts: &[Draft], read: Option<Mode>, config: &Config) -> Vec<Strin
         );
     }
     let modes: Vec<_> =
-        drafts.iter().map(|draft| Readers::of(draft, read.unwrap_or(Mode::Public)).mode).collect();
+        drafts.iter().map(|draft| Readers::of(draft, read.unwrap_or(ReadMode::Public)).mode).collect();
     let auth = &config.auth;
-    if modes.contains(&Mode::Service) && auth.token.is_empty() && auth.read_token.is_empty() {
+    if modes.contains(&ReadMode::Service) && auth.token.is_empty() && auth.read_token.is_empty() {
         steps.push("Set LEVEE_AUTH__READ_TOKEN to a long random text, for read = \"service\".".into());
     }
-    if (modes.contains(&Mode::User) || modes.contains(&Mode::Owner)) && !config.takes_jwts() {
+    if (modes.contains(&ReadMode::User) || modes.contains(&ReadMode::Owner)) && !config.takes_jwts() {
         steps.push(
             "In [auth], set jwks_url or jwt_secret, with issuer and audience, so that users' JWTs are accepted."
                 .into(),
@@ -60,7 +60,12 @@ pub fn steps(drafts: &[Draft], read: Option<Mode>, config: &Config) -> Vec<Strin
 }
 
 /// `own` is the draft as one of `all`.
-pub fn section(draft: &Draft, own: &Embeddable, all: &[Embeddable], read: Option<Mode>) -> String {
+pub fn section(
+    draft: &Draft,
+    own: &EmbedCandidate,
+    all: &[EmbedCandidate],
+    read: Option<ReadMode>,
+) -> String {
     let id = match &draft.key.columns[..] {
         [_] => "id".into(),
         several => several.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join("}/{"),
@@ -71,7 +76,7 @@ pub fn section(draft: &Draft, own: &Embeddable, all: &[Embeddable], read: Option
     for warning in warnings(draft) {
         text += &comment(&warning);
     }
-    text += &Readers::of(draft, read.unwrap_or(Mode::Public)).settings(draft, read.is_some());
+    text += &Readers::of(draft, read.unwrap_or(ReadMode::Public)).settings(draft, read.is_some());
     text += &draft.capture_settings();
 
     let wide: Vec<_> =

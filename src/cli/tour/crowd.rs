@@ -20,7 +20,7 @@ pub struct Crowd {
     url: String,
 }
 
-pub struct Reply {
+pub struct CrowdReply {
     pub status: u16,
     pub is_stale: bool,
     pub body: String,
@@ -36,7 +36,7 @@ impl Crowd {
         Ok(Self { client: reach::client(&url, PATIENCE)?, url })
     }
 
-    pub async fn get(&self, path: &str) -> anyhow::Result<Reply> {
+    pub async fn get(&self, path: &str) -> anyhow::Result<CrowdReply> {
         let reply = self.client.get(format!("{}{path}", self.url)).send().await?;
         let is_stale = reply.headers().contains_key("levee-stale");
         let origin = match reply.headers().get("cache-status").and_then(|value| value.to_str().ok()) {
@@ -48,7 +48,7 @@ impl Crowd {
             Some(_) if reply.status() != 503 => "from Postgres",
             _ => "refused",
         };
-        Ok(Reply { status: reply.status().as_u16(), is_stale, origin, body: reply.text().await? })
+        Ok(CrowdReply { status: reply.status().as_u16(), is_stale, origin, body: reply.text().await? })
     }
 
     pub async fn read(&self, resource: &str, ids: impl IntoIterator<Item = u64>) -> anyhow::Result<Tally> {
@@ -67,7 +67,11 @@ impl Crowd {
     }
 
     /// Reads `path` until its reply is the one `wanted`, and says how long that took.
-    pub async fn wait_for(&self, path: &str, wanted: impl Fn(&Reply) -> bool) -> anyhow::Result<Duration> {
+    pub async fn wait_for(
+        &self,
+        path: &str,
+        wanted: impl Fn(&CrowdReply) -> bool,
+    ) -> anyhow::Result<Duration> {
         let started = Instant::now();
         loop {
             let reply = self.get(path).await?;
@@ -80,7 +84,7 @@ impl Crowd {
     }
 }
 
-impl Reply {
+impl CrowdReply {
     pub fn is_from_gate(&self) -> bool {
         self.origin == "from the Bloom gate"
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::sleep;
 
-use super::crowd::{CLIENTS, Reply};
+use super::crowd::{CLIENTS, CrowdReply};
 use super::{Stage, heading, line};
 
 const ABSENT: u64 = 1_000_000;
@@ -27,7 +27,7 @@ fn cheapest_of(category: u64) -> String {
 pub(super) async fn penetration(stage: &mut Stage<'_>) -> Result<()> {
     heading("1. Penetration", "2000 requests ask for 2000 different products that do not exist.");
     // The gate is built in the background, and on a slow machine may not be ready yet.
-    stage.crowd.wait_for(&product(ABSENT), Reply::is_from_gate).await?;
+    stage.crowd.wait_for(&product(ABSENT), CrowdReply::is_from_gate).await?;
     stage.new_loads().await?;
     line("Clients saw", stage.crowd.read("products", ABSENT + 1..=ABSENT + 2000).await?);
     stage.report_postgres().await

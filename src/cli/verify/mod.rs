@@ -20,7 +20,7 @@ use crate::postgres::Postgres;
 const CONFIRMATIONS: usize = 2;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct VerifyOptions {
     /// Resources, or single reads such as 'products?category=eq.7' [default: all resources]
     #[arg(value_name = "RESOURCE_OR_PATH")]
     targets: Vec<String>,
@@ -39,7 +39,7 @@ struct Sides<'a> {
     postgres: Postgres,
 }
 
-pub async fn run(config: &Config, options: Options) -> anyhow::Result<()> {
+pub async fn run(config: &Config, options: VerifyOptions) -> anyhow::Result<()> {
     let gateway = Gateway::new(config, options.url)?;
     let postgres = Postgres::connect(config).await?;
     ensure!(

@@ -30,7 +30,7 @@ pub struct QueryVerifier<'a> {
     shapes: BTreeMap<String, Arc<Shape>>,
 }
 
-struct Read {
+struct ComparedRead {
     /// Without its leading slash.
     path: String,
     query: Query,
@@ -144,7 +144,7 @@ impl<'a> QueryVerifier<'a> {
     }
 
     /// A list with its count is another entry than the same list without.
-    fn reads(&self, rest: &str) -> anyhow::Result<Vec<Read>> {
+    fn reads(&self, rest: &str) -> anyhow::Result<Vec<ComparedRead>> {
         let mut reads = vec![self.read(rest, false)?];
         if self.shape.table.resource.count && reads[0].query.document.is_list() {
             reads.push(self.read(rest, true)?);
@@ -152,7 +152,7 @@ impl<'a> QueryVerifier<'a> {
         Ok(reads)
     }
 
-    fn read(&self, rest: &str, is_counted: bool) -> anyhow::Result<Read> {
+    fn read(&self, rest: &str, is_counted: bool) -> anyhow::Result<ComparedRead> {
         let (table, (id, parameters)) = (&self.shape.table, rest.split_once('?').unwrap_or((rest, "")));
         let (form, ids) = if let Some(id) = id.strip_prefix('/') {
             (Form::Row, vec![self.shape.key.parse_escaped(id)?])
@@ -175,11 +175,11 @@ impl<'a> QueryVerifier<'a> {
             Flaw::Invalid(sentence) => anyhow!(sentence),
             Flaw::Unserved => anyhow!("a resource that it embeds cannot be served: see `levee check`"),
         })?;
-        Ok(Read { path: format!("{}{rest}", table.resource.name), query: query.with_ids(ids) })
+        Ok(ComparedRead { path: format!("{}{rest}", table.resource.name), query: query.with_ids(ids) })
     }
 
     /// Prints those of `suspects` that keep differing, and counts them.
-    async fn lasting_differences(&self, mut suspects: Vec<&Read>) -> anyhow::Result<usize> {
+    async fn lasting_differences(&self, mut suspects: Vec<&ComparedRead>) -> anyhow::Result<usize> {
         let mut earlier: Vec<PlainAnswer> = Vec::new();
         for round in 0..=CONFIRMATIONS {
             let (mut differing, mut latest) = (Vec::new(), Vec::new());
@@ -199,7 +199,7 @@ impl<'a> QueryVerifier<'a> {
         Ok(suspects.len())
     }
 
-    async fn stored(&self, read: &Read) -> anyhow::Result<PlainAnswer> {
+    async fn stored(&self, read: &ComparedRead) -> anyhow::Result<PlainAnswer> {
         let document = &read.query.document;
         let shapes: Vec<_> =
             document.configs().filter_map(|config| self.shapes.get(&config.name).cloned()).collect();
@@ -209,7 +209,7 @@ impl<'a> QueryVerifier<'a> {
         }
     }
 
-    async fn served(&self, read: &Read) -> anyhow::Result<PlainAnswer> {
+    async fn served(&self, read: &ComparedRead) -> anyhow::Result<PlainAnswer> {
         let document = &read.query.document;
         let request = || {
             let request = self.sides.gateway.get(&read.path, document.is_public());
@@ -240,7 +240,7 @@ impl<'a> QueryVerifier<'a> {
     }
 }
 
-impl fmt::Display for Read {
+impl fmt::Display for ComparedRead {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.path, if self.query.document.is_counted { " with its count" } else { "" })
     }

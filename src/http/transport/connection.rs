@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::idle::IdleConnections;
 use super::socket::Stream;
-use super::waiting::{Shared, Waiting};
+use super::waiting::{Awaited, Shared};
 use super::{Ending, HEAD_TIMEOUT, HTTP2_PREFACE, Handler, Settings, http1, http2};
 
 /// How many encrypted bytes may wait for a client: one record's worth.
@@ -21,7 +21,7 @@ const TLS_SEND_BUFFER: usize = 16 << 10;
 
 pub async fn serve(mut stream: TcpStream, service: impl Handler, shared: Arc<Shared>) {
     // Waiting here spares an idle connection the state of TLS, and gives it the newest certificate.
-    let waiting = Waiting::ForRequest(Instant::now());
+    let waiting = Awaited::Request(Instant::now());
     if shared.wait_for_bytes(waiting, stream.peek(&mut [0])).await.is_none() {
         return;
     }
@@ -68,7 +68,7 @@ async fn serve_tls(
 
 async fn serve_http(stream: &mut dyn Stream, service: impl Handler, shared: &Shared) -> Ending {
     let mut received = Vec::new();
-    let mut waiting = Waiting::ForRequest(Instant::now());
+    let mut waiting = Awaited::Request(Instant::now());
     while !received.starts_with(HTTP2_PREFACE) {
         if !HTTP2_PREFACE.starts_with(&received) {
             return http1::serve(stream, received, waiting, service, shared).await;

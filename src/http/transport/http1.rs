@@ -25,7 +25,7 @@ use tokio::time::Instant;
 use super::activity::{Monitor, OpenRequest, State};
 use super::endless::{self, EndlessReply};
 use super::socket::{Protocol, Socket, Stream};
-use super::waiting::{Shared, Waiting};
+use super::waiting::{Awaited, Shared};
 use super::{Ending, Handler, MOST_HEAD_BYTES};
 
 /// A connection is parked when a period has passed without a request or a reply. The first is short, so
@@ -34,7 +34,7 @@ const FIRST_PERIOD: Duration = Duration::from_millis(10);
 const LONGEST_PERIOD: Duration = Duration::from_millis(400);
 
 /// Why hyper no longer runs on a connection.
-enum Pause {
+enum Http1Pause {
     Ended(Ending),
     Endless(EndlessReply, Monitor),
     /// `received` is what has arrived of the next head.
@@ -47,7 +47,7 @@ enum Pause {
 pub async fn serve(
     stream: &mut dyn Stream,
     mut received: Vec<u8>,
-    mut waiting: Waiting,
+    mut waiting: Awaited,
     mut service: impl Handler,
     shared: &Shared,
 ) -> Ending {
@@ -55,15 +55,15 @@ pub async fn serve(
     loop {
         // The box is what parking frees.
         match Box::pin(serve_until_idle(stream, received, &mut service, period)).await {
-            Pause::Ended(ending) => return ending,
-            Pause::Endless(reply, monitor) => {
+            Http1Pause::Ended(ending) => return ending,
+            Http1Pause::Endless(reply, monitor) => {
                 return Box::pin(endless::send(stream, reply, monitor, LONGEST_PERIOD)).await;
             }
-            Pause::Parked { received: rest, last_busy } => {
+            Http1Pause::Parked { received: rest, last_busy } => {
                 received = rest;
                 waiting = match (last_busy, received.is_empty()) {
-                    (Some(since), true) => Waiting::ForRequest(since),
-                    (Some(since), false) => Waiting::ForRestOfHead(since),
+                    (Some(since), true) => Awaited::Request(since),
+                    (Some(since), false) => Awaited::RestOfHead(since),
                     (None, _) => waiting,
                 };
             }
@@ -81,7 +81,7 @@ async fn serve_until_idle(
     received: Vec<u8>,
     service: &mut impl Handler,
     mut period: Duration,
-) -> Pause {
+) -> Http1Pause {
     let mut monitor = Monitor::default();
     let activity = &monitor.activity.clone();
     let endless = &Mutex::new(None);
@@ -111,15 +111,15 @@ async fn serve_until_idle(
         let state = tokio::select! {
             biased;
             reply = served => return match reply {
-                Some(reply) => Pause::Endless(reply, monitor),
-                None => Pause::Ended(Ending::Close),
+                Some(reply) => Http1Pause::Endless(reply, monitor),
+                None => Http1Pause::Ended(Ending::Close),
             },
             state = monitor.state_after(period) => state,
         };
         match state {
             State::Busy => last_busy = Some(Instant::now()),
             State::Idle => break,
-            State::Stalled => return Pause::Ended(Ending::Reset),
+            State::Stalled => return Http1Pause::Ended(Ending::Reset),
         }
         period = LONGEST_PERIOD.min(period * 2);
     }
@@ -127,7 +127,7 @@ async fn serve_until_idle(
     // body, which does not begin a head.
     let parts = connection.into_parts();
     let received = [parts.read_buf.trim_ascii_start(), &parts.io.inner().received].concat();
-    Pause::Parked { received, last_busy }
+    Http1Pause::Parked { received, last_busy }
 }
 
 pin_project_lite::pin_project! {
@@ -142,13 +142,13 @@ pin_project_lite::pin_project! {
 }
 
 /// Keeps its request open, so that a body that is silent for a while is not taken for an idle connection.
-struct ReplyBody {
+struct Http1Body {
     body: Body,
     _request: Option<OpenRequest>,
 }
 
 impl<F: Future<Output = Result<Response<Body>, Infallible>>> Future for PendingReply<'_, F> {
-    type Output = Result<Response<ReplyBody>, Infallible>;
+    type Output = Result<Response<Http1Body>, Infallible>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
@@ -160,11 +160,11 @@ impl<F: Future<Output = Result<Response<Body>, Infallible>>> Future for PendingR
             let body = std::mem::replace(response.body_mut(), silence);
             *endless.lock() = Some(EndlessReply { body, is_chunked: *this.is_chunked, request });
         }
-        Poll::Ready(Ok(response.map(|body| ReplyBody { body, _request: this.request.take() })))
+        Poll::Ready(Ok(response.map(|body| Http1Body { body, _request: this.request.take() })))
     }
 }
 
-impl hyper::body::Body for ReplyBody {
+impl hyper::body::Body for Http1Body {
     type Data = Bytes;
     type Error = axum::Error;
 

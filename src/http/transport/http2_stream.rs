@@ -37,7 +37,7 @@ const SMALLEST_CHUNK: usize = 2048;
 static BYTES_FOR_REFUSALS: Semaphore = Semaphore::const_new(16 << 20);
 
 /// What pays for a stream's memory.
-enum Admission {
+enum StreamMemory {
     /// A connection may have one request outside the budget, as in HTTP/1. So a client with many
     /// streams cannot keep others from being served at all.
     OnlyRequest,
@@ -54,20 +54,20 @@ enum Admission {
 /// Lives until the last byte of the reply has left, or the stream is reset.
 struct OpenStream {
     request: OpenRequest,
-    _admission: Admission,
+    _admission: StreamMemory,
 }
 
 pub fn start<S: Handler>(
     mut request: Request<Incoming>,
     service: &mut S,
     activity: &Arc<Activity>,
-) -> impl Future<Output = Result<Response<ReplyBody>, h2::Error>> + use<S> {
+) -> impl Future<Output = Result<Response<Http2Body>, h2::Error>> + use<S> {
     let is_head = request.method() == Method::HEAD;
     if let Some(uri) = copy_of(request.uri()) {
         *request.uri_mut() = uri;
     }
     let admission = admit(&request, activity);
-    if let Some(Admission::Overloaded { .. }) = admission {
+    if let Some(StreamMemory::Overloaded { .. }) = admission {
         request.extensions_mut().insert(OutOfMemory);
     }
     let admitted = admission.map(|admission| (admission, service.call(request)));
@@ -80,9 +80,9 @@ pub fn start<S: Handler>(
         if is_head {
             *response.body_mut() = Body::empty();
         }
-        let admission = if request.note_reply(&response) { Admission::Endless } else { admission };
+        let admission = if request.note_reply(&response) { StreamMemory::Endless } else { admission };
         let stream = Arc::new(OpenStream { request, _admission: admission });
-        Ok(response.map(|body| ReplyBody { body: Some(body), rest: Bytes::new(), stream }))
+        Ok(response.map(|body| Http2Body { body: Some(body), rest: Bytes::new(), stream }))
     }
 }
 
@@ -94,18 +94,18 @@ fn copy_of(uri: &Uri) -> Option<Uri> {
 }
 
 /// `None` means that there is no memory even for a 503.
-fn admit(request: &Request<Incoming>, activity: &Activity) -> Option<Admission> {
+fn admit(request: &Request<Incoming>, activity: &Activity) -> Option<StreamMemory> {
     if !activity.has_ordinary_requests() {
-        return Some(Admission::OnlyRequest);
+        return Some(StreamMemory::OnlyRequest);
     }
     let bytes = memory_for(request);
     let query = request.uri().query().unwrap_or_default();
     let bytes_for_reads = (query.len() * BYTES_PER_QUERY_BYTE).min(MOST_BYTES_FOR_QUERY);
     if let Some(share) = BUDGET.try_reserve(bytes + bytes_for_reads) {
-        return Some(Admission::Reserved { _share: share });
+        return Some(StreamMemory::Reserved { _share: share });
     }
     let permit = BYTES_FOR_REFUSALS.try_acquire_many(bytes as u32).ok()?;
-    Some(Admission::Overloaded { _permit: permit })
+    Some(StreamMemory::Overloaded { _permit: permit })
 }
 
 fn memory_for(request: &Request<Incoming>) -> usize {
@@ -126,7 +126,7 @@ fn set_length(response: &mut Response<Body>) {
 }
 
 /// Yields at least one chunk, even if that is empty, so that every reply holds its share until it is sent.
-pub struct ReplyBody {
+pub struct Http2Body {
     /// This is `None` once it has ended.
     body: Option<Body>,
     /// What is left of the part that was last taken from the body.
@@ -134,7 +134,7 @@ pub struct ReplyBody {
     stream: Arc<OpenStream>,
 }
 
-impl ReplyBody {
+impl Http2Body {
     /// Takes the body's next part into `rest`.
     fn poll_part(&mut self, context: &mut Context<'_>) -> Poll<Result<(), axum::Error>> {
         let Some(body) = &mut self.body else { return Poll::Ready(Ok(())) };
@@ -166,7 +166,7 @@ impl ReplyBody {
     }
 }
 
-impl HttpBody for ReplyBody {
+impl HttpBody for Http2Body {
     type Data = Chunk;
     type Error = axum::Error;
 

@@ -14,11 +14,11 @@ use tokio::time::Instant;
 const LEAST_IDLE_TIME: Duration = Duration::from_secs(1);
 
 /// When a connection became idle, and a number that tells it from others.
-type Place = (Instant, u64);
+type IdleKey = (Instant, u64);
 
 #[derive(Default)]
 pub struct IdleConnections {
-    list: Mutex<BTreeMap<Place, oneshot::Sender<CloseReason>>>,
+    list: Mutex<BTreeMap<IdleKey, oneshot::Sender<CloseReason>>>,
     next_number: AtomicU64,
 }
 
@@ -28,9 +28,9 @@ pub enum CloseReason {
     MakeRoom,
 }
 
-struct Listing<'a> {
+struct IdleGuard<'a> {
     connections: &'a IdleConnections,
-    place: Place,
+    place: IdleKey,
 }
 
 impl IdleConnections {
@@ -39,7 +39,7 @@ impl IdleConnections {
         let place = (idle_since, self.next_number.fetch_add(1, Relaxed));
         let (sender, receiver) = oneshot::channel();
         self.list.lock().insert(place, sender);
-        let _listing = Listing { connections: self, place };
+        let _listing = IdleGuard { connections: self, place };
         receiver.await.unwrap_or(CloseReason::TimedOut)
     }
 
@@ -63,7 +63,7 @@ impl IdleConnections {
     }
 }
 
-impl Drop for Listing<'_> {
+impl Drop for IdleGuard<'_> {
     fn drop(&mut self) {
         self.connections.list.lock().remove(&self.place);
     }

@@ -25,9 +25,9 @@ pub struct Shared {
 
 /// What a connection is waiting for, and since when.
 #[derive(Clone, Copy)]
-pub enum Waiting {
-    ForRequest(Instant),
-    ForRestOfHead(Instant),
+pub enum Awaited {
+    Request(Instant),
+    RestOfHead(Instant),
 }
 
 impl Shared {
@@ -36,32 +36,32 @@ impl Shared {
         &self,
         stream: &mut dyn Stream,
         received: &mut Vec<u8>,
-        waiting: Waiting,
-    ) -> Option<Waiting> {
+        waiting: Awaited,
+    ) -> Option<Awaited> {
         let mut bytes = [0; HTTP2_PREFACE.len()];
         let count = self.wait_for_bytes(waiting, stream.read(&mut bytes)).await?;
         received.extend_from_slice(&bytes[..count]);
         match waiting {
-            Waiting::ForRequest(_) => Some(Waiting::ForRestOfHead(Instant::now())),
-            Waiting::ForRestOfHead(_) => Some(waiting),
+            Awaited::Request(_) => Some(Awaited::RestOfHead(Instant::now())),
+            Awaited::RestOfHead(_) => Some(waiting),
         }
     }
 
     pub async fn wait_for_bytes(
         &self,
-        waiting: Waiting,
+        waiting: Awaited,
         read: impl Future<Output = io::Result<usize>>,
     ) -> Option<usize> {
         // A client that sends its head slowly may have another byte ready each time.
-        if matches!(waiting, Waiting::ForRestOfHead(since) if since.elapsed() >= HEAD_TIMEOUT) {
+        if matches!(waiting, Awaited::RestOfHead(since) if since.elapsed() >= HEAD_TIMEOUT) {
             return None;
         }
         let waited_too_long = async {
             match waiting {
-                Waiting::ForRequest(since) => {
+                Awaited::Request(since) => {
                     self.idle.wait_for_close(since).await;
                 }
-                Waiting::ForRestOfHead(since) => sleep_until(since + HEAD_TIMEOUT).await,
+                Awaited::RestOfHead(since) => sleep_until(since + HEAD_TIMEOUT).await,
             }
         };
         tokio::select! {

@@ -9,7 +9,7 @@ use crate::postgres::{Column, Form};
 const NO_NUL: &str = "^[^\\u0000]*$";
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum JsonKind {
     Integer,
     Number,
     Boolean,
@@ -17,13 +17,13 @@ enum Kind {
     Any,
 }
 
-fn kind(column: &Column) -> Kind {
+fn kind(column: &Column) -> JsonKind {
     match column.form.innermost() {
-        Form::Integer => Kind::Integer,
-        Form::Float | Form::Numeric { .. } => Kind::Number,
-        Form::Boolean => Kind::Boolean,
-        Form::Json { .. } | Form::Hstore | Form::Custom | Form::Composite(_) | Form::Vector => Kind::Any,
-        _ => Kind::String,
+        Form::Integer => JsonKind::Integer,
+        Form::Float | Form::Numeric { .. } => JsonKind::Number,
+        Form::Boolean => JsonKind::Boolean,
+        Form::Json { .. } | Form::Hstore | Form::Custom | Form::Composite(_) | Form::Vector => JsonKind::Any,
+        _ => JsonKind::String,
     }
 }
 
@@ -31,8 +31,8 @@ fn kind(column: &Column) -> Kind {
 pub fn served(column: &Column, as_string: bool) -> Value {
     let scalar = match kind(column) {
         _ if as_string => json!({ "type": "string" }),
-        Kind::Integer => json!({ "type": "integer" }),
-        Kind::Number => {
+        JsonKind::Integer => json!({ "type": "integer" }),
+        JsonKind::Number => {
             json!({ "anyOf": [{ "type": "number" }, { "enum": ["NaN", "Infinity", "-Infinity"] }] })
         }
         _ => common(column),
@@ -43,9 +43,9 @@ pub fn served(column: &Column, as_string: bool) -> Value {
 /// A column's value in a write.
 pub fn written(column: &Column) -> Value {
     let scalar = match (kind(column), column.key_kind()) {
-        (Kind::Integer, Some(range)) => json!({ "anyOf": [id(&range), { "type": "string" }] }),
-        (Kind::Integer | Kind::Number, _) => json!({ "type": ["number", "string"] }),
-        (Kind::String, _) if column.labels.is_empty() && column.base != "uuid" => {
+        (JsonKind::Integer, Some(range)) => json!({ "anyOf": [id(&range), { "type": "string" }] }),
+        (JsonKind::Integer | JsonKind::Number, _) => json!({ "type": ["number", "string"] }),
+        (JsonKind::String, _) if column.labels.is_empty() && column.base != "uuid" => {
             let mut text = json!({ "type": "string", "pattern": NO_NUL });
             column.max_length().inspect(|most| text["maxLength"] = (*most).into());
             text
@@ -66,18 +66,18 @@ pub fn written_key(column: &Column) -> Value {
 pub fn queued(column: &Column) -> Value {
     let kinds = match kind(column) {
         _ if column.is_array => json!(["array", "null"]),
-        Kind::Integer | Kind::Number => json!(["number", "string", "null"]),
-        Kind::Boolean => json!(["boolean", "null"]),
-        Kind::String => json!(["string", "null"]),
-        Kind::Any => return json!({ "description": column.type_sql }),
+        JsonKind::Integer | JsonKind::Number => json!(["number", "string", "null"]),
+        JsonKind::Boolean => json!(["boolean", "null"]),
+        JsonKind::String => json!(["string", "null"]),
+        JsonKind::Any => return json!({ "description": column.type_sql }),
     };
     json!({ "type": kinds, "description": column.type_sql })
 }
 
 fn common(column: &Column) -> Value {
     match kind(column) {
-        Kind::Boolean => json!({ "type": "boolean" }),
-        Kind::Any => json!({}),
+        JsonKind::Boolean => json!({ "type": "boolean" }),
+        JsonKind::Any => json!({}),
         _ if !column.labels.is_empty() => json!({ "type": "string", "enum": column.labels }),
         _ if column.base == "uuid" => id(&KeyKind::Uuid),
         _ => json!({ "type": "string" }),
