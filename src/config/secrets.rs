@@ -1,9 +1,8 @@
 //! A setting that holds one secret or several, so that a new one can be added before the old is withdrawn.
 
-use std::fmt;
-
 use secrecy::{ExposeSecret, SecretString};
-use serde::de::{Deserialize, Deserializer, Error, SeqAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, Error};
+use serde_json::Value;
 
 #[derive(Debug, Clone, Default)]
 pub struct Secrets(Vec<SecretString>);
@@ -20,37 +19,16 @@ impl Secrets {
 
 impl<'de> Deserialize<'de> for Secrets {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(OneOrSeveral)
-    }
-}
-
-struct OneOrSeveral;
-
-impl<'de> Visitor<'de> for OneOrSeveral {
-    type Value = Secrets;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a secret in quotes, or a list of them")
-    }
-
-    fn visit_str<E: Error>(self, secret: &str) -> Result<Secrets, E> {
-        Ok(Secrets(vec![secret.into()]))
-    }
-
-    // The usual error for a number would quote it.
-    fn visit_i64<E: Error>(self, secret: i64) -> Result<Secrets, E> {
-        self.visit_str(&secret.to_string())
-    }
-
-    fn visit_f64<E: Error>(self, _: f64) -> Result<Secrets, E> {
-        Err(E::custom("a secret goes in quotes"))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Secrets, A::Error> {
-        let mut secrets = Vec::new();
-        while let Some(secret) = list.next_element()? {
-            secrets.push(secret);
-        }
-        Ok(Secrets(secrets))
+        let values = match Value::deserialize(deserializer)? {
+            Value::Array(several) => several,
+            one => vec![one],
+        };
+        let secret = |value| match value {
+            Value::String(text) => Ok(text.into()),
+            Value::Number(number) if !number.is_f64() => Ok(number.to_string().into()),
+            // The usual error for a wrong type would quote the value.
+            _ => Err(D::Error::custom("a secret goes in quotes")),
+        };
+        values.into_iter().map(secret).collect::<Result<_, _>>().map(Self)
     }
 }
