@@ -94,10 +94,11 @@ fn shared_schemas() -> Value {
     let text = json!({ "type": "string" });
     json!({
         "_Problem": {
-            "type": "object", "required": ["title", "status", "code", "detail", "message"],
+            "type": "object", "required": ["title", "status", "code", "detail", "message", "details", "hint"],
             "properties": {
                 "title": text, "status": { "type": "integer" }, "code": text, "detail": text,
                 "message": { "type": "string", "description": "the same as detail, for PostgREST's clients" },
+                "details": { "type": "null" }, "hint": { "type": "null" },
                 "errors": {
                     "type": "array", "description": "the fields for which a write was refused",
                     "items": { "type": "object", "required": ["field", "detail"], "properties": { "field": text, "detail": text } },
