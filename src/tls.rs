@@ -12,7 +12,7 @@ use rustls::{
 };
 
 /// Who may have signed the server's certificate.
-pub enum Trust {
+pub enum TrustedSigners {
     Anyone,
     /// Mozilla's list of authorities, which is built in.
     Public,
@@ -21,14 +21,14 @@ pub enum Trust {
 
 /// Which names the server's certificate may be for.
 #[derive(Debug)]
-pub enum Names {
+pub enum AcceptedNames {
     Any,
     Dialled,
     /// Where an IP address is dialled, one of these will also do.
     DialledOr(Vec<ServerName<'static>>),
 }
 
-impl Trust {
+impl TrustedSigners {
     /// The system's authorities, or those in `SSL_CERT_FILE`.
     pub fn system() -> Self {
         Self::Only(rustls_native_certs::load_native_certs().certs)
@@ -36,13 +36,15 @@ impl Trust {
 }
 
 pub fn client(
-    trust: Trust,
-    names: Names,
+    trust: TrustedSigners,
+    names: AcceptedNames,
 ) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, rustls::Error> {
     let (roots, given) = match trust {
-        Trust::Anyone => (None, Vec::new()),
-        Trust::Public => (Some(webpki_roots::TLS_SERVER_ROOTS.iter().cloned().collect()), Vec::new()),
-        Trust::Only(given) => {
+        TrustedSigners::Anyone => (None, Vec::new()),
+        TrustedSigners::Public => {
+            (Some(webpki_roots::TLS_SERVER_ROOTS.iter().cloned().collect()), Vec::new())
+        }
+        TrustedSigners::Only(given) => {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(given.iter().cloned());
             (Some(roots), given)
@@ -61,7 +63,7 @@ struct Verifier {
     roots: Option<RootCertStore>,
     /// The roots as they were given, since a server may present one as its own certificate.
     given: Vec<CertificateDer<'static>>,
-    names: Names,
+    names: AcceptedNames,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -86,8 +88,8 @@ impl ServerCertVerifier for Verifier {
         }
         let is_for = |name| verify_server_name(&parsed, name).is_ok();
         match (&self.names, name) {
-            (Names::Any, _) => {}
-            (Names::DialledOr(others), ServerName::IpAddress(_)) if others.iter().any(is_for) => {}
+            (AcceptedNames::Any, _) => {}
+            (AcceptedNames::DialledOr(others), ServerName::IpAddress(_)) if others.iter().any(is_for) => {}
             _ => verify_server_name(&parsed, name)?,
         }
         Ok(ServerCertVerified::assertion())

@@ -11,7 +11,7 @@ use super::shop::Shop;
 use super::tour;
 use crate::config::Config;
 use crate::sandbox;
-use crate::sandbox::{Postgres, Redis};
+use crate::sandbox::{PrivatePostgres, PrivateRedis};
 use crate::server::Server;
 use crate::telemetry::logs;
 
@@ -41,10 +41,12 @@ pub fn run(options: DemoOptions) -> anyhow::Result<()> {
         let shutdown = shutdown_signal()?;
         let shop = if options.tour { None } else { Some(Shop::bind(options.shop_port).await?) };
         eprintln!("Starting private servers");
-        let mut postgres = Postgres::start(if options.tour { tour::POSTGRES_SETTINGS } else { &[] })?;
+        let mut postgres = PrivatePostgres::start(if options.tour { tour::POSTGRES_SETTINGS } else { &[] })?;
         postgres.psql(include_str!("../../config/demo.sql"))?;
         let mut redis = match sandbox::redis_server() {
-            Ok(_) => Some(Redis::start(&["--maxmemory", "256mb", "--maxmemory-policy", "volatile-lfu"])?),
+            Ok(_) => {
+                Some(PrivateRedis::start(&["--maxmemory", "256mb", "--maxmemory-policy", "volatile-lfu"])?)
+            }
             Err(why) => {
                 eprintln!("Going on with two tiers. {why}");
                 None
@@ -55,7 +57,7 @@ pub fn run(options: DemoOptions) -> anyhow::Result<()> {
         // In place of the real environment, which may name a real database.
         let variables = [
             ("DATABASE_URL", postgres.url()),
-            ("REDIS_URL", redis.as_ref().map(Redis::url).unwrap_or_default()),
+            ("REDIS_URL", redis.as_ref().map(PrivateRedis::url).unwrap_or_default()),
             ("LEVEE_AUTH__TOKEN", token.clone()),
             ("LEVEE_AUTH__JWT_SECRET", jwt_secret.clone()),
             ("LEVEE_SERVER__LISTEN", options.listen.unwrap_or_else(|| usual_or_free(8080)).to_string()),
@@ -107,7 +109,7 @@ fn usual_or_free(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, 0).into()
 }
 
-fn psql_command(postgres: &Postgres) -> anyhow::Result<String> {
+fn psql_command(postgres: &PrivatePostgres) -> anyhow::Result<String> {
     let is_on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
         .any(|dir| dir.join("psql").is_file());
     let psql = if is_on_path {

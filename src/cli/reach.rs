@@ -6,7 +6,10 @@ use std::time::Duration;
 use crate::config;
 
 /// The URL of the API on this machine, and a client for it.
-pub fn local_api(server: &config::Server, timeout: Duration) -> reqwest::Result<(String, reqwest::Client)> {
+pub fn local_api(
+    server: &config::ServerSection,
+    timeout: Duration,
+) -> reqwest::Result<(String, reqwest::Client)> {
     let scheme = if server.tls_cert.is_some() { "https" } else { "http" };
     let url = format!("{scheme}://{}", local_address(server.listen));
     // The certificate is for the gateway's public name. Here its own address identifies it, as without TLS.
@@ -30,6 +33,6 @@ pub fn client(url: &str, timeout: Duration) -> reqwest::Result<reqwest::Client> 
 }
 
 /// The service token to read with. One that cannot write comes first.
-pub fn token(auth: &config::Auth) -> Option<&str> {
+pub fn token(auth: &config::AuthSection) -> Option<&str> {
     auth.read_token.expose().chain(auth.token.expose()).next()
 }

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::Auth;
+use super::AuthSection;
 use super::validate::ConfigFaults;
 
-pub(super) fn check_claims(auth: &Auth, faults: &mut ConfigFaults) {
+pub(super) fn check_claims(auth: &AuthSection, faults: &mut ConfigFaults) {
     for (name, text) in
         [("issuer", &auth.issuer), ("audience", &auth.audience), ("subject_claim", &auth.subject_claim)]
     {

@@ -24,7 +24,7 @@ use serde::Deserialize;
 use self::changes::Given;
 pub use self::load::{ConfigError, ConfigReading};
 pub use self::resource::{
-    Access, CachePolicy, Dependency, MOST_GROUPS, Member, Method, ResourceConfig, WritePolicy,
+    Access, CachePolicy, Dependency, MOST_GROUPS, MemberTable, Method, ResourceConfig, WritePolicy,
 };
 pub use self::secrets::Secrets;
 pub use self::validate::{MOST_KEY_COLUMNS, MOST_ROWS};
@@ -32,14 +32,14 @@ pub use self::validate::{MOST_KEY_COLUMNS, MOST_ROWS};
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    pub server: Server,
-    pub database: Database,
-    pub redis: Redis,
-    pub cache: Cache,
-    pub feed: Feed,
-    pub rate_limit: RateLimit,
-    pub auth: Auth,
-    pub log: Log,
+    pub server: ServerSection,
+    pub database: DatabaseSection,
+    pub redis: RedisSection,
+    pub cache: CacheSection,
+    pub feed: FeedSection,
+    pub rate_limit: RateLimitSection,
+    pub auth: AuthSection,
+    pub log: LogSection,
     #[serde(rename = "resources")]
     sections: BTreeMap<String, ResourceConfig>,
     /// Sorted by name.
@@ -54,7 +54,7 @@ pub struct Config {
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Server {
+pub struct ServerSection {
     pub listen: SocketAddr,
     pub admin_listen: SocketAddr,
     pub workers: Option<NonZeroUsize>,
@@ -77,7 +77,7 @@ pub struct Server {
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Database {
+pub struct DatabaseSection {
     pub url: SecretString,
     pub pool_size: usize,
     pub query_pool_size: usize,
@@ -102,7 +102,7 @@ pub enum Pooler {
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Redis {
+pub struct RedisSection {
     pub url: Option<SecretString>,
     #[serde(with = "humantime_serde")]
     pub timeout: Duration,
@@ -113,7 +113,7 @@ pub struct Redis {
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Cache {
+pub struct CacheSection {
     pub local_size: ByteSize,
     #[serde(with = "humantime_serde")]
     ttl: Duration,
@@ -129,7 +129,7 @@ pub struct Cache {
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Feed {
+pub struct FeedSection {
     #[serde(with = "humantime_serde")]
     pub interval: Duration,
     #[serde(with = "humantime_serde")]
@@ -142,7 +142,7 @@ pub struct Feed {
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct RateLimit {
+pub struct RateLimitSection {
     pub per_second: NonZeroU32,
     pub burst: NonZeroU32,
     #[serde(deserialize_with = "load::networks")]
@@ -151,7 +151,7 @@ pub struct RateLimit {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Auth {
+pub struct AuthSection {
     pub token: Secrets,
     pub read_token: Secrets,
     pub jwt_secret: Secrets,
@@ -164,7 +164,7 @@ pub struct Auth {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Log {
+pub struct LogSection {
     pub format: LogFormat,
     pub level: LogLevel,
     pub access: bool,
@@ -220,7 +220,7 @@ impl Config {
     }
 }
 
-impl Database {
+impl DatabaseSection {
     /// How many loads one resource may have out: half the connections, so that a slow table leaves
     /// the others some.
     pub fn loaders(&self) -> usize {
@@ -228,14 +228,14 @@ impl Database {
     }
 }
 
-impl Cache {
+impl CacheSection {
     fn policy(&self) -> CachePolicy {
         let &Self { ttl, jitter, negative_ttl, stale_if_error, max_entry_size, bloom, redis, .. } = self;
         CachePolicy { ttl, jitter, negative_ttl, stale_if_error, max_entry_size, bloom, redis }
     }
 }
 
-impl Default for Server {
+impl Default for ServerSection {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 8080).into(),
@@ -257,7 +257,7 @@ impl Default for Server {
     }
 }
 
-impl Default for Database {
+impl Default for DatabaseSection {
     fn default() -> Self {
         Self {
             url: SecretString::default(),
@@ -271,7 +271,7 @@ impl Default for Database {
     }
 }
 
-impl Default for Redis {
+impl Default for RedisSection {
     fn default() -> Self {
         Self {
             url: None,
@@ -282,7 +282,7 @@ impl Default for Redis {
     }
 }
 
-impl Default for Cache {
+impl Default for CacheSection {
     fn default() -> Self {
         Self {
             local_size: ByteSize::mib(256),
@@ -297,14 +297,14 @@ impl Default for Cache {
     }
 }
 
-impl Feed {
+impl FeedSection {
     /// How often the log is pruned, and old receipts are deleted.
     pub fn upkeep_interval(&self) -> Duration {
         (self.retention / 20).clamp(Duration::from_millis(100), Duration::from_secs(30))
     }
 }
 
-impl Default for Feed {
+impl Default for FeedSection {
     fn default() -> Self {
         Self {
             interval: Duration::from_millis(20),
@@ -316,7 +316,7 @@ impl Default for Feed {
     }
 }
 
-impl Default for RateLimit {
+impl Default for RateLimitSection {
     fn default() -> Self {
         Self {
             per_second: const { NonZeroU32::new(1000).unwrap() },

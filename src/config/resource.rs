@@ -42,7 +42,7 @@ pub struct ResourceConfig {
     pub read: Access,
     pub owner: Option<String>,
     pub claim: Option<String>,
-    pub member: Option<Member>,
+    pub member: Option<MemberTable>,
     #[serde(default)]
     pub user_methods: Vec<Method>,
     #[serde(default)]
@@ -148,7 +148,7 @@ pub enum WritePolicy {
 /// A table that says which groups each user is in.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Member {
+pub struct MemberTable {
     pub table: String,
     pub user: String,
     pub group: String,
@@ -189,8 +189,8 @@ impl ResourceConfig {
     }
 
     /// A resource whose lists are the groups of a user, so that those are cached and fresh like any other.
-    pub(super) fn of_membership(name: &str, member: &Member, cache: CachePolicy) -> Self {
-        let Member { table, user, group, condition } = member.clone();
+    pub(super) fn of_membership(name: &str, member: &MemberTable, cache: CachePolicy) -> Self {
+        let MemberTable { table, user, group, condition } = member.clone();
         let mut resource = Self {
             is_membership: true,
             table: Some(table),
@@ -269,7 +269,7 @@ impl ResourceConfig {
     }
 }
 
-impl Member {
+impl MemberTable {
     /// What is wrong with a resource through which users could write the `member` table `table`.
     pub fn self_service_fault(table: &str) -> String {
         format!(

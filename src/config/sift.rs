@@ -21,7 +21,7 @@ const WORDINGS: &[(&str, &str)] = &[
     ("a duration", r#"write a duration, with a unit and quotes, as in "300s" or "5m""#),
     ("byte size", r#"write a size, with a unit and quotes, as in "64MiB""#),
     ("socket address", r#"write an IP address and a port, as in "127.0.0.1:8080""#),
-    ("struct Member", r#"write it as { table = "memberships", user = "user_id", group = "org_id" }"#),
+    ("struct MemberTable", r#"write it as { table = "memberships", user = "user_id", group = "org_id" }"#),
     ("struct Dependency", r#"write each table as { table = "reviews", column = "product_id" }"#),
     ("a column's name", "write a column's name in quotes, or a list of them"),
     ("a secret", "write a secret in quotes, or a list of them"),

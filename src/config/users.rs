@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::validate::ConfigFaults;
-use super::{Access, Config, Member, Method, ResourceConfig};
+use super::{Access, Config, MemberTable, Method, ResourceConfig};
 
 pub(super) fn check_users(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFaults) {
     let ResourceConfig { read, owner, claim, member, user_methods, .. } = resource;
@@ -50,7 +50,7 @@ fn check_users_writes(config: &Config, resource: &ResourceConfig, faults: &mut C
     // An inspection finds the other spellings of a table.
     let table = resource.table();
     let is_member_table = member_tables_against(config, resource).iter().any(|member| member == table);
-    faults.require(!is_member_table, Member::self_service_fault(table));
+    faults.require(!is_member_table, MemberTable::self_service_fault(table));
 }
 
 /// The tables that `resource` must not serve.

@@ -39,7 +39,7 @@ use crate::tasks::Tasks;
 
 pub struct Feed {
     pub history: History,
-    settings: config::Feed,
+    settings: config::FeedSection,
     needs: Needs,
     postgres: Postgres,
     state: ArcSwap<FeedState>,

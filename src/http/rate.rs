@@ -49,7 +49,7 @@ impl KeyExtractor for Client {
 }
 
 impl RateLimiter {
-    pub fn new(limit: &config::RateLimit) -> anyhow::Result<Self> {
+    pub fn new(limit: &config::RateLimitSection) -> anyhow::Result<Self> {
         let period = (Duration::from_secs(1) / limit.per_second.get()).max(Duration::from_nanos(1));
         let governor = GovernorConfigBuilder::default()
             .period(period)

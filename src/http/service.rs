@@ -20,7 +20,7 @@ use super::api::{Call, Dispatch, ParsedQueries, StreamPlaces};
 use super::auth::Auth;
 use super::layers::{ConnectionMeters, Layers, Observation, Observed, Stack};
 use super::route::Route;
-use super::transport::{Handler, Settings};
+use super::transport::{Handler, ListenerSettings};
 use crate::config::Config;
 use crate::live::Live;
 use crate::registry::Registry;
@@ -57,7 +57,7 @@ impl ApiState {
     pub fn new(
         config: &Arc<Config>,
         started: &Config,
-        transport: &Settings,
+        transport: &ListenerSettings,
         registry: Registry,
         auth: Arc<Auth>,
         layers: Arc<Layers>,

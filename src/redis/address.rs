@@ -6,7 +6,7 @@ use url::Url;
 
 use super::Error;
 use crate::tls;
-use crate::tls::{Names, Trust};
+use crate::tls::{AcceptedNames, TrustedSigners};
 
 const SENTINEL_PARAMETERS: &[&str] = &["node", "sentinelServiceName", "sentinelUsername", "sentinelPassword"];
 
@@ -55,7 +55,7 @@ pub fn parse(text: &str) -> Result<Config, Error> {
         // Clusters and sentinels announce IP addresses, while certificates hold the names in the URL.
         let hosts = config.server.hosts();
         let names = hosts.iter().filter_map(|server| ServerName::try_from(server.host.to_string()).ok());
-        let client = tls::client(Trust::system(), Names::DialledOr(names.collect()));
+        let client = tls::client(TrustedSigners::system(), AcceptedNames::DialledOr(names.collect()));
         config.tls =
             Some(client.map_err(|error| Error::Url(error.to_string()))?.with_no_client_auth().into());
     }

@@ -27,7 +27,7 @@ use secrecy::{ExposeSecret, SecretString};
 use self::counters::CounterCopy;
 use self::entries::Store;
 pub use self::entries::{Found, Lock, Namespace};
-pub use self::queue::{Enqueued, Queue, QueueEntry, QueueSize};
+pub use self::queue::{Enqueued, QueueEntry, QueueSize, RedisQueue};
 pub use self::record::Record;
 pub use self::trial::Usage;
 use crate::breaker::Breaker;
@@ -155,8 +155,8 @@ impl Redis {
         CounterCopy { redis: self, name: namespace.counter(key, column) }
     }
 
-    pub fn queue<'a>(&'a self, installation: &'a str) -> Queue<'a> {
-        Queue { redis: self, installation }
+    pub fn queue<'a>(&'a self, installation: &'a str) -> RedisQueue<'a> {
+        RedisQueue { redis: self, installation }
     }
 
     pub async fn installations(&self) -> Result<Vec<String>, Error> {

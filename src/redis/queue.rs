@@ -33,7 +33,7 @@ const SCAN_PAGE: u32 = 1000;
 
 /// The queues of one installation.
 #[derive(Clone, Copy)]
-pub struct Queue<'a> {
+pub struct RedisQueue<'a> {
     pub(super) redis: &'a Redis,
     pub(super) installation: &'a str,
 }
@@ -94,7 +94,7 @@ impl QueueEntry {
     }
 }
 
-impl Queue<'_> {
+impl RedisQueue<'_> {
     pub(super) fn key(&self, name: &str) -> Bytes {
         format!("levee:{{{}}}:{name}", self.installation).into()
     }

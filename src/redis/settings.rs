@@ -15,7 +15,7 @@ pub struct RedisInfo(pub(super) String);
 
 impl RedisInfo {
     /// Why this Redis might lose queued writes, each with its fix.
-    pub fn risks(&self, config: &config::Redis) -> Vec<&'static str> {
+    pub fn risks(&self, config: &config::RedisSection) -> Vec<&'static str> {
         let (log, policy) = (self.get("aof_enabled"), self.get("maxmemory_policy"));
         let mut risks = Vec::new();
         if !config.assume_durable {

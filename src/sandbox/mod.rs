@@ -14,7 +14,7 @@ mod redis;
 
 pub use daemon::{Daemon, Home};
 pub use port::Port;
-pub use postgres::Postgres;
+pub use postgres::PrivatePostgres;
 pub use programs::{find_program, postgres_program, redis_server};
-pub use redis::Redis;
+pub use redis::PrivateRedis;
 pub use rustix::process::Signal;

@@ -16,7 +16,7 @@ host all,replication postgres 127.0.0.1/32 scram-sha-256
 host all all 127.0.0.1/32 trust
 ";
 
-pub struct Postgres {
+pub struct PrivatePostgres {
     // First, so that it stops before its folder is removed.
     pub server: Option<Daemon>,
     /// The cluster is in its `data/`.
@@ -25,7 +25,7 @@ pub struct Postgres {
     pub password: String,
 }
 
-impl Postgres {
+impl PrivatePostgres {
     /// Creates a UTF8 cluster and starts it. `settings` are lines of `postgresql.conf`, such as `("fsync", "off")`.
     pub fn start(settings: &[(&str, &str)]) -> Result<Self> {
         let mut postgres = Self::empty(uuid::Uuid::new_v4().simple().to_string())?;

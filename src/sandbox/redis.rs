@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::{Daemon, Home, Port, Signal, redis_server};
 
-pub struct Redis {
+pub struct PrivateRedis {
     // First, so that it stops before its folder is removed.
     pub server: Option<Daemon>,
     pub home: Home,
@@ -16,7 +16,7 @@ pub struct Redis {
     pub arguments: Vec<String>,
 }
 
-impl Redis {
+impl PrivateRedis {
     /// Starts a server that saves nothing unasked. `arguments` are its own, such as `["--appendonly", "yes"]`.
     pub fn start(arguments: &[&str]) -> Result<Self> {
         Self::launch("save \"\"", arguments)

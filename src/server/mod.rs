@@ -25,7 +25,7 @@ use crate::config::{self, Config};
 use crate::feed::install::{self, Needs, Occasion};
 use crate::feed::{Feed, GateStatus};
 use crate::http::admin::Admin;
-use crate::http::transport::{self, Settings};
+use crate::http::transport::{self, ListenerSettings};
 use crate::http::{Api, ApiState, Auth, Layers};
 use crate::live::Live;
 use crate::postgres::Postgres;
@@ -104,7 +104,8 @@ impl Server {
         tasks.spawn(exporter.upkeep());
         tasks.spawn(api.clone().keep_tidy());
 
-        let (router, admin_settings) = (admin.router(), Arc::new(ArcSwap::from_pointee(Settings::admin())));
+        let (router, admin_settings) =
+            (admin.router(), Arc::new(ArcSwap::from_pointee(ListenerSettings::admin())));
         let never = CancellationToken::new();
         tasks.spawn(transport::serve(admin_listener, admin_settings, Gauge::noop(), never, move |_| {
             router.clone()
@@ -174,7 +175,10 @@ fn listen(setting: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
 }
 
 /// Raises the limit on descriptors as far as is allowed, and keeps clients within it.
-fn transport_settings(server: &config::Server, database: &config::Database) -> anyhow::Result<Settings> {
+fn transport_settings(
+    server: &config::ServerSection,
+    database: &config::DatabaseSection,
+) -> anyhow::Result<ListenerSettings> {
     let maximum = getrlimit(Limit::Nofile).maximum;
     let _ = setrlimit(Limit::Nofile, Rlimit { current: maximum, maximum });
     let descriptors = getrlimit(Limit::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
@@ -182,10 +186,10 @@ fn transport_settings(server: &config::Server, database: &config::Database) -> a
         + DESCRIPTORS_PER_CONNECTION
             * (database.pool_size + database.query_pool_size + database.write_pool_size);
     let for_clients = descriptors.saturating_sub(spare).max(descriptors / 4);
-    Settings::new(server, server.max_connections.min(for_clients))
+    ListenerSettings::new(server, server.max_connections.min(for_clients))
 }
 
-async fn connect_redis(settings: &config::Redis) -> anyhow::Result<Option<Arc<Redis>>> {
+async fn connect_redis(settings: &config::RedisSection) -> anyhow::Result<Option<Arc<Redis>>> {
     let Some(url) = &settings.url else { return Ok(None) };
     Ok(Some(Arc::new(Redis::connect(url, settings.timeout).await?)))
 }

@@ -13,7 +13,7 @@ use crate::admission::BUDGET;
 use crate::config::{Config, ConfigError, ResourceConfig};
 use crate::feed::install::{self, Needs, Occasion};
 use crate::http::admin::{Admin, LastReload};
-use crate::http::transport::Settings;
+use crate::http::transport::ListenerSettings;
 use crate::http::{ApiState, Auth, Layers};
 use crate::postgres::Postgres;
 use crate::registry::{Registry, Resource, Shared};
@@ -23,7 +23,7 @@ pub struct Reloader {
     pub(super) admin: Arc<Admin>,
     pub(super) shared: Shared,
     pub(super) postgres: Postgres,
-    pub(super) transport: Arc<ArcSwap<Settings>>,
+    pub(super) transport: Arc<ArcSwap<ListenerSettings>>,
 }
 
 impl Reloader {

@@ -13,7 +13,7 @@ use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGua
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::config::{Log, LogFormat, LogLevel};
+use crate::config::{LogFormat, LogLevel, LogSection};
 
 const MOST_WAITING_LINES: usize = 4096;
 /// Linux writes this much to a pipe in one piece, so lines stay whole where processes share one.
@@ -25,7 +25,7 @@ const EXIT_WAIT: Duration = Duration::from_secs(2);
 static WRITER: Mutex<Option<(ErrorCounter, WorkerGuard)>> = Mutex::new(None);
 
 /// Call [`finish`] before the process exits.
-pub fn install(config: &Log) {
+pub fn install(config: &LogSection) {
     let level = match config.level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,

@@ -10,7 +10,7 @@ use crate::config::ResourceConfig;
 use crate::feed::FeedState;
 use crate::postgres::{Applied, Change, Changes, Claim, Committed, Queued, Receipt, Replay, Retried};
 use crate::redis;
-use crate::redis::{Enqueued, Queue, QueueSize, Redis};
+use crate::redis::{Enqueued, QueueSize, Redis, RedisQueue};
 
 /// A queue has this much room for each of `redis.max_queued_writes`, so that large writes fill it sooner.
 const BYTES_PER_WRITE: u64 = 4 << 10;
@@ -29,7 +29,7 @@ pub enum Intervention {
 }
 
 impl Writer {
-    pub(super) fn queue<'a>(&'a self, state: &'a FeedState) -> Result<Queue<'a>, redis::Error> {
+    pub(super) fn queue<'a>(&'a self, state: &'a FeedState) -> Result<RedisQueue<'a>, redis::Error> {
         match state.installation.id.as_str() {
             "" => Err(redis::Error::Failed("the queue has no name until `levee migrate` has run".into())),
             id => Ok(self.redis()?.queue(id)),

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::Writer;
 use crate::config::{ResourceConfig, WritePolicy};
 use crate::redis;
-use crate::redis::{Queue, Usage};
+use crate::redis::{RedisQueue, Usage};
 
 const RISK_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -52,7 +52,7 @@ impl Writer {
         Ok(risk)
     }
 
-    async fn risk_to(&self, queue: Queue<'_>) -> Result<Option<String>, redis::Error> {
+    async fn risk_to(&self, queue: RedisQueue<'_>) -> Result<Option<String>, redis::Error> {
         let risks = queue.settings().await?.risks(&self.config.redis);
         if risks.is_empty() { self.queue_denial().await } else { Ok(Some(risks.join("; "))) }
     }

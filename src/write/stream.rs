@@ -9,7 +9,7 @@ use aws_lc_rs::hmac;
 use secrecy::ExposeSecret;
 
 use crate::postgres::{Drained, Installation, Queued, Writes};
-use crate::redis::{Queue, QueueEntry, QueueSize, Redis};
+use crate::redis::{QueueEntry, QueueSize, Redis, RedisQueue};
 use crate::{postgres, redis};
 
 /// How many entries are read at a time. Redis does nothing else meanwhile.
@@ -32,7 +32,7 @@ pub enum Pause {
 }
 
 pub struct Stream<'a> {
-    queue: Queue<'a>,
+    queue: RedisQueue<'a>,
     key: hmac::Key,
     resource: &'a str,
     /// How many entries the next read asks for.

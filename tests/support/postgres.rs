@@ -6,16 +6,16 @@ use std::ops::{Deref, DerefMut};
 use ::levee::sandbox::{self, Daemon, Home, Signal};
 use anyhow::{Result, ensure};
 
-pub struct Postgres(sandbox::Postgres);
+pub struct Postgres(sandbox::PrivatePostgres);
 
 impl Postgres {
     pub fn start(settings: &[(&str, &str)]) -> Result<Self> {
-        sandbox::Postgres::start(settings).map(Self)
+        sandbox::PrivatePostgres::start(settings).map(Self)
     }
 
     /// Starts a copy of this stopped cluster, which is far quicker than creating one.
     pub fn copy(&self, settings: &[(&str, &str)]) -> Result<Self> {
-        let mut copy = sandbox::Postgres::empty(self.password.clone())?;
+        let mut copy = sandbox::PrivatePostgres::empty(self.password.clone())?;
         let copied =
             copy.home.command("cp").arg("-Rp").arg(self.home.path().join("data")).arg(".").status()?;
         ensure!(copied.success(), "the cluster could not be copied");
@@ -31,7 +31,7 @@ impl Postgres {
 
     /// The same, streaming through another loopback port, where a relay can make it lag.
     pub fn replica_through(&self, port: u16) -> Result<Self> {
-        let mut replica = sandbox::Postgres::empty(self.password.clone())?;
+        let mut replica = sandbox::PrivatePostgres::empty(self.password.clone())?;
         let backup = replica
             .command("pg_basebackup")?
             .args(["--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--dbname"])
@@ -95,15 +95,15 @@ impl Postgres {
 }
 
 impl Deref for Postgres {
-    type Target = sandbox::Postgres;
+    type Target = sandbox::PrivatePostgres;
 
-    fn deref(&self) -> &sandbox::Postgres {
+    fn deref(&self) -> &sandbox::PrivatePostgres {
         &self.0
     }
 }
 
 impl DerefMut for Postgres {
-    fn deref_mut(&mut self) -> &mut sandbox::Postgres {
+    fn deref_mut(&mut self) -> &mut sandbox::PrivatePostgres {
         &mut self.0
     }
 }

@@ -9,16 +9,16 @@ use std::time::Duration;
 use ::levee::sandbox::{self, Daemon, Home, Signal};
 use anyhow::{Context, Result, bail, ensure};
 
-pub struct Redis(sandbox::Redis);
+pub struct Redis(sandbox::PrivateRedis);
 
 impl Redis {
     pub fn start(arguments: &[&str]) -> Result<Self> {
-        sandbox::Redis::start(arguments).map(Self)
+        sandbox::PrivateRedis::start(arguments).map(Self)
     }
 
     /// Starts a sentinel with these lines of `sentinel.conf`.
     pub fn sentinel(config: &str) -> Result<Self> {
-        sandbox::Redis::launch(config, &["--sentinel"]).map(Self)
+        sandbox::PrivateRedis::launch(config, &["--sentinel"]).map(Self)
     }
 
     pub fn port(&self) -> u16 {
@@ -70,15 +70,15 @@ impl Redis {
 }
 
 impl Deref for Redis {
-    type Target = sandbox::Redis;
+    type Target = sandbox::PrivateRedis;
 
-    fn deref(&self) -> &sandbox::Redis {
+    fn deref(&self) -> &sandbox::PrivateRedis {
         &self.0
     }
 }
 
 impl DerefMut for Redis {
-    fn deref_mut(&mut self) -> &mut sandbox::Redis {
+    fn deref_mut(&mut self) -> &mut sandbox::PrivateRedis {
         &mut self.0
     }
 }

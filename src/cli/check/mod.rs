@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::bail;
 
 use crate::config::{Config, ConfigReading};
-use crate::http::transport::Settings;
+use crate::http::transport::ListenerSettings;
 use crate::postgres::Error;
 
 #[derive(Default)]
@@ -44,7 +44,7 @@ pub async fn run(file: &Path, is_offline: bool) -> anyhow::Result<()> {
         findings.ok("the configuration is valid");
     }
     config.overrides.iter().for_each(|notice| findings.note(notice));
-    match Settings::new(&config.server, config.server.max_connections)
+    match ListenerSettings::new(&config.server, config.server.max_connections)
         .and_then(|settings| settings.check_expiry())
     {
         Ok(()) if config.server.tls_cert.is_some() && config.server.tls_key.is_some() => {

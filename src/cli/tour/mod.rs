@@ -13,7 +13,7 @@ use anyhow::Context;
 use tokio::time::sleep;
 
 use self::crowd::{Crowd, plural};
-use crate::sandbox::{Postgres, Redis};
+use crate::sandbox::{PrivatePostgres, PrivateRedis};
 
 pub const POSTGRES_SETTINGS: &[(&str, &str)] = &[("shared_preload_libraries", "pg_stat_statements")];
 
@@ -28,16 +28,16 @@ pub const VARIABLES: &[(&str, &str)] = &[
 
 struct Stage<'a> {
     crowd: Crowd,
-    postgres: &'a mut Postgres,
-    redis: Option<&'a mut Redis>,
+    postgres: &'a mut PrivatePostgres,
+    redis: Option<&'a mut PrivateRedis>,
     /// Queries and rows that earlier scenes account for.
     counted: (u64, u64),
 }
 
 pub async fn run(
     address: SocketAddr,
-    postgres: &mut Postgres,
-    redis: Option<&mut Redis>,
+    postgres: &mut PrivatePostgres,
+    redis: Option<&mut PrivateRedis>,
 ) -> anyhow::Result<()> {
     postgres.psql("CREATE EXTENSION pg_stat_statements")?;
     let mut stage = Stage { crowd: Crowd::new(address)?, postgres, redis, counted: (0, 0) };

@@ -69,7 +69,7 @@ struct Jwks {
 }
 
 impl Jwts {
-    pub fn new(config: &config::Auth) -> anyhow::Result<Option<Self>> {
+    pub fn new(config: &config::AuthSection) -> anyhow::Result<Option<Self>> {
         let mut keys = Keys::new();
         for secret in config.jwt_secret.expose() {
             keys.push((None, DecodingKey::from_secret(secret.as_bytes())?));

@@ -62,7 +62,7 @@ pub enum Viewer {
 
 impl Auth {
     /// It keeps the keys of a JWKS current for as long as it lives.
-    pub fn start(config: &config::Auth, supervisor: &Supervisor) -> anyhow::Result<Self> {
+    pub fn start(config: &config::AuthSection, supervisor: &Supervisor) -> anyhow::Result<Self> {
         let (jwts, mut tasks) = (Jwts::new(config)?.map(Arc::new), supervisor.tasks());
         if let Some(jwts) = jwts.clone().filter(|_| config.jwks_url.is_some()) {
             tasks.spawn(jwts.keep_keys());

@@ -11,7 +11,7 @@ use crate::config;
 use crate::http::api::{CACHE_STATUS, STALE};
 
 /// `None` where no origin is allowed.
-pub fn layer(server: &config::Server) -> Option<CorsLayer> {
+pub fn layer(server: &config::ServerSection) -> Option<CorsLayer> {
     let origins = server.cors_origins.as_slice();
     let allowed = match origins {
         [] => return None,

@@ -13,8 +13,8 @@ use tokio::time::{interval, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::idle::IdleConnections;
-use super::waiting::Shared;
-use super::{Handler, Settings, connection};
+use super::waiting::ListenerContext;
+use super::{Handler, ListenerSettings, connection};
 
 const BACKLOG: u32 = 4096;
 /// The kernel would otherwise take megabytes for a client that reads nothing.
@@ -45,12 +45,12 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 /// connection keeps its TLS session.
 pub async fn serve<S: Handler>(
     listener: TcpListener,
-    settings: Arc<ArcSwap<Settings>>,
+    settings: Arc<ArcSwap<ListenerSettings>>,
     open: Gauge,
     stop: CancellationToken,
     service_for: impl Fn(SocketAddr) -> S,
 ) {
-    let shared = Arc::new(Shared { settings, idle: IdleConnections::default(), stop });
+    let shared = Arc::new(ListenerContext { settings, idle: IdleConnections::default(), stop });
     let mut connections = JoinSet::new();
     let mut idle_check = interval(IDLE_CHECK_INTERVAL);
     loop {
@@ -89,7 +89,7 @@ enum Room {
 }
 
 /// Closes the connection that has been idle longest, if there is one, and waits briefly for any to end.
-async fn make_room(connections: &mut JoinSet<()>, shared: &Shared) -> Room {
+async fn make_room(connections: &mut JoinSet<()>, shared: &ListenerContext) -> Room {
     if connections.try_join_next().is_some() {
         return Room::Made;
     }

@@ -125,7 +125,7 @@ impl Drop for OpenRequest {
     }
 }
 
-pub enum State {
+pub enum ConnectionState {
     Busy,
     /// A whole period has passed without a request or a reply.
     Idle,
@@ -141,7 +141,7 @@ pub struct Monitor {
 
 impl Monitor {
     /// Looks at the connection after `period`, or sooner if memory is short and closing it might help.
-    pub async fn state_after(&mut self, period: Duration) -> State {
+    pub async fn state_after(&mut self, period: Duration) -> ConnectionState {
         let is_endless = self.activity.has_open_requests() && !self.activity.has_ordinary_requests();
         let period = if is_endless && self.no_progress_since.is_none() { ENDLESS_PERIOD } else { period };
         let is_suspect = self.time_without_progress() >= SEND_TIMEOUT_IN_SHORTAGE;
@@ -161,11 +161,11 @@ impl Monitor {
         }
 
         if self.time_without_progress() >= send_timeout {
-            State::Stalled
+            ConnectionState::Stalled
         } else if was_used || waits_for_client || activity.has_open_requests() {
-            State::Busy
+            ConnectionState::Busy
         } else {
-            State::Idle
+            ConnectionState::Idle
         }
     }
 

@@ -12,14 +12,14 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::idle::IdleConnections;
-use super::socket::Stream;
-use super::waiting::{Awaited, Shared};
-use super::{Ending, HEAD_TIMEOUT, HTTP2_PREFACE, Handler, Settings, http1, http2};
+use super::socket::ByteStream;
+use super::waiting::{Awaited, ListenerContext};
+use super::{Ending, HEAD_TIMEOUT, HTTP2_PREFACE, Handler, ListenerSettings, http1, http2};
 
 /// How many encrypted bytes may wait for a client: one record's worth.
 const TLS_SEND_BUFFER: usize = 16 << 10;
 
-pub async fn serve(mut stream: TcpStream, service: impl Handler, shared: Arc<Shared>) {
+pub async fn serve(mut stream: TcpStream, service: impl Handler, shared: Arc<ListenerContext>) {
     // Waiting here spares an idle connection the state of TLS, and gives it the newest certificate.
     let waiting = Awaited::Request(Instant::now());
     if shared.wait_for_bytes(waiting, stream.peek(&mut [0])).await.is_none() {
@@ -37,19 +37,19 @@ pub async fn serve(mut stream: TcpStream, service: impl Handler, shared: Arc<Sha
 
 /// Serves HTTP on a stream that no listener has accepted.
 pub async fn serve_stream(
-    stream: &mut dyn Stream,
+    stream: &mut dyn ByteStream,
     service: impl Handler,
-    settings: Arc<ArcSwap<Settings>>,
+    settings: Arc<ArcSwap<ListenerSettings>>,
     stop: CancellationToken,
 ) {
-    serve_http(stream, service, &Shared { settings, idle: IdleConnections::default(), stop }).await;
+    serve_http(stream, service, &ListenerContext { settings, idle: IdleConnections::default(), stop }).await;
 }
 
 async fn serve_tls(
     stream: &mut TcpStream,
     acceptor: TlsAcceptor,
     service: impl Handler,
-    shared: &Shared,
+    shared: &ListenerContext,
 ) -> Ending {
     let mut stream = tokio::select! {
         biased;
@@ -66,7 +66,7 @@ async fn serve_tls(
     ending
 }
 
-async fn serve_http(stream: &mut dyn Stream, service: impl Handler, shared: &Shared) -> Ending {
+async fn serve_http(stream: &mut dyn ByteStream, service: impl Handler, shared: &ListenerContext) -> Ending {
     let mut received = Vec::new();
     let mut waiting = Awaited::Request(Instant::now());
     while !received.starts_with(HTTP2_PREFACE) {

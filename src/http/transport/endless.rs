@@ -13,8 +13,8 @@ use futures_util::StreamExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Ending;
-use super::activity::{Monitor, OpenRequest, State};
-use super::socket::{Protocol, Socket, Stream};
+use super::activity::{ConnectionState, Monitor, OpenRequest};
+use super::socket::{ByteStream, ClientSocket, Protocol};
 
 /// A reply whose head has been sent.
 pub struct EndlessReply {
@@ -26,16 +26,21 @@ pub struct EndlessReply {
 
 /// `period` is how often a client that takes nothing is looked at.
 pub async fn send(
-    stream: &mut dyn Stream,
+    stream: &mut dyn ByteStream,
     reply: EndlessReply,
     mut monitor: Monitor,
     period: Duration,
 ) -> Ending {
     let EndlessReply { body, is_chunked, request } = reply;
     let activity = request.activity();
-    let socket =
-        Socket { stream, received: Bytes::new(), protocol: Protocol::Http1, activity, header_table: None };
-    let stalled = async { while !matches!(monitor.state_after(period).await, State::Stalled) {} };
+    let socket = ClientSocket {
+        stream,
+        received: Bytes::new(),
+        protocol: Protocol::Http1,
+        activity,
+        header_table: None,
+    };
+    let stalled = async { while !matches!(monitor.state_after(period).await, ConnectionState::Stalled) {} };
     tokio::select! {
         biased;
         _ = send_body(socket, body, is_chunked) => Ending::Close,
@@ -43,7 +48,7 @@ pub async fn send(
     }
 }
 
-async fn send_body(mut socket: Socket<'_>, body: Body, is_chunked: bool) -> io::Result<()> {
+async fn send_body(mut socket: ClientSocket<'_>, body: Body, is_chunked: bool) -> io::Result<()> {
     let (mut parts, mut has_sent_more) = (body.into_data_stream(), false);
     loop {
         let part = tokio::select! {
@@ -68,7 +73,7 @@ async fn send_body(mut socket: Socket<'_>, body: Body, is_chunked: bool) -> io::
 }
 
 /// Completes when the client has left. One that sends more is read no further, so only a write finds that it has.
-async fn closed(socket: &mut Socket<'_>, has_sent_more: &mut bool) {
+async fn closed(socket: &mut ClientSocket<'_>, has_sent_more: &mut bool) {
     // A stray line must be read whole, as closing a socket with unread bytes resets it.
     if *has_sent_more || socket.read(&mut [0; 64]).await.is_ok_and(|count| count > 0) {
         *has_sent_more = true;

@@ -22,10 +22,10 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::activity::{Monitor, OpenRequest, State};
+use super::activity::{ConnectionState, Monitor, OpenRequest};
 use super::endless::{self, EndlessReply};
-use super::socket::{Protocol, Socket, Stream};
-use super::waiting::{Awaited, Shared};
+use super::socket::{ByteStream, ClientSocket, Protocol};
+use super::waiting::{Awaited, ListenerContext};
 use super::{Ending, Handler, MOST_HEAD_BYTES};
 
 /// A connection is parked when a period has passed without a request or a reply. The first is short, so
@@ -45,11 +45,11 @@ enum Http1Pause {
 }
 
 pub async fn serve(
-    stream: &mut dyn Stream,
+    stream: &mut dyn ByteStream,
     mut received: Vec<u8>,
     mut waiting: Awaited,
     mut service: impl Handler,
-    shared: &Shared,
+    shared: &ListenerContext,
 ) -> Ending {
     let mut period = FIRST_PERIOD;
     loop {
@@ -77,7 +77,7 @@ pub async fn serve(
 }
 
 async fn serve_until_idle(
-    stream: &mut dyn Stream,
+    stream: &mut dyn ByteStream,
     received: Vec<u8>,
     service: &mut impl Handler,
     mut period: Duration,
@@ -92,8 +92,13 @@ async fn serve_until_idle(
         is_chunked: request.version() != Version::HTTP_10,
         response: service.borrow_mut().call(request),
     });
-    let socket =
-        Socket { stream, received: received.into(), protocol: Protocol::Http1, activity, header_table: None };
+    let socket = ClientSocket {
+        stream,
+        received: received.into(),
+        protocol: Protocol::Http1,
+        activity,
+        header_table: None,
+    };
     let mut connection = Builder::new()
         .header_read_timeout(None)
         .max_header_size(MOST_HEAD_BYTES)
@@ -117,9 +122,9 @@ async fn serve_until_idle(
             state = monitor.state_after(period) => state,
         };
         match state {
-            State::Busy => last_busy = Some(Instant::now()),
-            State::Idle => break,
-            State::Stalled => return Http1Pause::Ended(Ending::Reset),
+            ConnectionState::Busy => last_busy = Some(Instant::now()),
+            ConnectionState::Idle => break,
+            ConnectionState::Stalled => return Http1Pause::Ended(Ending::Reset),
         }
         period = LONGEST_PERIOD.min(period * 2);
     }

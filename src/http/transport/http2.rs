@@ -15,12 +15,12 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::time::Instant;
 
-use super::activity::{Activity, Monitor, State};
+use super::activity::{Activity, ConnectionState, Monitor};
 use super::header_table::HeaderTable;
 use super::idle::CloseReason;
 use super::outbox::Outbox;
-use super::socket::{Protocol, Socket, Stream};
-use super::waiting::Shared;
+use super::socket::{ByteStream, ClientSocket, Protocol};
+use super::waiting::ListenerContext;
 use super::{Ending, Handler, MOST_HEAD_BYTES, http2_stream};
 
 /// Clients assume this many until they have read the server's settings.
@@ -34,7 +34,7 @@ const PERIOD: Duration = Duration::from_millis(400);
 const GOAWAY_PERIOD: Duration = Duration::from_secs(1);
 
 /// Why a connection is no longer served as usual.
-enum Stop {
+enum Http2Stop {
     Ended(Ending),
     /// The requests that the client has sent already are still answered.
     Gracefully,
@@ -56,13 +56,13 @@ impl<F: Future<Output = ()> + Send + 'static> Executor<F> for SpawnIfWaiting {
 }
 
 /// hyper's connection, whose replies are sent whenever it can do no more.
-struct Connection<'a, C> {
+struct Http2Connection<'a, C> {
     hyper: C,
     outbox: &'a Outbox<'a>,
     activity: &'a Activity,
 }
 
-impl<C: Future + Unpin> Future for Connection<'_, C> {
+impl<C: Future + Unpin> Future for Http2Connection<'_, C> {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
@@ -77,10 +77,10 @@ impl<C: Future + Unpin> Future for Connection<'_, C> {
 }
 
 pub async fn serve(
-    stream: &mut dyn Stream,
+    stream: &mut dyn ByteStream,
     received: Vec<u8>,
     service: impl Handler,
-    shared: &Shared,
+    shared: &ListenerContext,
 ) -> Ending {
     let mut monitor = Monitor::default();
     let activity = &monitor.activity.clone();
@@ -88,7 +88,7 @@ pub async fn serve(
     let service =
         service_fn(move |request| http2_stream::start(request, &mut *service.borrow_mut(), activity));
     let outbox = &Outbox::new(stream);
-    let socket = Socket {
+    let socket = ClientSocket {
         stream: &mut { outbox },
         received: received.into(),
         protocol: Protocol::Http2,
@@ -105,22 +105,22 @@ pub async fn serve(
         .initial_stream_window_size(RECEIVE_WINDOW)
         .max_send_buf_size(SEND_BUFFER)
         .serve_connection(TokioIo::new(socket), service);
-    let mut connection = Connection { hyper, outbox, activity };
+    let mut connection = Http2Connection { hyper, outbox, activity };
 
     let stop = tokio::select! {
         biased;
         stop = serve_streams(&mut connection, &mut monitor, shared) => stop,
-        () = shared.stop.cancelled() => Stop::Gracefully,
+        () = shared.stop.cancelled() => Http2Stop::Gracefully,
         // Only the first branch can wear it out, so this needs no waker.
-        () = poll_fn(|_| if activity.is_worn_out() { Poll::Ready(()) } else { Poll::Pending }) => Stop::Gracefully,
+        () = poll_fn(|_| if activity.is_worn_out() { Poll::Ready(()) } else { Poll::Pending }) => Http2Stop::Gracefully,
     };
     match stop {
-        Stop::Ended(ending) => ending,
-        Stop::Gracefully => {
+        Http2Stop::Ended(ending) => ending,
+        Http2Stop::Gracefully => {
             Pin::new(&mut connection.hyper).graceful_shutdown();
             serve_until_idle(&mut connection, &mut monitor, GOAWAY_PERIOD).await.unwrap_or(Ending::Close)
         }
-        Stop::AtOnce => {
+        Http2Stop::AtOnce => {
             Pin::new(&mut connection.hyper).graceful_shutdown();
             // One poll writes the GOAWAY. It may also find a request, which is then answered.
             if (&mut connection).now_or_never().is_some() || !activity.was_used() {
@@ -134,20 +134,20 @@ pub async fn serve(
 async fn serve_streams(
     connection: &mut (impl Future + Unpin),
     monitor: &mut Monitor,
-    shared: &Shared,
-) -> Stop {
+    shared: &ListenerContext,
+) -> Http2Stop {
     loop {
         if let Some(ending) = serve_until_idle(connection, monitor, PERIOD).await {
-            return Stop::Ended(ending);
+            return Http2Stop::Ended(ending);
         }
         tokio::select! {
             biased;
             ending = serve_until_used(connection, &monitor.activity) => if let Some(ending) = ending {
-                return Stop::Ended(ending);
+                return Http2Stop::Ended(ending);
             },
             reason = shared.idle.wait_for_close(Instant::now() - PERIOD) => return match reason {
-                CloseReason::TimedOut => Stop::Gracefully,
-                CloseReason::MakeRoom => Stop::AtOnce,
+                CloseReason::TimedOut => Http2Stop::Gracefully,
+                CloseReason::MakeRoom => Http2Stop::AtOnce,
             },
         }
     }
@@ -166,9 +166,9 @@ async fn serve_until_idle(
             state = monitor.state_after(period) => state,
         };
         match state {
-            State::Busy => {}
-            State::Idle => return None,
-            State::Stalled => return Some(Ending::Reset),
+            ConnectionState::Busy => {}
+            ConnectionState::Idle => return None,
+            ConnectionState::Stalled => return Some(Ending::Reset),
         }
     }
 }

@@ -44,7 +44,7 @@ use tower::Service;
 
 pub use self::accept::{bind, serve};
 pub use self::connection::serve_stream;
-pub use self::settings::Settings;
+pub use self::settings::ListenerSettings;
 
 /// Every HTTP/2 client starts with these bytes, with or without TLS.
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";

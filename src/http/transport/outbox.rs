@@ -10,7 +10,7 @@ use std::task::{Context, Poll, ready};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::socket::Stream;
+use super::socket::ByteStream;
 use crate::admission::{BUDGET, Share};
 
 /// As much as a TLS record holds.
@@ -20,7 +20,7 @@ const MOST_BYTES: usize = 16 << 10;
 pub struct Outbox<'a>(Mutex<Inner<'a>>);
 
 struct Inner<'a> {
-    stream: &'a mut dyn Stream,
+    stream: &'a mut dyn ByteStream,
     /// Absent once all has been sent, so that an idle connection has no buffer.
     unsent: Option<Unsent>,
 }
@@ -33,7 +33,7 @@ struct Unsent {
 }
 
 impl<'a> Outbox<'a> {
-    pub fn new(stream: &'a mut dyn Stream) -> Self {
+    pub fn new(stream: &'a mut dyn ByteStream) -> Self {
         Self(Mutex::new(Inner { stream, unsent: None }))
     }
 

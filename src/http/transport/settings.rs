@@ -17,7 +17,7 @@ use crate::config;
 const ADMIN_CONNECTIONS: usize = 64;
 const ADMIN_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Settings {
+pub struct ListenerSettings {
     pub(super) tls: Option<TlsAcceptor>,
     pub(super) speaks_http2: bool,
     pub(super) idle_timeout: Duration,
@@ -25,9 +25,9 @@ pub struct Settings {
     pub(super) has_expired: bool,
 }
 
-impl Settings {
+impl ListenerSettings {
     /// The API's settings. This reads the certificate and its key, and checks that they belong together.
-    pub fn new(server: &config::Server, most_connections: usize) -> anyhow::Result<Self> {
+    pub fn new(server: &config::ServerSection, most_connections: usize) -> anyhow::Result<Self> {
         let (mut tls, mut has_expired) = (None, false);
         if let (Some(certificate_file), Some(key_file)) = (&server.tls_cert, &server.tls_key) {
             let certificate_name = format!("server.tls_cert ({})", certificate_file.display());

@@ -16,9 +16,9 @@ const MOST_BYTES_PER_READ: u64 = 8000;
 const JOIN_UP_TO: usize = 4096;
 
 /// A TCP stream, with or without TLS.
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+pub trait ByteStream: AsyncRead + AsyncWrite + Unpin + Send {}
 
-impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> ByteStream for S {}
 
 #[derive(PartialEq)]
 pub enum Protocol {
@@ -26,8 +26,8 @@ pub enum Protocol {
     Http2,
 }
 
-pub struct Socket<'a> {
-    pub stream: &'a mut dyn Stream,
+pub struct ClientSocket<'a> {
+    pub stream: &'a mut dyn ByteStream,
     /// Bytes that were taken from the stream earlier. hyper reads them first.
     pub received: Bytes,
     pub protocol: Protocol,
@@ -36,7 +36,7 @@ pub struct Socket<'a> {
     pub header_table: Option<Box<HeaderTable>>,
 }
 
-impl Socket<'_> {
+impl ClientSocket<'_> {
     fn record(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if written.is_pending() {
             self.activity.set_blocked(true);
@@ -63,7 +63,7 @@ impl Socket<'_> {
     }
 }
 
-impl AsyncRead for Socket<'_> {
+impl AsyncRead for ClientSocket<'_> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -81,7 +81,7 @@ impl AsyncRead for Socket<'_> {
     }
 }
 
-impl AsyncWrite for Socket<'_> {
+impl AsyncWrite for ClientSocket<'_> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -18,8 +18,8 @@ use crate::admission::BUDGET;
 /// This is longer than it takes to park a connection, and then to close it as idle.
 const SILENCE: Duration = Duration::from_millis(1600);
 
-fn settings(idle_timeout: Duration) -> Arc<Settings> {
-    Arc::new(Settings {
+fn settings(idle_timeout: Duration) -> Arc<ListenerSettings> {
+    Arc::new(ListenerSettings {
         tls: None,
         speaks_http2: true,
         idle_timeout,
@@ -29,7 +29,7 @@ fn settings(idle_timeout: Duration) -> Arc<Settings> {
 }
 
 /// Serves a body of two words, each after a silence. At `/endless` it is sent as a stream is.
-fn start(settings: Arc<ArcSwap<Settings>>) -> SocketAddr {
+fn start(settings: Arc<ArcSwap<ListenerSettings>>) -> SocketAddr {
     let listener = bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
     let address = listener.local_addr().unwrap();
     let service = tower::service_fn(async |request: Request<_>| {

@@ -10,15 +10,15 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::idle::IdleConnections;
-use super::socket::Stream;
-use super::{HEAD_TIMEOUT, HTTP2_PREFACE, Settings};
+use super::socket::ByteStream;
+use super::{HEAD_TIMEOUT, HTTP2_PREFACE, ListenerSettings};
 
 /// At shutdown, a connection without a request has this long to send one.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(250);
 
 /// What all connections of one listener share.
-pub struct Shared {
-    pub settings: Arc<ArcSwap<Settings>>,
+pub struct ListenerContext {
+    pub settings: Arc<ArcSwap<ListenerSettings>>,
     pub idle: IdleConnections,
     pub stop: CancellationToken,
 }
@@ -30,11 +30,11 @@ pub enum Awaited {
     RestOfHead(Instant),
 }
 
-impl Shared {
+impl ListenerContext {
     /// Waits for a few more bytes of a head, without a large buffer. `None` means that the connection is over.
     pub async fn read_some(
         &self,
-        stream: &mut dyn Stream,
+        stream: &mut dyn ByteStream,
         received: &mut Vec<u8>,
         waiting: Awaited,
     ) -> Option<Awaited> {

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::facts;
 use crate::admission::TableId;
-use crate::config::{Member, Method, ResourceConfig};
+use crate::config::{MemberTable, Method, ResourceConfig};
 use crate::model::{KeyFormat, KeyKind, nearest};
 use crate::postgres::select::{LoadSql, Selection};
 use crate::postgres::{
@@ -275,7 +275,7 @@ impl Inspection<'_> {
         for name in &self.resource.member_tables {
             let members = facts::relations(self.conn, name).await?;
             if family.iter().any(|written| members.iter().any(|table| table.oid == written.oid)) {
-                self.refuse(Member::self_service_fault(name));
+                self.refuse(MemberTable::self_service_fault(name));
             }
         }
         Ok(())

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::address::{Address, Host, Startup};
 use super::purpose::UPKEEP;
 use super::settings::Settings;
-use crate::config::{Database, Pooler};
+use crate::config::{DatabaseSection, Pooler};
 use crate::postgres::Error;
 
 const OLDEST_VERSION: i32 = 130_000;
@@ -65,7 +65,7 @@ pub struct Opened {
 
 impl Endpoint {
     /// Connects once, and refuses a server that cannot work.
-    pub async fn probe(url: &SecretString, database: &Database) -> Result<(Self, Greeting), Error> {
+    pub async fn probe(url: &SecretString, database: &DatabaseSection) -> Result<(Self, Greeting), Error> {
         let address = Address::parse(url)?;
         let mut endpoint = Self {
             address,

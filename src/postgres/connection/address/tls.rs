@@ -12,7 +12,7 @@ use super::Fault;
 use super::parameters::Parameters;
 use super::socket::{Socket, Stream};
 use crate::tls;
-use crate::tls::{Names, Trust};
+use crate::tls::{AcceptedNames, TrustedSigners};
 
 /// The protocol's SSLRequest message: its length, and the code 80877103.
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
@@ -39,11 +39,11 @@ impl Tls {
     pub fn new(parameters: &Parameters) -> Result<Self, Fault> {
         let mode = mode(parameters)?;
         let (trust, identity) = match mode {
-            Mode::Disable => (Trust::Anyone, None),
+            Mode::Disable => (TrustedSigners::Anyone, None),
             _ => (trust(parameters, mode)?, identity(parameters)?),
         };
-        let has_certificates = matches!(trust, Trust::Only(_)) || identity.is_some();
-        let names = if mode == Mode::VerifyFull { Names::Dialled } else { Names::Any };
+        let has_certificates = matches!(trust, TrustedSigners::Only(_)) || identity.is_some();
+        let names = if mode == Mode::VerifyFull { AcceptedNames::Dialled } else { AcceptedNames::Any };
         let builder = tls::client(trust, names).map_err(|error| Fault(error.to_string()))?;
         let config = match identity {
             Some((chain, key)) => builder
@@ -106,17 +106,17 @@ fn mode(parameters: &Parameters) -> Result<Mode, Fault> {
     }
 }
 
-fn trust(parameters: &Parameters, mode: Mode) -> Result<Trust, Fault> {
+fn trust(parameters: &Parameters, mode: Mode) -> Result<TrustedSigners, Fault> {
     let usual = || usual_file("root.crt").filter(|_| mode >= Mode::Require);
     match parameters.get("sslrootcert").map(str::to_owned).or_else(usual).as_deref() {
-        Some("system") => Ok(Trust::system()),
-        Some(source) => Ok(Trust::Only(certificates("sslrootcert", source)?)),
-        None if mode == Mode::VerifyFull => Ok(Trust::Public),
+        Some("system") => Ok(TrustedSigners::system()),
+        Some(source) => Ok(TrustedSigners::Only(certificates("sslrootcert", source)?)),
+        None if mode == Mode::VerifyFull => Ok(TrustedSigners::Public),
         None if mode == Mode::VerifyCa => Err(Fault(
             "sslmode=verify-ca needs sslrootcert=FILE. For a public authority, use sslmode=verify-full"
                 .into(),
         )),
-        None => Ok(Trust::Anyone),
+        None => Ok(TrustedSigners::Anyone),
     }
 }
 
