@@ -6,15 +6,14 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
 
 use arc_swap::ArcSwapOption;
 
-use crate::cache::{Entry, Failure, Outcome, ResourceCache, Subject};
+use crate::cache::{Entry, Failure, Lookup, Outcome, ResourceCache, Subject};
 use crate::config::ResourceConfig;
 use crate::feed::Feed;
 use crate::model::{Consistency, Scope};
-use crate::query::{self, Form, Query, Request};
+use crate::query::{self, Form, Query, QueryRequest};
 
 pub struct Membership {
     resource: Arc<ResourceConfig>,
@@ -43,26 +42,25 @@ impl Membership {
         {
             return Ok(Subject::Query(query.within(vec![user])));
         }
-        let request = Request { parameters: "", form: Form::List, is_counted: false };
+        let request = QueryRequest { parameters: "", form: Form::List, is_counted: false };
         let query = Arc::new(query::bind(request, table, &|_| None).map_err(|_| Failure::Schema)?);
         self.query.store(Some(query.clone()));
         Ok(Subject::Query(query.within(vec![user])))
     }
 
     /// The groups, if memory has them for a bounded read.
-    pub fn known_groups(&self, user: Scope, arrival: Instant) -> Option<Scope> {
+    pub fn groups_in_memory(&self, user: Scope) -> Option<Scope> {
         let (subject, state) = (self.subject(user).ok()?, self.feed.state());
-        let entry = self.cache.peek(&state, &subject, self.cache.bounded(&state, arrival))?;
-        groups_in(&entry).ok()
+        // Nobody pays, so no load starts.
+        match self.cache.get(&state, &subject, self.cache.bounded(&state), || Err(())) {
+            Ok(Lookup::Ready(Outcome::Local(entry))) => groups_in(&entry).ok(),
+            _ => None,
+        }
     }
 
-    pub async fn groups(
-        &self,
-        user: Scope,
-        consistency: Consistency,
-        arrival: Instant,
-    ) -> Result<Scope, Failure> {
-        match self.cache.read(&self.subject(user)?, consistency, arrival).await {
+    pub async fn groups(&self, user: Scope, consistency: Consistency) -> Result<Scope, Failure> {
+        let subject = self.subject(user)?;
+        match self.cache.read(&subject, self.cache.terms(&subject, consistency).await).await {
             Outcome::Unavailable(failure) => Err(failure),
             Outcome::Unverified(_) => Err(Failure::Postgres),
             outcome => outcome.entry().map_or(Err(Failure::Postgres), |entry| groups_in(entry)),

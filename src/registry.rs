@@ -9,11 +9,10 @@ use axum::http::HeaderValue;
 use bytes::Bytes;
 use metrics::{Gauge, gauge};
 
-use crate::cache::{Cache, ResourceCache};
+use crate::cache::{Cache, ResourceCache, Subject};
 use crate::config::{Access, ResourceConfig};
 use crate::feed::{Feed, Inspected, Watch};
 use crate::membership::Membership;
-use crate::model::{Consistency, Key};
 use crate::tasks::{Supervisor, Tasks};
 use crate::telemetry::hot::HotKeys;
 use crate::telemetry::metrics::STREAMS;
@@ -57,11 +56,7 @@ impl Resource {
         let cache = ResourceCache::start(&shared.cache, &config, &mut tasks);
         let hot_keys = Arc::<HotKeys>::default();
         tasks.spawn(hot_keys.clone().keep_slicing());
-        let usual = match (config.consistency, config.read) {
-            (Consistency::Strict, _) => "no-store",
-            (Consistency::Bounded, Access::Public) => "no-cache",
-            (Consistency::Bounded, _) => "private, no-cache",
-        };
+        let usual = if config.read == Access::Public { "no-cache" } else { "private, no-cache" };
         let configured = config.cache_control.as_ref().and_then(|value| value.parse().ok());
         Arc::new(Self {
             feed: shared.feed.clone(),
@@ -82,8 +77,8 @@ impl Resource {
     }
 
     /// Only a public resource has hot keys, as the status page shows them to whoever can reach it.
-    pub fn note_read(&self, key: &Key) {
-        if self.config.read == Access::Public {
+    pub fn note_read(&self, subject: &Subject) {
+        if let (Subject::Row(key), Access::Public) = (subject, self.config.read) {
             self.hot_keys.note(key);
         }
     }

@@ -4,9 +4,13 @@
 //! while the local tier has it. Rows therefore count against the budget by how far all that exist
 //! exceed `cache.local_size`. All other bytes are reserved, and returned when their [`Share`] is dropped.
 //!
+//! An eighth of the budget is kept for the bodies of writes. One client may hold a quarter of it in bodies, in large
+//! replies that were loaded for it, and in the values of its streams.
+//!
 //! When something has to wait or is refused, [`Budget::shortage`] tells the connections, and those
 //! whose clients have stopped reading are closed.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -15,8 +19,13 @@ use bytesize::ByteSize;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{sleep, timeout};
 
+use super::{Charge, Client, Shares, Ticket};
+
 /// Memory belongs to the process, so it has one budget.
 pub static BUDGET: Budget = Budget::new();
+
+/// The budget has these bytes too. This only notes whose they are.
+static HELD_BY_CLIENTS: LazyLock<Shares> = LazyLock::new(|| Shares::new(usize::MAX));
 
 /// Whoever is first in line looks this often, so that freeing memory need not wake anyone.
 const LOOK_INTERVAL: Duration = Duration::from_millis(2);
@@ -25,6 +34,8 @@ pub struct Budget {
     buffer_size: AtomicUsize,
     local_size: AtomicUsize,
     reserved: AtomicUsize,
+    /// What is taken of the part that is kept for writes.
+    reserved_by_writes: AtomicUsize,
     /// What all entries take, in the local tier or not.
     entries: AtomicUsize,
     /// Those who wait for a share are served in order.
@@ -33,7 +44,7 @@ pub struct Budget {
 }
 
 pub struct Share {
-    budget: &'static Budget,
+    counter: &'static AtomicUsize,
     bytes: usize,
 }
 
@@ -43,6 +54,7 @@ impl Budget {
             buffer_size: AtomicUsize::new(0),
             local_size: AtomicUsize::new(0),
             reserved: AtomicUsize::new(0),
+            reserved_by_writes: AtomicUsize::new(0),
             entries: AtomicUsize::new(0),
             line: Mutex::const_new(()),
             shortage: Notify::const_new(),
@@ -70,9 +82,9 @@ impl Budget {
         self.entries.fetch_sub(bytes, Relaxed);
     }
 
-    /// Whether more rows may be loaded. Shares leave them a quarter of the budget.
+    /// Whether more rows may be loaded. Shares leave them an eighth of the budget.
     pub fn has_room(&self) -> bool {
-        self.used() < self.size()
+        self.used() < self.size() - self.size() / 8
     }
 
     pub async fn wait_for_room(&self, patience: Duration) -> bool {
@@ -104,12 +116,21 @@ impl Budget {
         share
     }
 
-    /// The same, after waiting in line for up to `patience`.
+    /// Notes that `client` holds these bytes, unless it has its part already.
+    pub fn hold_for(&self, client: Option<Client>, bytes: usize) -> Option<Ticket> {
+        let ticket = HELD_BY_CLIENTS.try_take(Charge::up_to(self.size() / 4, client), bytes);
+        if ticket.is_none() {
+            self.shortage.notify_waiters();
+        }
+        ticket
+    }
+
+    /// A share for the body of a write, after waiting in line for up to `patience`.
     pub async fn reserve(&'static self, bytes: usize, patience: Duration) -> Option<Share> {
         let wait = async {
             let _first_in_line = self.line.lock().await;
             loop {
-                match self.try_reserve(bytes) {
+                match self.try_reserve(bytes).or_else(|| self.kept_for_writes(bytes)) {
                     Some(share) => return share,
                     None => sleep(LOOK_INTERVAL).await,
                 }
@@ -121,12 +142,17 @@ impl Budget {
     /// A share for bytes that already exist and cannot be refused, such as the reply to a commit.
     pub fn force(&'static self, bytes: usize) -> Share {
         self.reserved.fetch_add(bytes, Relaxed);
-        Share { budget: self, bytes }
+        Share { counter: &self.reserved, bytes }
     }
 
     /// Completes the next time that something waits for memory or is refused it.
     pub async fn shortage(&self) {
         self.shortage.notified().await;
+    }
+
+    fn kept_for_writes(&'static self, bytes: usize) -> Option<Share> {
+        let share = Share { counter: &self.reserved_by_writes, bytes };
+        (share.counter.fetch_add(bytes, Relaxed) + bytes <= self.size() / 8).then_some(share)
     }
 
     fn share_within(&'static self, bytes: usize, limit: usize) -> Option<Share> {
@@ -136,27 +162,26 @@ impl Budget {
 }
 
 impl Share {
-    /// A body that keeps this share until its last byte has been sent.
     pub fn with(self, bytes: Vec<u8>) -> Bytes {
-        Bytes::from_owner(Counted { bytes, _share: self })
+        keeping(bytes, self)
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.budget.reserved.fetch_sub(self.bytes, Relaxed);
+        self.counter.fetch_sub(self.bytes, Relaxed);
     }
 }
 
-struct Counted {
-    bytes: Vec<u8>,
-    _share: Share,
-}
-
-impl AsRef<[u8]> for Counted {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
+/// A body that keeps `kept` until its last byte has been sent.
+pub fn keeping(bytes: impl AsRef<[u8]> + Send + 'static, kept: impl Send + 'static) -> Bytes {
+    struct Keeping<B, K>(B, K);
+    impl<B: AsRef<[u8]>, K> AsRef<[u8]> for Keeping<B, K> {
+        fn as_ref(&self) -> &[u8] {
+            self.0.as_ref()
+        }
     }
+    Bytes::from_owner(Keeping(bytes, kept))
 }
 
 #[cfg(test)]
@@ -173,7 +198,9 @@ mod tests {
         let request = SMALL.try_reserve(25).unwrap();
         assert!(SMALL.try_reserve(1).is_none() && SMALL.has_room());
         SMALL.add_entry(25);
-        assert!(!SMALL.has_room());
+        assert!(
+            !SMALL.has_room() && SMALL.kept_for_writes(12).is_some() && SMALL.kept_for_writes(13).is_none()
+        );
         drop((copy, request));
         assert_eq!(SMALL.used(), 25);
     }

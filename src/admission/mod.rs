@@ -19,5 +19,5 @@ mod memory;
 mod shares;
 
 pub use self::charge::{Charge, Client, TableId};
-pub use self::memory::{BUDGET, Share};
+pub use self::memory::{BUDGET, Share, keeping};
 pub use self::shares::{Shares, Ticket};

@@ -218,7 +218,7 @@ mod tests {
         let mut waiting: Vec<_> =
             users.map(|user| (user, shares.take(charge(user), Duration::MAX).boxed())).into();
         waiting.iter_mut().for_each(|(_, wait)| assert!(wait.now_or_never().is_none()));
-        waiting.remove(2);
+        drop(waiting.remove(2));
 
         let mut order = Vec::new();
         while ticket.take().is_some() {

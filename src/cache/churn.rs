@@ -13,6 +13,10 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use super::Entry;
+use super::judge::{Judge, TagsOf};
+use crate::model::Position;
+
 /// How this instance loaded an entry.
 #[derive(Debug)]
 pub struct OwnLoad {
@@ -36,9 +40,8 @@ impl OwnLoad {
         }
     }
 
-    /// Whether it has the slack for a read that arrived at `arrival`.
-    pub fn covers(&self, arrival: Instant, max_lag: Duration) -> bool {
-        self.spacing.is_some() && arrival <= self.sent_at + max_lag
+    pub fn replaced_a_changed_entry(&self) -> bool {
+        self.spacing.is_some()
     }
 
     /// True for one caller, once the next load is due.
@@ -48,20 +51,36 @@ impl OwnLoad {
     }
 }
 
+/// Whether a change has made `entry` old, and the entry that replaces it will most likely be old soon too.
+///
+/// That is so if it did not last. Where it is seldom read, nobody saw how long it lasted. But a read
+/// that comes at any time finds a recent change only if there are many.
+pub fn is_churning(judge: Judge, entry: &Entry, now: Instant, max_lag: Duration) -> bool {
+    let Some(own_load) = entry.own_load().filter(|_| judge.subject.may_churn() && !judge.is_unchanged(entry))
+    else {
+        return false;
+    };
+    let Some(last_change) = judge.need(TagsOf::Entry(entry)).map(|need| need.position) else { return false };
+    let checked_at = Position(entry.checked_at().map_or(0, |position| position.load(Relaxed)));
+    let (last_seen_current, a_moment_ago) =
+        (entry.stamp.position.max(checked_at), judge.state.earlier_position());
+    now < own_load.sent_at + 2 * max_lag || (last_seen_current < a_moment_ago && a_moment_ago < last_change)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn reloads_space_out_while_changes_keep_coming_and_no_slack_outlasts_the_bound() {
+    fn reloads_space_out_while_changes_keep_coming_and_each_is_due_within_the_bound() {
         let (start, max_lag, millis) = (Instant::now(), Duration::from_secs(1), Duration::from_millis);
         let first = OwnLoad::new(start, false, None, max_lag);
-        assert!(!first.covers(start, max_lag));
+        assert!(!first.replaced_a_changed_entry());
 
         let (mut load, mut sent) =
             (OwnLoad::new(start + millis(20), false, Some(&first), max_lag), Vec::new());
         for now in (20..2200).map(millis) {
-            assert!(load.covers(start + now, max_lag));
+            assert!(load.replaced_a_changed_entry() && start + now < load.sent_at + max_lag);
             if load.claims_reload(start + now) {
                 assert!(!load.claims_reload(start + now));
                 load = OwnLoad::new(start + now, false, Some(&load), max_lag);
@@ -69,6 +88,5 @@ mod tests {
             }
         }
         assert_eq!(sent, [60, 140, 300, 620, 1260, 2135]);
-        assert!(!load.covers(start + millis(3136), max_lag));
     }
 }

@@ -11,8 +11,7 @@ use super::Subject;
 use super::churn::OwnLoad;
 use crate::admission::BUDGET;
 use crate::config::{CachePolicy, ResourceConfig};
-use crate::feed::FeedState;
-use crate::model::{ETag, Key, Need, Page, Position, Row, Scope, Stamp, Tag};
+use crate::model::{ETag, Key, Page, Row, Scope, Stamp, Tag};
 use crate::redis::Record;
 
 /// What an entry takes beside its body and key: the struct, and the local tier's bookkeeping.
@@ -30,12 +29,12 @@ pub struct Entry {
     /// The logical expiry, in milliseconds of Unix time, as instances share it. Below it, in
     /// [`RETRY_BITS`], how many times [`REFRESH_RETRY`] after that the next refresh is due.
     times: AtomicU64,
-    content: Content,
+    content: Held,
 }
 
 /// Two variants and no more, so that it is no larger than the first.
 #[derive(Debug)]
-enum Content {
+enum Held {
     /// The body of a row that has no owner, and no tag but its key.
     Body(Box<[u8]>),
     /// `None` is an absence that has no tag but its key.
@@ -46,7 +45,7 @@ enum Content {
 struct Details {
     row: Option<Row>,
     tags: Box<[Tag]>,
-    /// The last position at which none of its tags had changed. So a hot entry looks at them once a poll.
+    /// The last position at which none of its tags had changed.
     checked_at: AtomicU64,
     /// `None` for a row, and for an entry from Redis.
     own_load: Option<OwnLoad>,
@@ -54,9 +53,17 @@ struct Details {
     scope: OnceLock<Scope>,
 }
 
-struct Body(Arc<Entry>);
+/// How an entry's body stands in a reply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Framing {
+    Bare,
+    /// A row is presented as a list.
+    InArray,
+}
 
-impl AsRef<[u8]> for Body {
+struct EntryBytes(Arc<Entry>);
+
+impl AsRef<[u8]> for EntryBytes {
     fn as_ref(&self) -> &[u8] {
         self.0.body().unwrap_or_default()
     }
@@ -74,9 +81,9 @@ impl Entry {
             etag: record.row.as_ref().and_then(|row| row.page).map_or(etag, |page| etag.with_page(page)),
             times: AtomicU64::new(record.expires_at << RETRY_BITS),
             content: match (record.row, record.tags) {
-                (Some(Row { body, owner: None, page: None }), tags) if tags.is_empty() => Content::Body(body),
-                (None, tags) if tags.is_empty() => Content::Other(None),
-                (row, tags) => Content::Other(Some(Box::new(Details {
+                (Some(Row { body, owner: None, page: None }), tags) if tags.is_empty() => Held::Body(body),
+                (None, tags) if tags.is_empty() => Held::Other(None),
+                (row, tags) => Held::Other(Some(Box::new(Details {
                     row,
                     tags,
                     checked_at: AtomicU64::new(0),
@@ -101,8 +108,8 @@ impl Entry {
     /// `None` if there is no such row.
     pub fn body(&self) -> Option<&[u8]> {
         match &self.content {
-            Content::Body(body) => Some(body),
-            Content::Other(details) => Some(&details.as_ref()?.row.as_ref()?.body),
+            Held::Body(body) => Some(body),
+            Held::Other(details) => Some(&details.as_ref()?.row.as_ref()?.body),
         }
     }
 
@@ -120,7 +127,7 @@ impl Entry {
 
     /// The body, without copying it.
     pub fn into_bytes(self: Arc<Self>) -> Bytes {
-        Bytes::from_owner(Body(self))
+        Bytes::from_owner(EntryBytes(self))
     }
 
     pub fn owner(&self) -> Option<&str> {
@@ -157,80 +164,18 @@ impl Entry {
         }
     }
 
+    /// Where it has so many tags that the judge should not look at them for each read.
+    pub(super) fn checked_at(&self) -> Option<&AtomicU64> {
+        self.details().filter(|details| details.tags.len() > 1).map(|details| &details.checked_at)
+    }
+
     pub(super) fn own_load(&self) -> Option<&OwnLoad> {
         self.details()?.own_load.as_ref()
     }
 
     fn details(&self) -> Option<&Details> {
-        let Content::Other(details) = &self.content else { return None };
+        let Held::Other(details) = &self.content else { return None };
         details.as_deref()
-    }
-
-    /// What an entry of `subject` with the tags of this one must meet.
-    pub(super) fn need(
-        &self,
-        state: &FeedState,
-        resource: &ResourceConfig,
-        subject: &Subject,
-    ) -> Option<Need> {
-        match self.details().filter(|details| !details.tags.is_empty()) {
-            Some(details) => state.need(subject.resources(resource), &details.tags),
-            None => state.need(&[resource.id], &[resource.tags.key(subject.key())]),
-        }
-    }
-
-    /// Whether the rule accepts it as the entry of `subject`: no change that `state` knows has made it old.
-    pub(super) fn is_current(&self, state: &FeedState, resource: &ResourceConfig, subject: &Subject) -> bool {
-        let meets = |need: Option<Need>| need.is_some_and(|need| need.accepts(self.stamp));
-        let Some(details) = self.details().filter(|details| details.tags.len() > 1 && !state.holds_any())
-        else {
-            return meets(self.need(state, resource, subject));
-        };
-        if details.checked_at.load(Relaxed) == state.position().0 {
-            return meets(state.need(subject.resources(resource), &[]));
-        }
-        let is_current = meets(self.need(state, resource, subject));
-        if is_current {
-            details.checked_at.store(state.position().0, Relaxed);
-        }
-        is_current
-    }
-
-    /// Whether a change has made it old, and the entry that replaces it will most likely be old soon too.
-    ///
-    /// That is so if it did not last. Where it is seldom read, nobody saw how long it lasted. But a read
-    /// that comes at any time finds a recent change only if there are many.
-    pub(super) fn is_churning(
-        &self,
-        state: &FeedState,
-        resource: &ResourceConfig,
-        subject: &Subject,
-        max_lag: Duration,
-    ) -> bool {
-        let Some(Details { own_load: Some(own_load), checked_at, .. }) = self.details() else { return false };
-        let need = self.need(state, resource, subject).filter(|need| !need.accepts(self.stamp));
-        let Some(last_change) = need.filter(|_| subject.may_churn()).map(|need| need.position) else {
-            return false;
-        };
-        let last_seen_current = self.stamp.position.max(Position(checked_at.load(Relaxed)));
-        own_load.sent_at.elapsed() < 2 * max_lag
-            || (last_seen_current < state.earlier_position() && state.earlier_position() < last_change)
-    }
-
-    /// Whether it may be served unmarked, by a feed that vouches.
-    pub(super) fn answers(
-        &self,
-        state: &FeedState,
-        resource: &ResourceConfig,
-        subject: &Subject,
-        now: u64,
-    ) -> bool {
-        self.is_current(state, resource, subject) && !self.has_ended(resource, subject, now)
-    }
-
-    /// Whether it is past a TTL that is the promise.
-    pub(super) fn has_ended(&self, resource: &ResourceConfig, subject: &Subject, now: u64) -> bool {
-        subject.freshness(resource).ends_with_ttl() && self.is_expired(now, Duration::ZERO)
     }
 
     /// Whether it is past its TTL by `slack` or more.
@@ -248,6 +193,16 @@ impl Entry {
         }
         let next = (times & !MOST_RETRIES) | tries_due.min(MOST_RETRIES);
         self.times.compare_exchange(times, next, Relaxed, Relaxed).is_ok()
+    }
+}
+
+impl Framing {
+    /// The parts of the JSON of a `body`, which is `None` if there is no such row.
+    pub fn parts(self, body: Option<&[u8]>) -> [&[u8]; 3] {
+        match self {
+            Self::Bare => [b"", body.unwrap_or(b"null"), b""],
+            Self::InArray => [b"[", body.unwrap_or_default(), b"]"],
+        }
     }
 }
 

@@ -13,65 +13,66 @@ use metrics::gauge;
 use moka::Equivalent;
 use tokio::runtime::Handle;
 
-use super::Entry;
-use super::seen::Seen;
+use super::{Entry, Framing};
 use crate::admission::BUDGET;
 use crate::model::{Key, ResourceId};
 use crate::telemetry::metrics::{LOCAL_BYTES, LOCAL_ENTRIES};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-struct Slot<K = Key> {
+struct LocalKey<K = Key> {
     key: K,
     resource: ResourceId,
-    is_gzip: bool,
+    /// `None` for the entry itself.
+    gzip: Option<Framing>,
 }
 
 /// Looks an entry up without copying its key.
 #[derive(Hash)]
-struct Sought<'a>(Slot<&'a Key>);
+struct SoughtKey<'a>(LocalKey<&'a Key>);
 
-impl Equivalent<Slot> for Sought<'_> {
-    fn equivalent(&self, kept: &Slot) -> bool {
-        (self.0.key, self.0.resource, self.0.is_gzip) == (&kept.key, kept.resource, kept.is_gzip)
+impl Equivalent<LocalKey> for SoughtKey<'_> {
+    fn equivalent(&self, kept: &LocalKey) -> bool {
+        (self.0.key, self.0.resource, self.0.gzip) == (&kept.key, kept.resource, kept.gzip)
     }
 }
 
 pub struct LocalTier {
-    entries: moka::sync::Cache<Slot, Arc<Entry>>,
-    seen: Seen,
+    entries: moka::sync::Cache<LocalKey, Arc<Entry>>,
 }
 
 impl LocalTier {
     pub(super) fn new(size: ByteSize) -> Self {
-        let weigh = |slot: &Slot, entry: &Arc<Entry>| {
+        let weigh = |slot: &LocalKey, entry: &Arc<Entry>| {
             u32::try_from(entry.weight() + slot.key.as_str().len()).unwrap_or(u32::MAX)
         };
         let entries = moka::sync::Cache::builder().max_capacity(size.as_u64()).weigher(weigh).build();
-        Self { entries, seen: Seen::new() }
+        Self { entries }
     }
 
     pub(super) fn get(&self, resource: ResourceId, key: &Key) -> Option<Arc<Entry>> {
-        self.entries.get(&Sought(slot(resource, key)))
+        self.entries.get(&SoughtKey(slot(resource, key)))
     }
 
     /// Like `get`, but a miss does not count as demand for the key.
     pub(super) fn recheck(&self, resource: ResourceId, key: &Key) -> Option<Arc<Entry>> {
-        let slot = Sought(slot(resource, key));
+        let slot = SoughtKey(slot(resource, key));
         if self.entries.contains_key(&slot) { self.entries.get(&slot) } else { None }
     }
 
     pub(super) fn insert(&self, resource: ResourceId, key: &Key, entry: Arc<Entry>) {
-        self.seen.insert(resource, key);
         self.entries.insert(slot(resource, key.clone()), entry);
     }
 
-    /// Whether it was most likely given an entry for the key at some time.
-    pub(super) fn has_had(&self, resource: ResourceId, key: &Key) -> bool {
-        self.seen.contains(resource, key)
+    /// Whether it has so little room left that it turns entries away.
+    pub(super) fn is_full(&self) -> bool {
+        self.entries
+            .policy()
+            .max_capacity()
+            .is_some_and(|most| self.entries.weighted_size() >= most - most / 16)
     }
 
     pub(super) fn remove(&self, resource: ResourceId, key: &Key) {
-        self.entries.invalidate(&Sought(slot(resource, key)));
+        self.entries.invalidate(&SoughtKey(slot(resource, key)));
     }
 
     /// Removes the entries of a resource that is gone. moka would never evict the popular ones for
@@ -88,14 +89,24 @@ impl LocalTier {
 
     /// The gzip of `entry`, which is made once and then kept like any other entry. It is not made
     /// while memory is short.
-    pub(super) fn gzip(&self, resource: ResourceId, key: &Key, entry: &Entry) -> Option<Arc<Entry>> {
+    pub(super) fn gzip(
+        &self,
+        resource: ResourceId,
+        key: &Key,
+        entry: &Entry,
+        framing: Framing,
+    ) -> Option<Arc<Entry>> {
         let compress = || {
             let mut encoder = GzEncoder::new(Vec::new(), Compression::new(3));
             // Writing to memory cannot fail.
-            let written = encoder.write_all(entry.body().unwrap_or_default()).and_then(|()| encoder.finish());
+            let written = framing
+                .parts(entry.body())
+                .iter()
+                .try_for_each(|part| encoder.write_all(part))
+                .and_then(|()| encoder.finish());
             Arc::new(entry.encoded(written.unwrap_or_default()))
         };
-        let slot = Slot { is_gzip: true, ..slot(resource, key.clone()) };
+        let slot = LocalKey { gzip: Some(framing), ..slot(resource, key.clone()) };
         let is_of_entry = |kept: &Arc<Entry>| kept.etag == entry.etag;
         if let Some(kept) = self.entries.get(&slot).filter(is_of_entry) {
             return Some(kept);
@@ -123,6 +134,6 @@ impl LocalTier {
     }
 }
 
-fn slot<K>(resource: ResourceId, key: K) -> Slot<K> {
-    Slot { key, resource, is_gzip: false }
+fn slot<K>(resource: ResourceId, key: K) -> LocalKey<K> {
+    LocalKey { key, resource, gzip: None }
 }

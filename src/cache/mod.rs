@@ -1,12 +1,12 @@
-//! The read path and its tiers. Start at [`read`], and follow a miss into [`load`].
+//! The read path and its tiers. Start at [`read`] and [`judge`], and follow a miss into [`load`].
 
 mod churn;
 mod entry;
+mod judge;
 mod load;
 mod local;
 mod outcome;
 mod read;
-mod seen;
 mod shared;
 #[cfg(test)]
 mod simulation;
@@ -18,11 +18,12 @@ use std::time::Duration;
 use metrics::{counter, gauge};
 use parking_lot::Mutex;
 
-pub use self::entry::Entry;
-use self::load::{Loader, Turns};
+pub use self::entry::{Entry, Framing};
+pub use self::judge::{Slack, Terms, is_unchanged};
+use self::load::Loader;
 use self::local::LocalTier;
 pub use self::outcome::{Failure, Miss, Outcome, Standing};
-pub use self::read::{Lookup, ResourceCache, Terms};
+pub use self::read::{Lookup, ResourceCache};
 pub use self::shared::SharedTier;
 pub use self::subject::Subject;
 use crate::admission::BUDGET;
@@ -40,7 +41,6 @@ pub struct Cache {
     redis: Option<Arc<Redis>>,
     postgres: Arc<Reads>,
     queries: Arc<Queries>,
-    turns: Turns,
     feed: Arc<Feed>,
     /// `database.timeout`: how long a read waits for its load.
     timeout: Duration,
@@ -58,7 +58,6 @@ impl Cache {
             redis,
             postgres: postgres.reads.clone(),
             queries: postgres.queries.clone(),
-            turns: Turns::new(config.database.query_pool_size, config.database.timeout),
             feed,
             timeout: config.database.timeout,
             most_batches: config.database.loaders(),

@@ -25,11 +25,11 @@ pub enum Outcome {
 /// Why memory had no answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Miss {
-    /// It has never had one.
+    /// It has none, though it has room.
     Cold,
     /// A change has made its entry old.
     Changed,
-    /// It had no room to keep its entry.
+    /// It has none, and is full.
     Evicted,
     /// The feed cannot vouch, or an entry without capture is past its TTL.
     Unchecked,

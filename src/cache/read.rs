@@ -1,10 +1,12 @@
-//! The read path: one lookup for rows, batches and queries, whether bounded, strict or warming.
+//! The read path: one `get` for rows and queries, whether bounded, strict, watched or warming.
 //!
 //! ```text
 //! can the feed vouch? ─yes→ local tier → Bloom gate → loader → Redis → Postgres
 //!                     └no───────────────────────────→ loader ────────→ Postgres
 //! the load failed → an entry not known to be old, marked → the fallback, marked → 503
 //! ```
+//!
+//! [`super::judge`] says whether an entry may be served.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -12,14 +14,16 @@ use std::time::{Duration, Instant};
 
 use metrics::{Counter, counter};
 
-use super::churn::OwnLoad;
 use super::entry::unix_millis;
+use super::judge::{Judge, Slack, TagsOf, Terms, Verdict};
 use super::load::{Demand, LoadRequest, LoadResult, Loader, Waiter};
-use super::{Cache, Entry, Failure, Miss, Outcome, Standing, Subject};
+use super::{Cache, Entry, Failure, Framing, Miss, Outcome, Standing, Subject};
+use crate::admission::{Charge, Client};
 use crate::breaker::Breaker;
 use crate::config::ResourceConfig;
 use crate::feed::FeedState;
-use crate::model::{Consistency, Key};
+use crate::model::Consistency;
+use crate::query::Query;
 use crate::tasks::Tasks;
 use crate::telemetry::metrics::{CHURN_READS, MISSES, QUERY_READS, READS};
 use crate::telemetry::per_thread;
@@ -41,28 +45,9 @@ pub struct ResourceCache {
     churn_reads: Counter,
 }
 
-/// What one request may be answered with.
-#[derive(Clone, Copy)]
-pub struct Terms {
-    consistency: Consistency,
-    /// The feed knows every commit that the reply must reflect, so the rule can judge an entry.
-    is_vouched: bool,
-    /// When it arrived, if a query that keeps changing may be as old as the bound allows.
-    slack_from: Option<Instant>,
-    /// When the request stops waiting for a load.
-    deadline: Instant,
-}
-
-impl Terms {
-    /// For a reader that spaces out its reads by itself.
-    pub fn without_slack(self) -> Self {
-        Self { slack_from: None, ..self }
-    }
-}
-
 pub enum Lookup {
     Ready(Outcome),
-    /// Give it to [`ResourceCache::wait`].
+    /// Give it to [`ResourceCache::finish`].
     Pending(PendingRead),
 }
 
@@ -105,46 +90,41 @@ impl ResourceCache {
         started
     }
 
-    /// The terms of a bounded read that arrived at `arrival`.
-    pub fn bounded(&self, state: &FeedState, arrival: Instant) -> Terms {
+    /// The terms of a bounded read that arrives now.
+    pub fn bounded(&self, state: &FeedState) -> Terms {
+        let (feed, arrival) = (&self.cache.feed, Instant::now());
         Terms {
             consistency: Consistency::Bounded,
-            is_vouched: self.cache.feed.vouches(state, arrival),
-            slack_from: Some(arrival),
+            is_vouched: feed.vouches(state, arrival),
+            slack: arrival.checked_sub(feed.max_lag()).map_or(Slack::None, Slack::Since),
+            takes_fallback: false,
             deadline: arrival + self.cache.timeout,
+            client: None,
         }
     }
 
-    /// The terms of any read. A strict one first waits for a poll that is sent after it arrived.
-    pub async fn terms(&self, subject: &Subject, consistency: Consistency, arrival: Instant) -> Terms {
+    /// The terms of any read that arrives now. A strict one first waits for a poll that is sent after that.
+    pub async fn terms(&self, subject: &Subject, consistency: Consistency) -> Terms {
         let (feed, resource) = (&self.cache.feed, &self.resource);
-        let is_vouched = match consistency {
-            Consistency::Bounded => feed.vouches(&feed.state(), arrival),
-            Consistency::Strict => {
-                subject.freshness(resource).polls_show_all()
-                    && feed.catch_up(subject.resources(resource)).await
-            }
-        };
-        let slack_from = (consistency == Consistency::Bounded).then_some(arrival);
-        Terms { consistency, is_vouched, slack_from, deadline: Instant::now() + self.cache.timeout }
+        if consistency == Consistency::Bounded {
+            return self.bounded(&feed.state());
+        }
+        let is_vouched =
+            subject.freshness(resource).polls_show_all() && feed.catch_up(subject.resources(resource)).await;
+        Terms { consistency, is_vouched, slack: Slack::None, ..self.bounded(&feed.state()) }
     }
 
-    /// Answers from memory, or starts a load. `state` is no older than `terms`.
-    pub fn lookup(&self, state: &FeedState, subject: &Subject, terms: Terms) -> Lookup {
-        let Ok(lookup) = self.try_lookup(state, subject, terms, || Ok::<_, Infallible>(()));
-        lookup
-    }
-
-    /// The same, but a read that would start a load must `pay` for that first.
-    pub fn try_lookup<E>(
+    /// Answers from memory, or joins a load, or starts one once it has been paid for. `state` is no older than
+    /// `terms`.
+    pub fn get<E>(
         &self,
         state: &FeedState,
         subject: &Subject,
         terms: Terms,
         pay: impl FnOnce() -> Result<(), E>,
     ) -> Result<Lookup, E> {
-        match self.find(state, subject, terms) {
-            InMemory::Answer(outcome) => Ok(Lookup::Ready(self.count_for(subject, outcome))),
+        match self.find(state, subject, &terms) {
+            InMemory::Answer(outcome) => Ok(Lookup::Ready(self.count(subject, outcome))),
             InMemory::Miss(request, miss) => {
                 let mut group = self.loader(subject).begin_group();
                 if !group.has_load_for(&request) {
@@ -160,67 +140,50 @@ impl ResourceCache {
         }
     }
 
-    /// The entry that a lookup would answer with from the local tier, if any.
-    pub fn peek(&self, state: &FeedState, subject: &Subject, terms: Terms) -> Option<Arc<Entry>> {
-        let InMemory::Answer(outcome @ Outcome::Local(_)) = self.find(state, subject, terms) else {
-            return None;
-        };
-        self.count_for(subject, outcome).into_entry()
-    }
-
-    /// [`Self::lookup`] for several rows, with one trip to Redis and one query for all that miss.
-    pub fn lookup_all(&self, rows: Vec<Subject>, terms: Terms) -> Vec<Lookup> {
-        let state = self.cache.feed.state();
-        let found: Vec<_> = rows.iter().map(|row| self.find(&state, row, terms)).collect();
+    /// The same for several rows, with one trip to Redis and one query for all that miss.
+    pub fn get_rows(&self, state: &FeedState, rows: &[Subject], terms: Terms) -> Vec<Lookup> {
+        let found: Vec<_> = rows.iter().map(|row| self.find(state, row, &terms)).collect();
         let mut group = None;
-        let mut lookups = Vec::with_capacity(rows.len());
-        for (subject, found) in rows.into_iter().zip(found) {
-            lookups.push(match found {
-                InMemory::Answer(outcome) => Lookup::Ready(self.count(outcome)),
-                InMemory::Miss(request, miss) => {
-                    let waiter = group.get_or_insert_with(|| self.rows.begin_group()).ask(request);
-                    Lookup::Pending(PendingRead { subject, miss, waiter, terms })
-                }
-            });
-        }
-        lookups
-    }
-
-    /// Reads one subject to the end.
-    pub async fn read(&self, subject: &Subject, consistency: Consistency, arrival: Instant) -> Outcome {
-        let terms = self.terms(subject, consistency, arrival).await;
-        let lookup = self.lookup(&self.cache.feed.state(), subject, terms);
-        self.finish(lookup).await
+        let look_up = |(subject, found): (&Subject, InMemory)| match found {
+            InMemory::Answer(outcome) => Lookup::Ready(self.count(subject, outcome)),
+            InMemory::Miss(request, miss) => {
+                let waiter = group.get_or_insert_with(|| self.rows.begin_group()).ask(request);
+                Lookup::Pending(PendingRead { subject: subject.clone(), miss, waiter, terms })
+            }
+        };
+        rows.iter().zip(found).map(look_up).collect()
     }
 
     pub async fn finish(&self, lookup: Lookup) -> Outcome {
-        match lookup {
-            Lookup::Ready(outcome) => outcome,
-            Lookup::Pending(pending) => self.wait(pending).await,
-        }
-    }
-
-    pub async fn wait(&self, pending: PendingRead) -> Outcome {
-        let PendingRead { subject, miss, waiter, terms } = pending;
+        let PendingRead { subject, miss, waiter, terms } = match lookup {
+            Lookup::Ready(outcome) => return outcome,
+            Lookup::Pending(pending) => pending,
+        };
         self.misses[miss as usize].increment(1);
         let outcome = match waiter.result(terms.deadline).await {
             LoadResult::Local(entry) => Outcome::Local(entry),
             LoadResult::Redis(entry) => Outcome::Redis(entry),
             LoadResult::Postgres(entry) if waiter.has_joined() => Outcome::Collapsed(entry, miss),
             LoadResult::Postgres(entry) => Outcome::Postgres(entry, miss),
-            LoadResult::Failed { failure, unchecked } => match self.unverified(&subject, unchecked, terms) {
+            LoadResult::Failed { failure, unchecked } => match self.unverified(&subject, unchecked, &terms) {
                 Some(entry) => Outcome::Unverified(entry),
-                // The fallback stands in for a whole row, and for nothing else.
-                None if matches!(subject, Subject::Query(_)) => Outcome::Unavailable(failure),
-                None => self.last_resort(failure, terms.consistency),
+                None => self.last_resort(failure, terms.takes_fallback),
             },
         };
-        self.count_for(&subject, outcome)
+        self.count(&subject, outcome)
+    }
+
+    /// Gets and finishes a read that nobody pays for.
+    pub async fn read(&self, subject: &Subject, terms: Terms) -> Outcome {
+        let Ok(lookup) = self.get(&self.cache.feed.state(), subject, terms, || Ok::<_, Infallible>(()));
+        self.finish(lookup).await
     }
 
     /// The answer for any key while the resource does not match its table.
-    pub fn refuse(&self, consistency: Consistency) -> Outcome {
-        self.count(self.last_resort(Failure::Schema, consistency))
+    pub fn refuse(&self, takes_fallback: bool) -> Outcome {
+        let outcome = self.last_resort(Failure::Schema, takes_fallback);
+        self.reads[outcome.source()].increment(1);
+        outcome
     }
 
     fn loader(&self, subject: &Subject) -> &Loader {
@@ -230,98 +193,73 @@ impl ResourceCache {
         }
     }
 
-    fn find(&self, state: &FeedState, subject: &Subject, terms: Terms) -> InMemory {
-        let resource = &*self.resource;
-        let mut local =
-            if terms.is_vouched { self.cache.local.get(resource.id, subject.key()) } else { None };
-        if let Some(entry) = local.take_if(|entry| self.serves(entry, state, subject, terms)) {
-            return InMemory::Answer(Outcome::Local(entry));
-        }
-        let Some(need) = subject.need_before_load(state, resource).filter(|_| terms.is_vouched) else {
-            // In an outage the load would fail at once, and lead to the same entry.
-            if self.is_blocked()
-                && let Some(entry) = self.unverified(subject, None, terms)
-            {
-                return InMemory::Answer(Outcome::Unverified(entry));
+    /// If an entry is served and its next load is due, this starts that behind the reply.
+    fn find(&self, state: &FeedState, subject: &Subject, terms: &Terms) -> InMemory {
+        let (judge, now) = (Judge { state, resource: &self.resource, subject }, unix_millis());
+        let local = self.cache.local.get(self.resource.id, subject.key());
+        let judged = local.map(|entry| (judge.verdict(&entry, terms, now), entry));
+        let reload =
+            |request: Option<LoadRequest>| request.map(|it| self.loader(subject).begin_group().ask(it));
+        match judged {
+            Some((Verdict::Fresh, entry)) => {
+                if entry.claims_refresh(now) {
+                    reload(
+                        judge
+                            .need(TagsOf::AnyEntry)
+                            .map(|need| LoadRequest::refresh(subject, need, entry.clone())),
+                    );
+                }
+                InMemory::Answer(Outcome::Local(entry))
             }
-            return InMemory::Miss(LoadRequest::new(subject, Demand::NewQuery), Miss::Unchecked);
-        };
-        if subject.is_ruled_out(state, resource) {
-            return InMemory::Answer(Outcome::Bloom);
+            Some((Verdict::WithinBound, entry)) => {
+                self.churn_reads.increment(1);
+                if entry.own_load().is_some_and(|load| load.claims_reload(Instant::now())) {
+                    let need = judge.need(TagsOf::EveryEntry);
+                    reload(need.map(|need| LoadRequest::new(subject, Demand::Meets(need), None)));
+                }
+                InMemory::Answer(Outcome::Local(entry))
+            }
+            refused => self.missed(judge, refused.map(|(verdict, _)| verdict), terms),
         }
-        InMemory::Miss(
-            LoadRequest::new(subject, Demand::Meets(need)),
-            self.why_missed(local.as_deref(), subject),
-        )
     }
 
-    /// `local` is the entry that a feed which vouches has refused, if there is one.
-    fn why_missed(&self, local: Option<&Entry>, subject: &Subject) -> Miss {
-        match local {
-            Some(entry) if entry.has_ended(&self.resource, subject, unix_millis()) => Miss::Unchecked,
+    /// `verdict` is that of the local entry, if there is one.
+    fn missed(&self, judge: Judge, verdict: Option<Verdict>, terms: &Terms) -> InMemory {
+        let request = |demand| LoadRequest::new(judge.subject, demand, terms.client);
+        match judge.need(TagsOf::AnyEntry).filter(|_| terms.is_vouched) {
+            Some(_) if judge.is_ruled_out() => InMemory::Answer(Outcome::Bloom),
+            Some(need) => InMemory::Miss(request(Demand::Meets(need)), self.why_missed(verdict)),
+            // In an outage the load would fail at once, and lead to the same entry.
+            None => match self.is_blocked().then(|| self.unverified(judge.subject, None, terms)).flatten() {
+                Some(entry) => InMemory::Answer(Outcome::Unverified(entry)),
+                None => InMemory::Miss(request(Demand::NewQuery), Miss::Unchecked),
+            },
+        }
+    }
+
+    fn why_missed(&self, verdict: Option<Verdict>) -> Miss {
+        match verdict {
+            Some(Verdict::Unknown) => Miss::Unchecked,
             Some(_) => Miss::Changed,
-            None if self.cache.local.has_had(self.resource.id, subject.key()) => Miss::Evicted,
+            None if self.cache.local.is_full() => Miss::Evicted,
             None => Miss::Cold,
         }
     }
 
-    /// What the rule says of `subject` now, with its local entry. This starts no load, and counts as no read.
+    /// What a bounded read would find now, with the local entry. This starts no load, and counts as no read.
     pub fn standing(&self, state: &FeedState, subject: &Subject) -> (Standing, Option<Arc<Entry>>) {
-        let (resource, local) = (&*self.resource, self.cache.local.recheck(self.resource.id, subject.key()));
-        let standing = match &local {
-            _ if !self.cache.feed.vouches(state, Instant::now())
-                || subject.least_need(state, resource).is_none() =>
-            {
+        let (judge, terms) = (Judge { state, resource: &self.resource, subject }, self.bounded(state));
+        let local = self.cache.local.recheck(self.resource.id, subject.key());
+        let standing = match local.as_ref().map(|entry| judge.verdict(entry, &terms, unix_millis())) {
+            Some(Verdict::Fresh) => Standing::Cached,
+            Some(Verdict::WithinBound) => Standing::Churning,
+            _ if !terms.is_vouched || judge.need(TagsOf::EveryEntry).is_none() => {
                 Standing::Missing(Miss::Unchecked)
             }
-            Some(entry) if entry.answers(state, resource, subject, unix_millis()) => Standing::Cached,
-            Some(entry)
-                if self.slack(entry, state, subject, self.bounded(state, Instant::now())).is_some() =>
-            {
-                Standing::Churning
-            }
-            _ if subject.is_ruled_out(state, resource) => Standing::Absent,
-            _ => Standing::Missing(self.why_missed(local.as_deref(), subject)),
+            _ if judge.is_ruled_out() => Standing::Absent,
+            verdict => Standing::Missing(self.why_missed(verdict)),
         };
         (standing, local)
-    }
-
-    /// Whether `entry` may be served unmarked. If its next load is due, this starts that behind the reply.
-    fn serves(&self, entry: &Arc<Entry>, state: &FeedState, subject: &Subject, terms: Terms) -> bool {
-        let (resource, now) = (&*self.resource, unix_millis());
-        let request = if entry.answers(state, resource, subject, now) {
-            let need = entry.claims_refresh(now).then(|| subject.need_before_load(state, resource));
-            need.flatten().map(|need| LoadRequest::refresh(subject, need, entry.clone()))
-        } else if let Some(own_load) = self.slack(entry, state, subject, terms)
-            && !entry.has_ended(resource, subject, now)
-        {
-            self.churn_reads.increment(1);
-            let need = own_load.claims_reload(Instant::now()).then(|| subject.least_need(state, resource));
-            need.flatten().map(|need| LoadRequest::new(subject, Demand::Meets(need)))
-        } else {
-            return false;
-        };
-        if let Some(request) = request {
-            self.loader(subject).begin_group().ask(request);
-        }
-        true
-    }
-
-    /// The load of `entry`, if that alone proves it fresh enough. It never overrides an epoch, a floor, a
-    /// purge or a write through this instance.
-    fn slack<'a>(
-        &self,
-        entry: &'a Entry,
-        state: &FeedState,
-        subject: &Subject,
-        terms: Terms,
-    ) -> Option<&'a OwnLoad> {
-        let (Subject::Query(query), Some(arrival)) = (subject, terms.slack_from) else { return None };
-        let own_load = entry.own_load().filter(|own| own.covers(arrival, self.cache.feed.max_lag()))?;
-        let resources = &query.document.resources;
-        let is_overridden = !state.need(resources, &query.document.purge_tags)?.accepts(entry.stamp)
-            || state.was_written_after(resources, own_load.sent_at);
-        (!is_overridden).then_some(own_load)
     }
 
     /// An entry that may be served marked: the local one, or else the `unchecked` one that a load found.
@@ -330,34 +268,30 @@ impl ResourceCache {
         &self,
         subject: &Subject,
         unchecked: Option<Arc<Entry>>,
-        terms: Terms,
+        terms: &Terms,
     ) -> Option<Arc<Entry>> {
         if terms.consistency == Consistency::Strict {
             return None;
         }
-        let (resource, state) = (&*self.resource, self.cache.feed.state());
-        let local = self.cache.local.get(resource.id, subject.key());
-        let entry =
-            local.into_iter().chain(unchecked).find(|entry| entry.is_current(&state, resource, subject))?;
-        let is_too_old = entry.is_expired(unix_millis(), subject.policy(resource).stale_if_error);
+        let judge = Judge { state: &self.cache.feed.state(), resource: &self.resource, subject };
+        let local = self.cache.local.get(self.resource.id, subject.key());
+        let entry = local.into_iter().chain(unchecked).find(|entry| judge.is_unchanged(entry))?;
+        let is_too_old = entry.is_expired(unix_millis(), subject.policy(&self.resource).stale_if_error);
         (!is_too_old).then_some(entry)
     }
 
-    fn last_resort(&self, failure: Failure, consistency: Consistency) -> Outcome {
-        match (&self.resource.fallback, consistency) {
-            (Some(_), Consistency::Bounded) => Outcome::Fallback,
-            _ => Outcome::Unavailable(failure),
+    fn last_resort(&self, failure: Failure, takes_fallback: bool) -> Outcome {
+        if takes_fallback && self.resource.fallback.is_some() {
+            Outcome::Fallback
+        } else {
+            Outcome::Unavailable(failure)
         }
     }
 
-    fn count_for(&self, subject: &Subject, outcome: Outcome) -> Outcome {
+    fn count(&self, subject: &Subject, outcome: Outcome) -> Outcome {
         if let Subject::Query(_) = subject {
             self.query_reads[outcome.source()].increment(1);
         }
-        self.count(outcome)
-    }
-
-    fn count(&self, outcome: Outcome) -> Outcome {
         self.reads[outcome.source()].increment(1);
         outcome
     }
@@ -366,12 +300,12 @@ impl ResourceCache {
     /// These are no client's reads, so they are not counted.
     pub async fn warm(&self) {
         let (id, state) = (self.resource.id, self.cache.feed.kept_state());
-        let terms = self.bounded(&state, Instant::now());
+        let terms = self.bounded(&state);
         let can_cache = terms.is_vouched && state.stamp(&[id]).is_some();
         let Some(shape) = state.shape(id).filter(|_| can_cache) else { return };
         let mut misses = Vec::new();
         for key in self.resource.warm.iter().flat_map(|text| shape.key.parse(text)) {
-            if let InMemory::Miss(request, _) = self.find(&state, &Subject::Row(key), terms) {
+            if let InMemory::Miss(request, _) = self.find(&state, &Subject::Row(key), &terms) {
                 misses.push(request);
             }
         }
@@ -387,9 +321,14 @@ impl ResourceCache {
         }
     }
 
+    /// Whom the next load of `query` counts against.
+    pub fn charge(&self, query: &Query, client: Option<Client>) -> Charge {
+        self.queries.charge(query, client)
+    }
+
     /// The gzip of `entry`, unless that would take memory which is not there.
-    pub fn gzip(&self, subject: &Subject, entry: &Entry) -> Option<Arc<Entry>> {
-        self.cache.local.gzip(self.resource.id, subject.key(), entry)
+    pub fn gzip(&self, subject: &Subject, entry: &Entry, framing: Framing) -> Option<Arc<Entry>> {
+        self.cache.local.gzip(self.resource.id, subject.key(), entry, framing)
     }
 
     pub fn resource(&self) -> &ResourceConfig {

@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use super::Entry;
 use crate::config::{CachePolicy, ResourceConfig};
-use crate::feed::FeedState;
-use crate::model::{Freshness, Key, Need, ResourceId, Tag};
-use crate::postgres::Tagging;
+use crate::model::{Freshness, Key, ResourceId, Tag};
 use crate::query::Query;
 
 /// In each method, `own` is the resource that the path names.
@@ -47,7 +45,7 @@ impl Subject {
         }
     }
 
-    /// Whether its entry may have the slack of [`super::churn`]. A row by its key never has, and nor has a
+    /// Whether its entry may have the slack of [`super::judge`]. A row by its key never has, and nor has a
     /// membership, which decides who may read those.
     pub fn may_churn(&self) -> bool {
         let Self::Query(query) = self else { return false };
@@ -64,29 +62,8 @@ impl Subject {
         }
     }
 
-    /// What is enough for any entry of it, whichever tags that turns out to have.
-    pub(super) fn need_before_load(&self, state: &FeedState, own: &ResourceConfig) -> Option<Need> {
-        match (self, state.plan(own.id)?.tagging) {
-            (Self::Row(key), Tagging::ByKey) => state.need(&[own.id], &[own.tags.key(key)]),
-            (Self::Row(_), Tagging::ByResult) => state.need(&[own.id], &[own.tags.any_row()]),
-            (Self::Query(query), _) => state.need(&query.document.resources, &query.document.widest_tags),
-        }
-    }
-
-    /// What every entry of it must meet at least, whichever tags that turns out to have.
-    pub(super) fn least_need(&self, state: &FeedState, own: &ResourceConfig) -> Option<Need> {
-        match (self, state.plan(own.id)?.tagging) {
-            (Self::Row(key), Tagging::ByKey) => state.need(&[own.id], &[own.tags.key(key)]),
-            _ => state.need(self.resources(own), &[]),
-        }
-    }
-
-    pub(super) fn is_ruled_out(&self, state: &FeedState, own: &ResourceConfig) -> bool {
-        self.gated_key().is_some_and(|key| state.rules_out(own, key))
-    }
-
     /// The key to ask the gate for. A user would learn from its answer which rows others have.
-    fn gated_key(&self) -> Option<&Key> {
+    pub(super) fn gated_key(&self) -> Option<&Key> {
         match self {
             Self::Row(key) => Some(key),
             Self::Query(query) => query.unscoped_row(),

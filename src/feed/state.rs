@@ -291,7 +291,7 @@ impl FeedState {
     }
 
     /// Notes that this instance had committed `changes` by `committed`.
-    pub(super) fn note_write(&self, changes: &Changes, committed: Instant) {
+    pub fn note_write(&self, changes: &Changes, committed: Instant) {
         for known in self.resources.values().filter(|known| changes.concern(&known.inspected.plan.interests))
         {
             let mut written_at = known.written_at.lock();

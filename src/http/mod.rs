@@ -5,8 +5,9 @@
 //! | [`transport`] | reads it from the socket |
 //! | [`service`], [`route`] | recognise it, once |
 //! | [`layers`] | count it, and apply CORS and the rate limit |
-//! | [`api`] | answers it, after [`auth`] has said who is asking, and [`scope`] which rows are theirs |
+//! | [`api`] | answers it, after [`auth`] has said who is asking, and [`access`] what they may do |
 
+mod access;
 pub mod admin;
 mod api;
 mod auth;
@@ -15,7 +16,6 @@ mod layers;
 mod problem;
 mod rate;
 mod route;
-mod scope;
 mod service;
 pub mod transport;
 

@@ -96,7 +96,7 @@ impl Problem {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, code, detail).with_retry()
     }
 
-    pub fn with_retry(self) -> Self {
+    fn with_retry(self) -> Self {
         self.with_header(RETRY_AFTER, 1.into())
     }
 
@@ -105,6 +105,16 @@ impl Problem {
             "overloaded",
             "requests and replies in flight use all of server.buffer_size; try again shortly",
         )
+    }
+
+    pub fn client_out_of_memory() -> Self {
+        let detail =
+            "your large requests and replies in flight use a quarter of server.buffer_size; let them finish";
+        Self::unavailable("overloaded", detail)
+    }
+
+    pub fn too_many_streams(detail: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, "too_many_streams", detail).with_retry()
     }
 
     pub fn refusal(reason: Refusal, detail: impl Into<Cow<'static, str>>) -> Self {

@@ -1,6 +1,6 @@
 //! Each client's allowance of requests. A layer takes one for every request, and costly requests take more.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::Ipv6Addr;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use tower_governor::governor::{GovernorConfig, GovernorConfigBuilder};
 use tower_governor::key_extractor::KeyExtractor;
 
 use super::problem::Problem;
+use crate::admission::Client;
 use crate::config;
 use crate::telemetry::metrics::RATE_LIMITED;
 
@@ -27,24 +28,11 @@ pub struct RateLimiter {
 
 /// The client of the request at hand. Each connection has its own, so nothing needs to travel in
 /// the request's extensions.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Client(IpAddr);
-
-impl Client {
-    pub fn at(address: IpAddr) -> Self {
-        Self(match address {
-            // One subscriber has a whole /64.
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            IpAddr::V4(_) => address,
-        })
-    }
-}
-
 impl KeyExtractor for Client {
-    type Key = IpAddr;
+    type Key = Self;
 
-    fn extract<T>(&self, _: &Request<T>) -> Result<IpAddr, GovernorError> {
-        Ok(self.0)
+    fn extract<T>(&self, _: &Request<T>) -> Result<Self, GovernorError> {
+        Ok(*self)
     }
 }
 
@@ -54,7 +42,7 @@ impl RateLimiter {
         let governor = GovernorConfigBuilder::default()
             .period(period)
             .burst_size(limit.burst.get())
-            .key_extractor(Client(Ipv6Addr::UNSPECIFIED.into()))
+            .key_extractor(Client::at(Ipv6Addr::UNSPECIFIED.into()))
             .finish()
             .context("rate_limit is out of range")?;
         Ok(Self { governor, refused: counter!(RATE_LIMITED), burst: limit.burst.get() as usize, period })
@@ -73,10 +61,10 @@ impl RateLimiter {
     }
 
     /// The error says how long it will be until the client has that many.
-    fn try_take(&self, Client(address): Client, requests: usize) -> Result<(), Duration> {
+    fn try_take(&self, client: Client, requests: usize) -> Result<(), Duration> {
         let limiter = self.governor.limiter();
         let Some(requests) = NonZeroU32::new(requests as u32) else { return Ok(()) };
-        let Ok(Err(until)) = limiter.check_key_n(&address, requests) else { return Ok(()) };
+        let Ok(Err(until)) = limiter.check_key_n(&client, requests) else { return Ok(()) };
         Err(until.wait_time_from(limiter.clock().now()))
     }
 

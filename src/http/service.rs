@@ -16,11 +16,12 @@ use tokio::sync::watch;
 use tower::Service;
 
 use super::Response;
-use super::api::{Call, Dispatch, ParsedQueries, StreamPlaces};
+use super::api::{Call, Dispatch, ParsedQueries};
 use super::auth::Auth;
 use super::layers::{ConnectionMeters, Layers, Observation, Observed, Stack};
 use super::route::Route;
 use super::transport::{Handler, ListenerSettings};
+use crate::admission::Shares;
 use crate::config::Config;
 use crate::live::Live;
 use crate::registry::Registry;
@@ -33,7 +34,7 @@ pub struct Api {
     pub state: ArcSwap<ApiState>,
     pub writer: Arc<Writer>,
     pub(super) live: Arc<Live>,
-    pub(super) streams: StreamPlaces,
+    pub(super) streams: Shares,
     /// Replies ask clients to close their connections, and streams end.
     pub(super) is_draining: AtomicBool,
     /// Tells streams that the state has been replaced, or that the drain has begun.
@@ -83,10 +84,10 @@ struct ConnectionService {
 impl Api {
     pub fn new(state: ApiState, writer: Arc<Writer>, live: Arc<Live>) -> Self {
         Self {
+            streams: Shares::new(state.most_streams),
             state: ArcSwap::from_pointee(state),
             writer,
             live,
-            streams: StreamPlaces::default(),
             news: watch::Sender::default(),
             is_draining: AtomicBool::new(false),
             other_meters: Arc::new(RequestMeters::new("_other")),
@@ -94,6 +95,7 @@ impl Api {
     }
 
     pub fn replace(&self, state: ApiState) {
+        self.streams.set_capacity(state.most_streams);
         self.state.store(Arc::new(state));
         self.news.send_replace(());
     }

@@ -10,12 +10,11 @@
 mod alarm;
 mod index;
 mod pace;
-mod turns;
 mod value;
 mod watcher;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use metrics::gauge;
@@ -25,48 +24,66 @@ use tokio::sync::watch;
 use tokio::time::timeout_at;
 
 use self::index::Index;
-use self::turns::Turns;
 pub use self::value::{Doubt, Message, Value};
 use self::watcher::Watcher;
-use crate::cache::{ResourceCache, Subject};
+use crate::admission::{Client, Shares};
+use crate::cache::{Framing, ResourceCache, Subject};
 use crate::feed::{Feed, FeedState};
 use crate::model::{Key, ResourceId};
 use crate::telemetry::metrics::WATCHERS;
 
-/// The resources that a subject is made from, and its key.
-type WatcherId = (Vec<ResourceId>, Key);
+/// The resources that a subject is made from, its key, and how it is presented.
+type WatcherId = (Vec<ResourceId>, Key, Framing);
+
+/// What a watcher keeps current.
+pub struct Watched {
+    pub subject: Subject,
+    pub framing: Framing,
+    /// Whom its loads and its value count against: the first who asked for it.
+    pub client: Option<Client>,
+}
 
 pub struct Live {
     feed: Arc<Feed>,
     watchers: Mutex<HashMap<WatcherId, Arc<Watcher>>>,
     index: Index,
-    turns: Mutex<HashMap<ResourceId, Weak<Turns>>>,
+    /// One change can wake thousands of watchers, and no rate limit holds back their loads. So they wait here, where
+    /// they can wait longer than a request, and leave some connections to ordinary reads.
+    loads: Shares,
 }
 
 /// Its watcher ends when the last of these is dropped.
 pub type Subscription = watch::Receiver<Value>;
 
 impl Live {
-    pub fn new(feed: Arc<Feed>) -> Self {
+    pub fn new(feed: Arc<Feed>, query_connections: usize) -> Self {
         gauge!(WATCHERS).set(0);
-        Self { feed, watchers: Mutex::default(), index: Index::default(), turns: Mutex::default() }
+        Self {
+            feed,
+            watchers: Mutex::default(),
+            index: Index::default(),
+            loads: Shares::for_queries((2 * query_connections).div_ceil(3)),
+        }
     }
 
-    /// Joins the watcher of `subject`. Where there is none, the caller must `pay` for a new one first.
+    /// Joins the watcher of what is `watched`. Where there is none, the caller must `pay` for a new one first.
     pub fn subscribe<E>(
         self: &Arc<Self>,
         cache: &Arc<ResourceCache>,
-        subject: Subject,
+        watched: Watched,
         pay: impl FnOnce() -> Result<(), E>,
     ) -> Result<Subscription, E> {
-        let id = (subject.resources(cache.resource()).to_vec(), subject.key().clone());
+        let id = (
+            watched.subject.resources(cache.resource()).to_vec(),
+            watched.subject.key().clone(),
+            watched.framing,
+        );
         let mut watchers = self.watchers.lock();
         if let Some(watcher) = watchers.get(&id) {
             return Ok(watcher.value.subscribe());
         }
         pay()?;
-        let watcher =
-            Arc::new(Watcher::new(self.clone(), cache.clone(), subject, self.turns_of(cache.resource().id)));
+        let watcher = Arc::new(Watcher::new(self.clone(), cache.clone(), watched));
         let subscription = watcher.value.subscribe();
         watchers.insert(id.clone(), watcher.clone());
         gauge!(WATCHERS).set(watchers.len() as f64);
@@ -78,16 +95,6 @@ impl Live {
             }
         });
         Ok(subscription)
-    }
-
-    fn turns_of(&self, resource: ResourceId) -> Arc<Turns> {
-        let mut all = self.turns.lock();
-        all.get(&resource).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let turns = Arc::default();
-            all.retain(|_, turns| turns.strong_count() > 0);
-            all.insert(resource, Arc::downgrade(&turns));
-            turns
-        })
     }
 
     /// Whether a read that arrived at `arrival` could have been given `message`. If not, its watcher loads again.
@@ -161,7 +168,7 @@ impl Live {
     }
 
     fn wake_where(&self, is_concerned: impl Fn(&[ResourceId]) -> bool, known_until: Instant) {
-        for ((resources, _), watcher) in self.watchers.lock().iter() {
+        for ((resources, ..), watcher) in self.watchers.lock().iter() {
             if is_concerned(resources) {
                 watcher.alarm.ring(known_until);
             }

@@ -6,8 +6,8 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::alarm::Alarm;
-use crate::admission::BUDGET;
-use crate::cache::Failure;
+use crate::admission::{BUDGET, Client, keeping};
+use crate::cache::{Failure, is_unchanged};
 use crate::feed::FeedState;
 use crate::model::{ETag, Need, ResourceId, Scope, Stamp, Tag};
 
@@ -48,7 +48,7 @@ impl Basis {
     }
 
     pub fn is_current(&self, state: &FeedState) -> bool {
-        self.need(state).is_some_and(|need| need.accepts(self.stamp))
+        is_unchanged(state, &self.resources, &self.tags, self.stamp, None)
     }
 }
 
@@ -68,18 +68,22 @@ impl Message {
     /// watched, ordinary reads have theirs.
     pub(super) fn new(
         etag: ETag,
-        json: &[u8],
+        json: [&[u8]; 3],
         basis: Arc<Basis>,
         more_bytes: usize,
+        client: Option<Client>,
     ) -> Result<Self, Failure> {
-        let mut event = Vec::with_capacity(json.len() + 32);
+        let mut event = Vec::with_capacity(json[1].len() + 64);
         let share = BUDGET.spare(event.capacity() + more_bytes).ok_or(Failure::Memory)?;
+        let ticket = BUDGET.hold_for(client, event.capacity()).ok_or(Failure::Memory)?;
         event.extend_from_slice(b"id: ");
         event.extend_from_slice(&etag.quoted());
         event.extend_from_slice(b"\ndata: ");
         // A `json` column keeps its line ends, which would end the data. In JSON they mean no more than a space.
-        event.extend(json.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte }));
+        event.extend(
+            json.into_iter().flatten().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte }),
+        );
         event.extend_from_slice(b"\n\n");
-        Ok(Self { etag, event: share.with(event), groups: None, basis })
+        Ok(Self { etag, event: keeping(event, (share, ticket)), groups: None, basis })
     }
 }

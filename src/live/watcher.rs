@@ -5,34 +5,34 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use tokio::sync::{SemaphorePermit, watch};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::alarm::Alarm;
 use super::index::{BYTES_PER_TAG, Listing};
 use super::pace::Pace;
-use super::turns::Turns;
 use super::value::Basis;
-use super::{Doubt, Live, Message, Value};
-use crate::cache::{Entry, Failure, Outcome, ResourceCache, Standing, Subject};
+use super::{Doubt, Live, Message, Value, Watched};
+use crate::admission::Ticket;
+use crate::cache::{Entry, Failure, Outcome, ResourceCache, Slack, Standing, Subject, Terms};
 use crate::membership::groups_in;
 use crate::model::{ETag, Stamp};
+
+/// A load that has waited this long for a connection has failed, and is tried again later.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 pub struct Watcher {
     pub live: Arc<Live>,
     cache: Arc<ResourceCache>,
-    subject: Subject,
-    turns: Arc<Turns>,
-    was_quick: AtomicBool,
+    watched: Watched,
     pub value: watch::Sender<Value>,
     pub alarm: Arc<Alarm>,
 }
 
 /// What is known of the value that was last loaded.
-struct Loaded<'a> {
+struct LastLoad<'a> {
     listing: Listing<'a>,
     /// It reflects every commit before this.
     known_until: Instant,
@@ -41,9 +41,9 @@ struct Loaded<'a> {
 }
 
 impl Watcher {
-    pub fn new(live: Arc<Live>, cache: Arc<ResourceCache>, subject: Subject, turns: Arc<Turns>) -> Self {
+    pub fn new(live: Arc<Live>, cache: Arc<ResourceCache>, watched: Watched) -> Self {
         let (value, alarm) = Default::default();
-        Self { live, cache, subject, turns, was_quick: AtomicBool::new(false), value, alarm }
+        Self { live, cache, watched, value, alarm }
     }
 
     /// Never returns.
@@ -57,7 +57,7 @@ impl Watcher {
                     known_until = self.wait_for_change(&loaded).await;
                     // While a tag is held, the rule refuses whatever is loaded.
                     let is_held = loaded.listing.basis.need(&self.live.feed.state()).is_none();
-                    pause = if is_held || self.subject.may_churn() {
+                    pause = if is_held || self.watched.subject.may_churn() {
                         pace.after_change(Instant::now(), self.live.feed.max_lag() / 2)
                     } else {
                         Duration::ZERO
@@ -73,7 +73,7 @@ impl Watcher {
     }
 
     /// Loads after `pause`. If that outlasts the bound, it says so meanwhile.
-    async fn load_in_time(&self, pause: Duration, known_until: Instant) -> Result<Loaded<'_>, Doubt> {
+    async fn load_in_time(&self, pause: Duration, known_until: Instant) -> Result<LastLoad<'_>, Doubt> {
         let mut load = pin!(async {
             if !pause.is_zero() {
                 sleep(pause).await;
@@ -87,17 +87,16 @@ impl Watcher {
         load.await
     }
 
-    async fn load(&self) -> Result<Loaded<'_>, Doubt> {
-        let (live, cache, subject) = (&self.live, &self.cache, &self.subject);
-        let (resources, _turn) = (subject.resources(cache.resource()), self.turn().await);
+    async fn load(&self) -> Result<LastLoad<'_>, Doubt> {
+        let (live, cache, subject) = (&self.live, &self.cache, &self.watched.subject);
+        let (resources, _ticket) = (subject.resources(cache.resource()), self.admit().await?);
         let (read_at, state) = (Instant::now(), live.feed.kept_state());
         // Reading without the feed would take a load every moment, for every watcher.
         let stamp = state.stamp(resources).filter(|_| live.vouches(&state)).ok_or(Doubt::Blind)?;
         let known_until = state.polled_at;
-        let lookup = cache.lookup(&state, subject, cache.bounded(&state, read_at).without_slack());
+        let terms = Terms { slack: Slack::None, client: self.watched.client, ..cache.bounded(&state) };
         drop(state);
-        let outcome = cache.finish(lookup).await;
-        self.was_quick.store(read_at.elapsed() < live.margin(), Relaxed);
+        let outcome = cache.read(subject, terms).await;
         let entry = match outcome {
             Outcome::Unavailable(failure) => return Err(failure.into()),
             Outcome::Unverified(_) | Outcome::Fallback => return Err(Failure::Postgres.into()),
@@ -115,43 +114,48 @@ impl Watcher {
         let ends_with_ttl = subject.freshness(cache.resource()).ends_with_ttl();
         let ends_at = entry.filter(|_| ends_with_ttl).map(|entry| Instant::now() + entry.time_to_live());
         // It is listed before it is judged, so no poll can come between the two unnoticed.
-        let loaded = Loaded { listing: live.index.list(basis), known_until, ends_at };
+        let loaded = LastLoad { listing: live.index.list(basis), known_until, ends_at };
         if Instant::now() < live.due(known_until) || self.is_current(&loaded) {
             self.show(message);
         }
         Ok(loaded)
     }
 
-    /// Rows are loaded in batches, and what is cached is not loaded at all. Neither needs a turn.
-    async fn turn(&self) -> Option<SemaphorePermit<'_>> {
-        let (standing, _) = self.cache.standing(&self.live.feed.state(), &self.subject);
-        if matches!(self.subject, Subject::Row(_)) || matches!(standing, Standing::Cached | Standing::Absent)
-        {
-            return None;
-        }
-        self.turns.wait(self.was_quick.load(Relaxed)).await
+    /// Rows are loaded in batches, and what is cached is not loaded at all. Neither needs a ticket.
+    async fn admit(&self) -> Result<Option<Ticket>, Failure> {
+        let Watched { subject, client, .. } = &self.watched;
+        let (standing, _) = self.cache.standing(&self.live.feed.state(), subject);
+        let (Subject::Query(query), Standing::Churning | Standing::Missing(_)) = (subject, standing) else {
+            return Ok(None);
+        };
+        self.live
+            .loads
+            .take(self.cache.charge(query, *client), LONGEST_WAIT)
+            .await
+            .map(Some)
+            .ok_or(Failure::Overloaded)
     }
 
     /// There is no entry where the gate knows that there is no such row.
     fn message(&self, entry: Option<&Entry>, basis: Arc<Basis>) -> Result<Message, Failure> {
-        let (etag, json) = match entry.and_then(|entry| Some((entry.etag, entry.body()?))) {
-            Some(found) => found,
-            None => (ETag::of(b"null"), &b"null"[..]),
-        };
-        let query_bytes = if let Subject::Query(query) = &self.subject { query.weight() } else { 0 };
+        let Watched { subject, framing, client } = &self.watched;
+        let found = entry.filter(|entry| entry.body().is_some());
+        let etag = found.map_or_else(|| ETag::of(b"null"), |entry| entry.etag);
+        let query_bytes = if let Subject::Query(query) = subject { query.weight() } else { 0 };
         let more_bytes = query_bytes + basis.tags.len() * BYTES_PER_TAG;
-        let message = Message::new(etag, json, basis, more_bytes)?;
+        let message =
+            Message::new(etag, framing.parts(found.and_then(Entry::body)), basis, more_bytes, *client)?;
         let groups = entry.filter(|_| self.cache.resource().is_membership).map(groups_in).transpose()?;
         Ok(Message { groups, ..message })
     }
 
-    fn is_current(&self, loaded: &Loaded) -> bool {
+    fn is_current(&self, loaded: &LastLoad) -> bool {
         let state = self.live.feed.state();
         self.live.vouches(&state) && loaded.listing.basis.is_current(&state)
     }
 
     /// Gives the moment before which the value is known to reflect every commit.
-    async fn wait_for_change(&self, loaded: &Loaded<'_>) -> Instant {
+    async fn wait_for_change(&self, loaded: &LastLoad<'_>) -> Instant {
         let mut known_until = loaded.known_until;
         while self.is_current(loaded) {
             let rung = match loaded.ends_at {

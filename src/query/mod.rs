@@ -9,6 +9,7 @@
 
 mod answer;
 mod bind;
+mod by_key;
 mod condition;
 mod describe;
 mod document;
@@ -27,7 +28,8 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
 pub use self::answer::{Answer, Assembly, FIELD_SEPARATOR, MOST_BYTES, Unanswerable};
-pub use self::bind::{Flaw, MOST_OFFSET, Request, bind};
+pub use self::bind::{Flaw, MOST_OFFSET, QueryRequest, Rejection, bind};
+pub use self::by_key::row_of_list;
 pub use self::condition::{Comparison, Condition, Search, Test, Truth};
 pub use self::document::{Content, Document, Form, Join, Node, Sort};
 pub use self::embedding::spelled;

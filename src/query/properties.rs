@@ -126,7 +126,7 @@ fn things() -> Arc<Table> {
 }
 
 fn parse(table: &Arc<Table>, parameters: &str, form: Form) -> Result<Query, Flaw> {
-    let request = Request { parameters, form, is_counted: false };
+    let request = QueryRequest { parameters, form, is_counted: false };
     bind(request, table, &|_| Some(table.clone())).map_err(|rejection| rejection.flaw)
 }
 

@@ -95,7 +95,7 @@ impl Server {
             auth,
             layers,
         );
-        let live = Arc::new(Live::new(shared.feed.clone()));
+        let live = Arc::new(Live::new(shared.feed.clone(), config.database.query_pool_size));
         tasks.spawn(live.clone().keep_waking());
         let api = Arc::new(Api::new(state, shared.writer.clone(), live));
         let admin = Arc::new(Admin::new(&config, &api, &shared, &postgres, &redis, &exporter));

@@ -1,13 +1,11 @@
 //! The policies `invalidate` and `through`: the reply waits for the commit.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::turns::Party;
 use super::{ResourceWriter, WriteError};
 use crate::cache::Subject;
 use crate::config::WritePolicy;
-use crate::model::Consistency;
 use crate::postgres::{Applied, Change, Claim, Committed, Rights};
 
 impl ResourceWriter {
@@ -32,7 +30,9 @@ impl ResourceWriter {
         if self.resource.write == WritePolicy::Through
             && let Some(key) = result.key()
         {
-            self.cache.read(&Subject::Row(key.clone()), Consistency::Bounded, Instant::now()).await;
+            self.cache
+                .read(&Subject::Row(key.clone()), self.cache.bounded(&self.writer.feed.kept_state()))
+                .await;
         }
         Ok(result)
     }

@@ -31,6 +31,7 @@ const SETTINGS: &str = "
     feed.max_log_size = '8MiB'
     cache.ttl = '5s'
     cache.negative_ttl = '5s'
+    rate_limit.exempt = ['127.0.0.0/8']
 
     [resources.tickets]
     key = 'id'

@@ -5,6 +5,7 @@
 mod harness;
 
 mod commands;
+mod fairness;
 mod freshness;
 mod http;
 mod operations;

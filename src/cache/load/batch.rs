@@ -1,17 +1,18 @@
 //! One batch of loads: the local tier once more, then Redis, then Postgres for what is left.
-//! [`super::query`] sends the queries, and [`super::populate`] takes Postgres's answers from there.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Load, LoadResult, Loader};
+use super::{Load, LoadResult, Loader, Loads, query, rows};
 use crate::admission::BUDGET;
+use crate::cache::churn::is_churning;
 use crate::cache::entry::unix_millis;
+use crate::cache::judge::{Judge, TagsOf};
 use crate::cache::{Entry, Failure, SharedTier, Subject};
 use crate::config::ResourceConfig;
 use crate::feed::FeedState;
 use crate::model::{Key, Need};
-use crate::postgres::{self, Loaded, Shape};
+use crate::postgres;
 use crate::redis::{Found, Lock};
 
 pub struct Batch<'a> {
@@ -24,12 +25,6 @@ pub struct Batch<'a> {
     pub lock: Option<Lock>,
     /// How long a lock in Redis lasts, and how long another's is waited for.
     pub patience: Duration,
-}
-
-enum QueryError {
-    /// Postgres could not render one of the rows, which fails its whole query.
-    OneRow,
-    All(Failure),
 }
 
 impl<'a> Batch<'a> {
@@ -52,21 +47,14 @@ impl<'a> Batch<'a> {
         let is_worth_locking = self.loader.queue.lock().pace.is_worth_locking(tiered.len());
         self.lock = (is_worth_locking && !self.loader.is_blocked()).then(|| Lock::new(self.patience));
         direct.extend(self.try_redis(tiered).await);
-        if self.loader.turns.is_some() {
-            direct.into_iter().for_each(|load| self.spawn_query(load));
-        } else {
-            self.try_postgres(shape, direct).await;
+        match self.loader.origin {
+            Loads::Rows => rows::load(&self, shape, direct).await,
+            Loads::Queries => direct.into_iter().for_each(|load| query::spawn(&self, load)),
         }
     }
 
-    /// The task ends by itself, as each of its steps has a timeout.
-    fn spawn_query(&self, load: Load) {
-        let (loader, state, lock) = (self.loader.clone(), self.state.clone(), self.lock.clone());
-        tokio::spawn(async move {
-            if let (Subject::Query(query), Some(turns)) = (load.subject.clone(), &loader.turns) {
-                Batch { lock, ..Batch::new(&loader, state) }.load_query(load, &query, turns).await;
-            }
-        });
+    pub fn judge<'s>(&'s self, subject: &'s Subject) -> Judge<'s> {
+        Judge { state: &self.state, resource: self.resource, subject }
     }
 
     /// Rows that clients are slow to take can use up the budget.
@@ -85,20 +73,18 @@ impl<'a> Batch<'a> {
         let longest_wait = self.loader.cache.timeout * 3 / 4;
         let (mut tiered, mut direct) = (Vec::with_capacity(loads.len()), Vec::new());
         for mut load in loads {
-            let (state, resource, subject) = (&self.state, self.resource, &load.subject);
+            let judge = self.judge(&load.subject);
             let local = if load.skips_tiers { None } else { self.loader.cache.local.recheck(id, load.key()) };
-            load.is_churning =
-                local.as_ref().is_some_and(|entry| entry.is_churning(state, resource, subject, max_lag));
+            let is_churning =
+                local.as_ref().is_some_and(|entry| is_churning(judge, entry, Instant::now(), max_lag));
+            let uses_redis = !load.skips_tiers && !is_churning && load.subject.policy(self.resource).redis;
             // The entry in Redis most likely has the same tags.
-            let need = match &local {
-                _ if load.skips_tiers || load.is_churning || !subject.policy(resource).redis => None,
-                Some(entry) => entry.need(state, resource, subject),
-                None => subject.least_need(state, resource),
-            };
-            if let Some(entry) = local
-                && entry.is_current(state, resource, subject)
-                && !entry.is_expired(now, Duration::ZERO)
-            {
+            let tags = local.as_deref().map_or(TagsOf::EveryEntry, TagsOf::Entry);
+            let need = uses_redis.then(|| judge.need(tags)).flatten();
+            let usable =
+                local.filter(|entry| judge.is_unchanged(entry) && !entry.is_expired(now, Duration::ZERO));
+            load.is_churning = is_churning;
+            if let Some(entry) = usable {
                 self.loader.finish(load, LoadResult::Local(entry));
             } else if load.asked_at.elapsed() > longest_wait {
                 self.loader.finish(load, LoadResult::failed(Failure::Overloaded));
@@ -120,9 +106,9 @@ impl<'a> Batch<'a> {
         let (mut rest, mut row_size, now) = (Vec::with_capacity(loads.len()), None, unix_millis());
         for (mut load, _) in loads {
             let Found { record, is_taken } = found.next().unwrap_or_default();
-            let entry = record.map(|record| Arc::new(Entry::new(record)));
-            let Some(entry) =
-                entry.filter(|entry| entry.answers(&self.state, self.resource, &load.subject, now))
+            let (judge, entry) =
+                (self.judge(&load.subject), record.map(|record| Arc::new(Entry::new(record))));
+            let Some(entry) = entry.filter(|entry| judge.is_unchanged(entry) && !judge.has_ended(entry, now))
             else {
                 let waited = load.asked_at.elapsed();
                 if is_taken && waited < self.patience && !load.overtakes {
@@ -156,62 +142,6 @@ impl<'a> Batch<'a> {
         redis.fetch(namespace, wanted, lock, unix_millis()).await.unwrap_or_default()
     }
 
-    async fn try_postgres(&self, shape: &Shape, loads: Vec<Load>) {
-        let most_keys = shape.locking.most_keys();
-        let mut parts = vec![loads];
-        while let Some(mut loads) = parts.pop() {
-            if loads.is_empty() {
-                continue;
-            }
-            if loads.len() > most_keys {
-                parts.push(loads.split_off(most_keys));
-            }
-            match self.query(shape, &loads).await {
-                Ok(loaded) => self.populate_rows(loads, loaded).await,
-                // Halving finds that row, and spares the others.
-                Err(QueryError::OneRow) if loads.len() > 1 => {
-                    parts.push(loads.split_off(loads.len() / 2));
-                    parts.push(loads);
-                }
-                Err(QueryError::OneRow) => self.fail(loads, Failure::Postgres).await,
-                Err(QueryError::All(failure)) => self.fail(loads, failure).await,
-            }
-        }
-    }
-
-    async fn query(&self, shape: &Shape, loads: &[Load]) -> Result<Loaded, QueryError> {
-        let loader = self.loader;
-        if loader.is_blocked() {
-            return Err(QueryError::All(Failure::Postgres));
-        }
-        let keys: Vec<_> = loads.iter().map(|load| load.key().as_str()).collect();
-        loader.meters.queries.increment(1);
-        let sent = Instant::now();
-        let loaded = loader.cache.postgres.load(shape, &keys, self.state.incarnation()).await;
-        loader.queue.lock().pace.learn_time(keys.len(), sent.elapsed());
-        let error = match loaded {
-            Ok(loaded) => {
-                loader.breaker.succeeded();
-                loader
-                    .meters
-                    .duration
-                    .record_many(sent.elapsed().as_secs_f64() / keys.len() as f64, keys.len());
-                return Ok(loaded);
-            }
-            Err(error) => error,
-        };
-        loader.meters.errors.increment(1);
-        tracing::debug!(resource = self.resource.name, cause = error.to_string(), "a load failed");
-        if error.is_about_data() {
-            return Err(QueryError::OneRow);
-        }
-        if let postgres::Error::Sql(_) = error {
-            loader.cache.feed.check_soon(self.resource.id);
-            loader.breaker.failed(&error);
-        }
-        Err(QueryError::All(failure_of(&error)))
-    }
-
     pub async fn unlock(&self, loads: &[Load]) {
         let (Some(SharedTier { redis, namespace }), Some(lock)) = (&self.shared, &self.lock) else { return };
         let locked = loads.iter().filter(|load| !load.skips_tiers);
@@ -224,7 +154,7 @@ impl<'a> Batch<'a> {
         let state = self.loader.cache.feed.kept_state();
         let mut hopeful = Vec::new();
         for load in loads {
-            match load.subject.least_need(&state, self.resource) {
+            match (Judge { state: &state, ..self.judge(&load.subject) }).need(TagsOf::EveryEntry) {
                 // Redis may still have a row that this instance has since seen replaced.
                 Some(need) if !state.was_reloaded(self.resource, load.key()) => hopeful.push((load, need)),
                 _ => self.loader.finish(load, LoadResult::failed(failure.clone())),

@@ -6,14 +6,15 @@
 //!
 //! A resource has one loader for its rows and one for its queries, so that rows never wait for those.
 //!
-//! [`queue`] decides all of that. This file adds the lock, the clock and the tasks, and [`batch`] the I/O.
+//! [`queue`] decides all of that. This file adds the lock, the clock and the tasks, and [`batch`] the two tiers.
+//! [`rows`] and [`query`] ask Postgres, side by side, and [`populate`] takes their answers from there.
 
 mod batch;
 pub(super) mod pace;
 mod populate;
 mod query;
 pub(super) mod queue;
-mod turns;
+mod rows;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -27,13 +28,13 @@ use self::batch::Batch;
 use self::pace::Pace;
 use self::queue::{Admission, Group, LoadQueue, Next, Overlap};
 pub use self::queue::{Demand, LoadRequest};
-use self::turns::ResourceTurns;
-pub use self::turns::Turns;
 use super::{Cache, Entry, Failure, Subject};
+use crate::admission::{Charge, Client};
 use crate::breaker::Breaker;
 use crate::config::ResourceConfig;
 use crate::feed::FeedState;
 use crate::model::Position;
+use crate::query::Query;
 use crate::tasks::Tasks;
 use crate::telemetry::metrics as names;
 
@@ -59,8 +60,7 @@ pub enum LoadResult {
 pub struct Loader {
     cache: Arc<Cache>,
     resource: Arc<ResourceConfig>,
-    /// `None` in the loader of rows.
-    turns: Option<ResourceTurns>,
+    origin: Loads,
     /// Stops the loads of this resource alone, as when its table is locked. Only loads of rows open it.
     pub breaker: Arc<Breaker>,
     queue: Mutex<LoadQueue<LoadResult>>,
@@ -68,6 +68,13 @@ pub struct Loader {
     storing: Mutex<()>,
     has_work: Notify,
     meters: Meters,
+}
+
+/// What a loader asks Postgres for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Loads {
+    Rows,
+    Queries,
 }
 
 struct Meters {
@@ -142,7 +149,7 @@ impl Loader {
         let name = &resource.name;
         let breaker =
             Breaker::new(format!("resource {name}"), gauge!(names::BREAKER_OPEN, "resource" => name.clone()));
-        let loader = Self::start(cache, resource, Arc::new(breaker), None, tasks);
+        let loader = Self::start(cache, resource, Arc::new(breaker), Loads::Rows, tasks);
         cache.loaders.lock().push(Arc::downgrade(&loader));
         tasks.spawn(loader.clone().keep_healing());
         loader
@@ -150,33 +157,25 @@ impl Loader {
 
     /// The loader for the queries of the same resource.
     pub fn for_queries(&self, tasks: &mut Tasks) -> Arc<Self> {
-        Self::start(
-            &self.cache,
-            &self.resource,
-            self.breaker.clone(),
-            Some(self.cache.turns.for_resource()),
-            tasks,
-        )
+        Self::start(&self.cache, &self.resource, self.breaker.clone(), Loads::Queries, tasks)
     }
 
     fn start(
         cache: &Arc<Cache>,
         resource: &Arc<ResourceConfig>,
         breaker: Arc<Breaker>,
-        turns: Option<ResourceTurns>,
+        origin: Loads,
         tasks: &mut Tasks,
     ) -> Arc<Self> {
         let counter = |metric: &'static str| counter!(metric, "resource" => resource.name.clone());
-        let (batches, overlap) = if turns.is_some() {
-            (QUERY_BATCHES, Overlap::Never)
-        } else {
-            (cache.most_batches, Overlap::Allowed)
+        let (batches, overlap, kind) = match origin {
+            Loads::Rows => (cache.most_batches, Overlap::Allowed, "row"),
+            Loads::Queries => (QUERY_BATCHES, Overlap::Never, "query"),
         };
-        let kind = if turns.is_some() { "query" } else { "row" };
         let loader = Arc::new(Self {
             cache: cache.clone(),
             resource: resource.clone(),
-            turns,
+            origin,
             breaker,
             queue: Mutex::new(LoadQueue::new(Pace::new(cache.timeout, batches), overlap)),
             storing: Mutex::new(()),
@@ -206,6 +205,19 @@ impl Loader {
     pub fn ask_all(&self, requests: Vec<LoadRequest>) -> Vec<Waiter> {
         let mut group = self.begin_group();
         requests.into_iter().map(|request| group.ask(request)).collect()
+    }
+
+    /// A client can make up queries without end, and each may be slow. So only one that is cached, and was quick when
+    /// it was last loaded, counts as a reload. So does a membership, without which its user can read nothing.
+    pub fn charge(&self, query: &Query, client: Option<Client>) -> Charge {
+        let earlier = self.cache.local.recheck(self.resource.id, &query.key);
+        let was_quick = earlier.is_some_and(|earlier| earlier.own_load().is_none_or(|load| !load.was_slow));
+        let tables = &query.document.locked;
+        if was_quick || self.resource.is_membership {
+            Charge::reload(tables)
+        } else {
+            Charge::new_query(tables, client)
+        }
     }
 
     /// Whether a breaker would fail a query at once.
@@ -257,7 +269,7 @@ impl Loader {
         let mut queue = self.queue.lock();
         queue.finish(&load);
         // The next load of a query has been waiting for this one.
-        if self.turns.is_some() && queue.has_deferred() {
+        if self.origin == Loads::Queries && queue.has_deferred() {
             self.has_work.notify_one();
         }
         drop(queue);

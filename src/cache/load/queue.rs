@@ -28,6 +28,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::SetOnce;
 
 use super::pace::Pace;
+use crate::admission::Client;
 use crate::cache::{Entry, Subject};
 use crate::model::{Key, Need, Position, Stamp};
 
@@ -49,6 +50,7 @@ pub struct LoadRequest {
     subject: Subject,
     demand: Demand,
     refreshes: Option<Arc<Entry>>,
+    client: Option<Client>,
 }
 
 /// Where a load leaves its result, of type `T`, for all who wait.
@@ -64,6 +66,8 @@ pub enum Admission<T> {
 pub struct Load<T> {
     pub subject: Subject,
     pub asked_at: Instant,
+    /// Who asked for it first.
+    pub client: Option<Client>,
     /// One of its readers can take nothing from the tiers.
     pub skips_tiers: bool,
     /// Its query keeps changing, so the entry would be old before another instance could take it from Redis.
@@ -130,12 +134,12 @@ pub struct Group {
 }
 
 impl LoadRequest {
-    pub fn new(subject: &Subject, demand: Demand) -> Self {
-        Self { subject: subject.clone(), demand, refreshes: None }
+    pub fn new(subject: &Subject, demand: Demand, client: Option<Client>) -> Self {
+        Self { subject: subject.clone(), demand, refreshes: None, client }
     }
 
     pub fn refresh(subject: &Subject, need: Need, expired: Arc<Entry>) -> Self {
-        Self { subject: subject.clone(), demand: Demand::Meets(need), refreshes: Some(expired) }
+        Self { subject: subject.clone(), demand: Demand::Meets(need), refreshes: Some(expired), client: None }
     }
 }
 
@@ -185,7 +189,7 @@ impl<T> LoadQueue<T> {
     }
 
     pub fn ask(&mut self, group: &mut Group, request: LoadRequest) -> Admission<T> {
-        let LoadRequest { subject, demand, refreshes } = request;
+        let LoadRequest { subject, demand, refreshes, client } = request;
         let needs_query = matches!(demand, Demand::NewQuery);
         let mut overtakes = false;
         if let Some((slot, phase)) = self.keys.get_mut(subject.key()).and_then(|loads| loads.latest.as_mut())
@@ -209,6 +213,7 @@ impl<T> LoadQueue<T> {
         let load = Load {
             subject,
             asked_at: group.now,
+            client,
             skips_tiers: needs_query,
             is_churning: false,
             refreshes,
@@ -347,7 +352,8 @@ mod tests {
         /// Asks for `keys` as one request, and says how many loads that started.
         fn ask(&mut self, keys: std::ops::Range<u32>, demand: Demand) -> usize {
             let mut group = self.queue.begin_group(self.now, false);
-            let ask = |key: u32| self.queue.ask(&mut group, LoadRequest::new(&row(&key.to_string()), demand));
+            let ask =
+                |key: u32| self.queue.ask(&mut group, LoadRequest::new(&row(&key.to_string()), demand, None));
             keys.map(ask).filter(|admission| matches!(admission, Admission::Started(_))).count()
         }
 
@@ -404,7 +410,7 @@ mod tests {
         bench.ask(0..1, meets(0));
         bench.now += Duration::from_secs(1);
         let mut group = bench.queue.begin_group(bench.now, false);
-        let mut ask = |key: &str| bench.queue.ask(&mut group, LoadRequest::new(&row(key), meets(0)));
+        let mut ask = |key: &str| bench.queue.ask(&mut group, LoadRequest::new(&row(key), meets(0), None));
         assert!(matches!([ask("0"), ask("1")], [Admission::Joined(_), Admission::Refused]));
     }
 }

@@ -11,6 +11,7 @@ pub const KEYS: usize = 3;
 pub const CATEGORIES: u64 = 2;
 pub const COLUMNS: [&str; 4] = ["id", "category", "name", "price"];
 pub const CATEGORY: usize = 1;
+pub const PRICE: usize = 3;
 
 /// A value for each of [`COLUMNS`].
 pub type Row = [u64; COLUMNS.len()];
@@ -87,7 +88,12 @@ impl Database {
             (None, _) => Some([write.key as u64, self.versions % CATEGORIES, self.versions, self.versions]),
             (Some(_), 0) => None,
             (Some(mut row), column) => {
-                row[column] = if column == CATEGORY { (row[column] + 1) % CATEGORIES } else { self.versions };
+                row[column] = match column {
+                    CATEGORY => (row[column] + 1) % CATEGORIES,
+                    // A price also falls, so that a row can enter a list.
+                    PRICE => self.versions % 3 * 1000 + self.versions,
+                    _ => self.versions,
+                };
                 Some(row)
             }
         };

@@ -1,8 +1,10 @@
-//! The real rule, ledger, held tags, gate, load queue and trigger layout, in random interleavings with a model of the database.
+//! The real judge, query tags, ledger, gate, load queue and trigger layout, in random interleavings with a model of
+//! the database.
 //!
-//! Two instances share a Redis and the triggers, with configurations that want different columns. After
-//! every step, each answer that either could give from a cache must be one that the query has had since that instance's last poll, and since its own last write to it.
-//! The same holds for each read that a load has answered, and a local entry never goes back in time.
+//! Two instances share a Redis and the triggers, with configurations that want different columns. After every step,
+//! each answer that either could give from a cache must be one that the query has had since that instance's last
+//! poll, or for a list with slack within the bound, and since its own last write to it. The same holds for each read
+//! that a load has answered, and a local entry never goes back in time.
 
 mod database;
 mod instance;
@@ -134,7 +136,7 @@ impl World {
                     Act::Poll { checks } => instance.step_poll(checks, database),
                     Act::Write(write) => instance.write(database, write),
                     Act::Read { query, is_vouched } => instance.read(query, is_vouched, database),
-                    Act::SendBatch { resource } => instance.send_batch(resource),
+                    Act::SendBatch { resource } => instance.send_batch(resource, database),
                     Act::Defer { which } => instance.defer(which),
                     Act::Load { which } => instance.step_load(which, database, redis),
                     Act::Scan { resource } => instance.step_scan(resource, database),
@@ -149,8 +151,8 @@ impl World {
             let answered = self.instances[index].answered_reads();
             let instance = &self.instances[index];
             for query in (0..TABLES).flat_map(|table| (0..QUERIES).map(move |query| (table, query))) {
-                for (source, value) in instance.answers(query, &self.redis) {
-                    self.require_recent(query, &value, instance.owes(query), index, source)?;
+                for (source, value, owed) in instance.answers(query, &self.redis) {
+                    self.require_recent(query, &value, owed, index, source)?;
                     sources.insert(source);
                 }
             }
@@ -197,5 +199,8 @@ fn whatever_is_accepted_or_ruled_out_reflects_every_commit_before_the_poll() {
     });
     result.unwrap_or_else(|failure| panic!("{failure}"));
     // A rule that refused everything would pass so far.
-    assert_eq!(Vec::from_iter(sources.take()), ["Redis", "a cached list", "a load", "local", "the gate"]);
+    assert_eq!(
+        Vec::from_iter(sources.take()),
+        ["Redis", "a cached list", "a load", "local", "the gate", "the slack"]
+    );
 }

@@ -1,14 +1,20 @@
-//! What a gateway's configuration serves of a table: some columns of each row, and perhaps each category's list.
+//! What a gateway's configuration serves of a table: some columns of each row, and perhaps the cheapest row
+//! of each category, as a list.
 
-use super::database::{CATEGORIES, CATEGORY, COLUMNS, KEYS, Row, columns, source};
-use crate::model::{Key, ResourceTags, Tag};
+use std::sync::Arc;
+
+use super::database::{CATEGORIES, CATEGORY, COLUMNS, KEYS, PRICE, Row, columns, source};
+use crate::cache::Subject;
+use crate::config::ResourceConfig;
+use crate::model::{Key, KeyKind, ResourceTags, Tag};
 use crate::postgres::{Effect, Interest, Layout, Plan, ReadColumns, Tagging, Wanted};
+use crate::query::{Assembly, Field, Form, QueryRequest, Table, ValueKind, bind};
 
 /// The places in [`COLUMNS`] that each configuration serves.
 pub const CONFIGURATIONS: [Resource; 3] = [
     Resource { served: &[0, 2], has_lists: false },
     Resource { served: &[0, 2, 3], has_lists: false },
-    Resource { served: &[0, 3], has_lists: true },
+    Resource { served: &[0, 2], has_lists: true },
 ];
 
 /// A query below [`KEYS`] is a key. The others are the lists.
@@ -35,9 +41,39 @@ pub fn tags_of(table: usize) -> ResourceTags {
     ResourceTags::of(&table.to_string())
 }
 
+/// The tags that the real assembly gives to an entry with this answer. A row has none but its key.
+pub fn tags_of_entry(subject: &Subject, answer: &Answer) -> Box<[Tag]> {
+    let Subject::Query(query) = subject else { return Box::default() };
+    let mut assembly = Assembly::new(query);
+    answer.iter().for_each(|row| assembly.push(0, 0, "", &row[0].to_string()));
+    assembly.finish(None).unwrap().tags
+}
+
 impl Resource {
-    pub fn serves(self, query: usize) -> bool {
-        query < KEYS || self.has_lists
+    /// What each of its queries asks for. The lists come from the real parser.
+    pub fn subjects(self, table: usize) -> (Arc<ResourceConfig>, Vec<Subject>) {
+        let settings = "read = 'public'\ncolumns = ['id']\nfilter = ['category']\nsort = ['price']";
+        let mut resource: ResourceConfig = toml::from_str(settings).unwrap();
+        resource.tags = tags_of(table);
+        let kind = ValueKind::Key(KeyKind::Integer { min: 0, max: 9 });
+        let table = Arc::new(Table {
+            resource: Arc::new(resource),
+            schema: String::new(),
+            definition: 0,
+            locked: Vec::new(),
+            is_case_blind: false,
+            is_precise: true,
+            fields: vec![Field { name: "category".into(), kind, has_one_spelling: true }],
+            links: Vec::new(),
+            languages: Vec::new(),
+        });
+        let list = |category| {
+            let parameters = &format!("category=eq.{category}&order=price&limit=1");
+            let request = QueryRequest { parameters, form: Form::List, is_counted: false };
+            Subject::Query(Arc::new(bind(request, &table, &|_| None).ok().unwrap()))
+        };
+        let lists = (0..CATEGORIES).filter(|_| self.has_lists).map(list);
+        (table.resource.clone(), (0..KEYS).map(|id| Subject::Row(key(id))).chain(lists).collect())
     }
 
     pub fn answer(self, rows: &[Option<Row>; KEYS], query: usize) -> Answer {
@@ -46,26 +82,16 @@ impl Resource {
             Some(category) => row[CATEGORY] == category as u64,
         };
         let served = |row: &Row| self.served.iter().map(|place| row[*place]).collect();
-        rows.iter().flatten().filter(is_found).map(served).collect()
-    }
-
-    /// A list has the key of each row in it, and the tag for rows that enter or leave its category.
-    pub fn tags((table, query): (usize, usize), answer: &Answer) -> Vec<Tag> {
-        let tags = tags_of(table);
-        let Some(category) = query.checked_sub(KEYS) else { return vec![tags.key(&key(query))] };
-        let arrivals = tags.arrivals(Some(COLUMNS[CATEGORY])).tag(&key(category));
-        answer.iter().map(|row| tags.key(&key(row[0]))).chain([arrivals]).collect()
+        rows.iter().flatten().filter(is_found).min_by_key(|row| row[PRICE]).map(served).into_iter().collect()
     }
 
     /// Each kind of change that it has to hear of: the columns that changed, the values, and the effect.
     fn needs(self, table: usize) -> Vec<(ReadColumns, &'static [usize], Effect)> {
         let mut needs = vec![(read(self.served), &[0][..], Effect::Key)];
         if self.has_lists {
-            needs.push((
-                read(&[CATEGORY]),
-                &[CATEGORY],
-                Effect::Tag(tags_of(table).arrivals(Some(COLUMNS[CATEGORY]))),
-            ));
+            let (tags, pin) = (tags_of(table), Some(COLUMNS[CATEGORY]));
+            needs.push((read(&[CATEGORY]), &[CATEGORY], Effect::Tag(tags.arrivals(pin))));
+            needs.push((read(&[PRICE]), &[CATEGORY], Effect::Tag(tags.updates(pin, COLUMNS[PRICE]))));
         }
         needs
     }

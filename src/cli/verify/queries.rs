@@ -16,7 +16,7 @@ use super::{CONFIRMATIONS, Sides, caveat};
 use crate::http::{has_ids, parse_ids};
 use crate::model::{Key, MAX_TEXT_KEY};
 use crate::postgres::{PlainAnswer, Shape};
-use crate::query::{self, Flaw, Form, Query, Request, spelled};
+use crate::query::{self, Flaw, Form, Query, QueryRequest, spelled};
 
 /// So many rows have their embedded rows compared.
 const PARENTS: usize = 16;
@@ -170,7 +170,7 @@ impl<'a> QueryVerifier<'a> {
             (Form::List, Vec::new())
         };
         let find_table = |name: &str| Some(self.shapes.get(name)?.table.clone());
-        let query = query::bind(Request { parameters, form, is_counted }, table, &find_table);
+        let query = query::bind(QueryRequest { parameters, form, is_counted }, table, &find_table);
         let query = query.map_err(|rejection| match rejection.flaw {
             Flaw::Invalid(sentence) => anyhow!(sentence),
             Flaw::Unserved => anyhow!("a resource that it embeds cannot be served: see `levee check`"),

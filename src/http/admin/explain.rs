@@ -13,10 +13,11 @@ use super::Admin;
 use crate::cache::{Failure, Miss, Standing, Subject};
 use crate::config::Access;
 use crate::feed::{Cause, Dropped, FeedState};
-use crate::http::api::{ReadCall, subject_of};
+use crate::http::access::Requester;
+use crate::http::api::{Entries, ReadCall, resolve};
 use crate::http::problem::Problem;
-use crate::http::route::Route;
-use crate::query::Query;
+use crate::http::route::{Read, Route};
+use crate::query::{Form, Query, is_plain};
 use crate::registry::Resource;
 
 /// It is for whoever may make that read, with the same token.
@@ -27,7 +28,7 @@ pub async fn explain(State(admin): State<Arc<Admin>>, mut head: Parts) -> Result
     let Route::Read(resource, read) = Route::parse(&api.registry, &Method::GET, head.uri.path()) else {
         return Err(Problem::no_route());
     };
-    let subject = subject_of(ReadCall { state: &api, resource, client: None }, read, head).await?;
+    let subject = subject_of(ReadCall { state: &api, resource, client: None }, &read, &head).await?;
 
     let (config, state) = (&resource.config, admin.feed.kept_state());
     let (standing, entry) = resource.cache.standing(&state, &subject);
@@ -60,6 +61,26 @@ pub async fn explain(State(admin): State<Arc<Admin>>, mut head: Parts) -> Result
         }
     }
     Ok(Json(report))
+}
+
+/// What the read would ask the cache for.
+async fn subject_of(call: ReadCall<'_>, read: &Read, head: &Parts) -> Result<Subject, Problem> {
+    let mut requester = Requester::new(call.state, &head.headers);
+    let plan = requester.settle(|requester| resolve(call, read, head, requester, Entries::One)).await?;
+    match plan.only_subject()? {
+        Subject::Query(query) if query.hears_of_hidden_rows() => Err(Problem::forbidden(
+            "with a user's JWT, only a list that embeds no `owner` resource can be explained: use a service token",
+        )),
+        Subject::Query(query)
+            if query.document.form == Form::Batch && head.uri.query().is_none_or(is_plain) =>
+        {
+            Err(Problem::bad_request(
+                "invalid_query",
+                "a batch has an entry for each row: name one of its ids",
+            ))
+        }
+        subject => Ok(subject.clone()),
+    }
 }
 
 fn dependencies(resource: &Resource, state: &FeedState, subject: &Subject) -> Vec<String> {

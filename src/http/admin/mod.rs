@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::Api;
+use super::access::Requester;
 use super::problem::Problem;
 use crate::cache::{Cache, Failure};
 use crate::config::Config;
@@ -115,7 +116,7 @@ async fn figures(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
 
 async fn purge(State(admin): State<Arc<Admin>>, uri: Uri, headers: HeaderMap) -> Result<StatusCode, Problem> {
     let state = admin.api.state.load_full();
-    state.auth.writer(&headers).await?;
+    Requester::new(&state, &headers).settle(Requester::may_operate).await?;
     // Not axum's `Path`, which would decode an id twice.
     let mut target = uri.path().splitn(4, '/').skip(2);
     let resource = target.next().and_then(|name| state.registry.get(name)).ok_or_else(Problem::no_route)?;

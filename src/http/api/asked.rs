@@ -17,7 +17,7 @@ use crate::query::parameters;
 use crate::registry::Resource;
 
 #[derive(Clone, Copy)]
-pub enum Target<'a> {
+pub enum Asked<'a> {
     /// With its id, still percent-encoded.
     Row(&'a str),
     Batch,
@@ -31,27 +31,20 @@ pub struct ListOptions {
     pub is_counted: bool,
 }
 
-impl<'a> Target<'a> {
+impl<'a> Asked<'a> {
     pub fn of(resource: &Resource, read: &'a Read, head: &Parts) -> Result<Self, Problem> {
         let (headers, query) = (&head.headers, head.uri.query().unwrap_or_default());
         let (media, is_counted) = (media::accepted(headers)?, is_counted(headers)?);
-        let target = match read {
-            Read::Row(id) => Target::Row(id),
-            Read::Many if batch::has_ids(query) => Target::Batch,
-            Read::Many if resource.config.has_lists() => {
-                Target::List(ListOptions { wants_object: media == Media::Object, is_counted })
-            }
-            Read::Many => {
-                let detail = "name the rows, as ?ids=1,2,3. This resource has no lists, as its configuration \
-                              has neither filter nor sort";
-                return Err(Problem::bad_request("ids_required", detail));
-            }
+        let asked = match read {
+            Read::Row(id) => Asked::Row(id),
+            Read::Many if batch::has_ids(query) => Asked::Batch,
+            Read::Many => Asked::List(ListOptions { wants_object: media == Media::Object, is_counted }),
         };
         check_profile(resource, headers, ACCEPT_PROFILE, "Accept-Profile")?;
-        check_paging(target, query)?;
-        match unoffered(resource, target, media, headers) {
+        check_paging(asked, query)?;
+        match unoffered(resource, asked, media, headers) {
             Some(detail) => Err(Problem::bad_header(detail)),
-            None => Ok(target),
+            None => Ok(asked),
         }
     }
 }
@@ -79,22 +72,22 @@ fn is_counted(headers: &HeaderMap) -> Result<bool, Problem> {
 }
 
 /// Why the headers ask for something that this kind of read cannot give, if they do.
-fn unoffered(resource: &Resource, target: Target, media: Media, headers: &HeaderMap) -> Option<String> {
+fn unoffered(resource: &Resource, asked: Asked, media: Media, headers: &HeaderMap) -> Option<String> {
     let asks_for_rows = || headers.get(RANGE).is_some_and(|range| !range.as_bytes().starts_with(b"bytes="));
-    Some(match (target, media) {
+    Some(match (asked, media) {
         _ if headers.contains_key(IF_MATCH) => "If-Match is for writes: a read takes If-None-Match".into(),
-        (Target::Batch | Target::List(_), _) if asks_for_rows() => {
+        (Asked::Batch | Asked::List(_), _) if asks_for_rows() => {
             "Range is not offered: ask for a list, with the parameters limit and offset".into()
         }
-        (Target::Row(_), Media::Array) => "Accept asks for an array, and a row is an object".into(),
-        (Target::Batch, Media::Object) => format!("Accept asks for {OBJECT_JSON}, and a batch is an array"),
+        (Asked::Row(_), Media::Array) => "Accept asks for an array, and a row is an object".into(),
+        (Asked::Batch, Media::Object) => format!("Accept asks for {OBJECT_JSON}, and a batch is an array"),
         (_, Media::Stream) if asks_for_strict(headers) => {
             "Levee-Consistency: a stream is never strict, so leave the header out".into()
         }
-        (Target::List(ListOptions { is_counted: true, .. }), Media::Stream) => {
+        (Asked::List(ListOptions { is_counted: true, .. }), Media::Stream) => {
             "Prefer: count=exact is not offered on a stream: ask for the count in a read of its own".into()
         }
-        (Target::List(ListOptions { is_counted: true, .. }), _) if !resource.config.count => {
+        (Asked::List(ListOptions { is_counted: true, .. }), _) if !resource.config.count => {
             format!("Prefer: count=exact needs count = true in the configuration of {}", resource.config.name)
         }
         _ => return None,
@@ -102,11 +95,11 @@ fn unoffered(resource: &Resource, target: Target, media: Media, headers: &Header
 }
 
 /// Only a list is ordered and paged.
-fn check_paging(target: Target, query: &str) -> Result<(), Problem> {
-    if let Target::List(_) = target {
+fn check_paging(asked: Asked, query: &str) -> Result<(), Problem> {
+    if let Asked::List(_) = asked {
         return Ok(());
     }
-    let is_batch = matches!(target, Target::Batch);
+    let is_batch = matches!(asked, Asked::Batch);
     for parameter in parameters(query) {
         let name = parameter.decoded_name();
         let changes_answer = match &*name {

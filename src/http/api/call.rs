@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::admission::Client;
 use crate::http::ApiState;
-use crate::http::rate::Client;
 use crate::registry::Resource;
 
 #[derive(Clone, Copy)]

@@ -4,14 +4,14 @@ mod asked;
 mod batch;
 mod call;
 mod docs;
-mod me;
 mod media;
+mod parsed;
 mod preference;
-mod query;
 mod read;
 mod reply;
 mod request;
-mod row;
+mod resolve;
+mod respond;
 mod stream;
 mod write;
 
@@ -29,17 +29,16 @@ use tower::Service;
 pub use self::batch::{count_ids, has_ids, parse as parse_ids};
 pub use self::call::ReadCall;
 use self::media::Media;
-pub use self::query::ParsedQueries;
-pub use self::read::subject_of;
+pub use self::parsed::ParsedQueries;
 use self::reply::later;
 pub use self::reply::{CACHE_STATUS, Reply, STALE, now};
-pub use self::stream::StreamPlaces;
-use super::auth::Auth;
+pub use self::resolve::{Entries, resolve};
+use super::access::Requester;
 use super::problem::Problem;
-use super::rate::Client;
 use super::route::{Route, Unserved};
 use super::transport::OutOfMemory;
 use super::{Api, ApiState, Response};
+use crate::admission::Client;
 use crate::registry::Resource;
 
 /// A recognised request. It travels through the layers in place of the body, which costs no allocation.
@@ -69,21 +68,20 @@ impl Service<Request<Call<'_>>> for Dispatch {
         if head.extensions.get::<OutOfMemory>().is_some() {
             return now(Problem::out_of_memory().into_response());
         }
-        let auth = &state.auth;
         match route {
             Route::Read(resource, read) if matches!(media::accepted(&head.headers), Ok(Media::Stream)) => {
                 later(stream::open(api.clone(), ReadCall { state, resource, client }.keep(), read, head))
             }
-            Route::Read(resource, read) => ReadCall { state, resource, client }.handle(read, head),
+            Route::Read(resource, read) => read::handle(ReadCall { state, resource, client }, read, head),
             Route::Write(resource, write) => {
                 later(write::handle(state.clone(), resource.clone(), write, head, Body::new(body)))
             }
             Route::Queue(order) => {
-                later(write::queued::handle(auth.clone(), api.writer.clone(), order, head))
+                later(write::queued::handle(state.clone(), api.writer.clone(), order, head))
             }
             Route::Docs(page) => later(docs::handle(state.clone(), page, head)),
             Route::Unserved(resource, unserved) => {
-                later(refuse(auth.clone(), resource.cloned(), unserved, head))
+                later(refuse(state.clone(), resource.cloned(), unserved, head))
             }
         }
     }
@@ -91,13 +89,15 @@ impl Service<Request<Call<'_>>> for Dispatch {
 
 /// Whoever may not read a resource is refused first. A 404 or 405 would tell which counters it has.
 async fn refuse(
-    auth: Arc<Auth>,
+    state: Arc<ApiState>,
     resource: Option<Arc<Resource>>,
     unserved: Unserved,
     head: Parts,
 ) -> Result<Response, Problem> {
     if let Some(resource) = resource {
-        auth.viewer(&resource.config, &head.headers).await?;
+        Requester::new(&state, &head.headers)
+            .settle(|requester| requester.may_read(&resource.config))
+            .await?;
     }
     Err(match unserved {
         Unserved::Path => Problem::no_route(),

@@ -1,108 +1,84 @@
-//! Authorises a read, and passes it to the handler of a row, a batch or a query.
+//! `GET` and `HEAD` of a row, a batch or a list.
+//!
+//! ```text
+//! request → resolve → plan → cache.get → outcome → respond
+//! ```
 
-use axum::http::header::{CACHE_CONTROL, VARY};
+use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderValue};
 
-use super::asked::Target;
+use super::batch;
 use super::call::ReadCall;
-use super::me::{names_reader, own_read};
-use super::reply::{PRIVATE_VARY, Reply, later, or_problem};
-use super::request::consistency;
-use super::{batch, query, row};
-use crate::cache::Subject;
-use crate::http::Response;
-use crate::http::auth::Viewer;
+use super::reply::{Reply, later, now, or_problem};
+use super::resolve::{Entries, ReadPlan, Subjects, resolve};
+use super::respond::respond;
+use crate::admission::BUDGET;
+use crate::cache::{Lookup, Subject, Terms};
+use crate::http::access::{Halt, Requester};
 use crate::http::problem::Problem;
 use crate::http::route::Read;
-use crate::model::{Consistency, Scope};
-use crate::query::{Form, is_plain};
+use crate::model::Consistency;
 
-impl ReadCall<'_> {
-    /// Authorisation comes first, as even a 400 or a 503 tells something of the resource.
-    pub fn handle(self, read: Read, head: Parts) -> Reply {
-        let config = &self.resource.config;
-        if names_reader(config, &read) {
-            let kept = self.keep();
-            return later(async move { kept.call().read_own_row(head).await });
+/// A query that starts a load counts as this many requests.
+pub const MISS_COST: usize = 10;
+
+pub fn handle(call: ReadCall, read: Read, head: Parts) -> Reply {
+    match resolve(call, &read, &head, &mut Requester::new(call.state, &head.headers), Entries::Any) {
+        Ok(plan) if plan.consistency == Consistency::Bounded => {
+            or_problem(get(call, plan, None, head.headers))
         }
-        let asked = || consistency(config.consistency, &head.headers).ok();
-        if let Some(scope) = self.state.known_scope(config, &head.headers, asked) {
-            return self.start(scope, &read, head);
+        Err(Halt::Refused(problem)) => or_problem(Err(problem)),
+        // It has to wait for its token, for its groups or for a poll.
+        Ok(_) | Err(Halt::Token | Halt::Groups(_)) => {
+            let kept = call.keep();
+            later(async move {
+                let call = kept.call();
+                let mut requester = Requester::new(call.state, &head.headers);
+                let plan = requester
+                    .settle(|requester| resolve(call, &read, &head, requester, Entries::Any))
+                    .await?;
+                let terms = match plan.subjects.as_slice().first() {
+                    Some(subject) => Some(call.resource.cache.terms(subject, plan.consistency).await),
+                    None => None,
+                };
+                let Ok(response) = get(call, plan, terms, head.headers)?.await;
+                Ok(response)
+            })
         }
-        let kept = self.keep();
-        later(async move {
-            let call = kept.call();
-            let viewer = call.state.auth.viewer(&call.resource.config, &head.headers).await?;
-            let scope = call.scope(&viewer, &head.headers).await?;
-            let Ok(response) = call.start(scope, &read, head).await;
-            Ok(response)
-        })
-    }
-
-    async fn scope(self, viewer: &Viewer, headers: &HeaderMap) -> Result<Scope, Problem> {
-        let config = &self.resource.config;
-        self.state.scope(config, viewer, consistency(config.consistency, headers)?).await
-    }
-
-    fn start(self, scope: Scope, read: &Read, head: Parts) -> Reply {
-        or_problem(Target::of(self.resource, read, &head).and_then(|target| {
-            match (target, head.uri.query()) {
-                (Target::Row(id), query) if query.is_none_or(is_plain) => {
-                    row::read(self.resource, scope, id, head.headers)
-                }
-                (Target::Batch, Some(query)) if is_plain(query) => {
-                    batch::read(self.resource, scope, query, head.headers)
-                }
-                _ => query::read(self, scope, target, head),
-            }
-        }))
-    }
-
-    async fn read_own_row(self, head: Parts) -> Result<Response, Problem> {
-        let viewer = self.state.auth.viewer(&self.resource.config, &head.headers).await?;
-        let read = self.own_row(&head.headers).await?;
-        let scope = self.scope(&viewer, &head.headers).await?;
-        let Ok(mut response) = self.start(scope, &read, head).await;
-        // Even where the row is public, this path gives another row to each user.
-        let cache_control = response.headers().get(CACHE_CONTROL).and_then(|value| value.to_str().ok());
-        if cache_control.is_none_or(|value| !value.contains("no-store")) {
-            response
-                .headers_mut()
-                .insert(CACHE_CONTROL, const { HeaderValue::from_static("private, no-cache") });
-            response.headers_mut().insert(VARY, PRIVATE_VARY);
-        }
-        Ok(response)
-    }
-
-    async fn own_row(self, headers: &HeaderMap) -> Result<Read, Problem> {
-        let owner = Viewer::Owner(self.state.auth.user(headers).await?);
-        own_read(self.resource, &self.scope(&owner, headers).await?)
     }
 }
 
-/// What a read would ask the cache for, once it is authorised. It is for an operator's questions about that read.
-pub async fn subject_of(call: ReadCall<'_>, mut read: Read, head: Parts) -> Result<Subject, Problem> {
-    let (state, config) = (call.state, &call.resource.config);
-    state.auth.viewer(config, &head.headers).await?;
-    if names_reader(config, &read) {
-        read = call.own_row(&head.headers).await?;
-    }
-    let query = match query::parse(call, Target::of(call.resource, &read, &head)?, &head.uri) {
-        Ok((_, query)) => query,
-        Err(unparsed) => return Err(unparsed.problem_for(&state.auth, &head.headers).await),
+/// Without `terms`, it is a bounded read that arrives now.
+fn get(call: ReadCall, plan: ReadPlan, terms: Option<Terms>, headers: HeaderMap) -> Result<Reply, Problem> {
+    let (resource, state) = (call.resource, call.resource.feed.state());
+    let terms = terms.unwrap_or_else(|| resource.cache.bounded(&state));
+    let terms = Terms { takes_fallback: plan.takes_fallback, client: plan.client, ..terms };
+    plan.subjects.as_slice().iter().for_each(|subject| resource.note_read(subject));
+
+    let mut memory = None;
+    let lookup = match &plan.subjects {
+        Subjects::Unserved => Lookup::Ready(resource.cache.refuse(plan.takes_fallback)),
+        Subjects::Batch(rows) => {
+            let (lookups, resource) = (resource.cache.get_rows(&state, rows, terms), resource.clone());
+            return Ok(later(async move { batch::respond(&resource, &plan, lookups, headers).await }));
+        }
+        Subjects::Row(subject) | Subjects::Query(subject, _) => {
+            resource.cache.get(&state, subject, terms, || {
+                if let Subject::Query(query) = subject {
+                    call.state.layers.limiter.charge(call.client, MISS_COST)?;
+                    memory = Some(BUDGET.try_reserve(query.weight()).ok_or_else(Problem::out_of_memory)?);
+                }
+                Ok::<_, Problem>(())
+            })?
+        }
     };
-    let query = query.within(state.scopes(&query.document, &head.headers, Consistency::Bounded).await?);
-    let is_plain = head.uri.query().is_none_or(is_plain);
-    match (query.document.form, &query.ids[..]) {
-        _ if query.hears_of_hidden_rows() => Err(Problem::forbidden(
-            "with a user's JWT, only a list that embeds no `owner` resource can be explained: use a service token",
-        )),
-        (Form::Row, [key]) if is_plain => Ok(Subject::Row(key.clone())),
-        (Form::Batch, _) if is_plain => Err(Problem::bad_request(
-            "invalid_query",
-            "a batch has an entry for each row: name one of its ids",
-        )),
-        _ => Ok(Subject::Query(query)),
+    if let Lookup::Ready(outcome) = lookup {
+        return respond(resource, &plan, outcome, headers).map(now);
     }
+    let resource = resource.clone();
+    Ok(later(async move {
+        let outcome = resource.cache.finish(lookup).await;
+        drop(memory);
+        respond(&resource, &plan, outcome, headers)
+    }))
 }

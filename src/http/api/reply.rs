@@ -5,18 +5,21 @@ use std::future::{Ready, ready};
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::http::header::{CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, ETAG, VARY};
+use axum::http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, VARY};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::IntoResponse;
+use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either};
 
-use super::request::{accepts_gzip, asks_for_strict, has_version};
-use crate::cache::{Entry, Failure, Miss, Outcome, Subject};
+use super::request::has_version;
+use super::resolve::{ReadPlan, Subjects};
+use crate::admission::{BUDGET, Ticket, keeping};
+use crate::cache::{Entry, Failure, Miss, Outcome};
 use crate::config::Access;
 use crate::http::Response;
-use crate::http::problem::{NO_SUCH_ROW, PROBLEM_JSON, Problem};
-use crate::model::{ETag, Scope};
+use crate::http::problem::{PROBLEM_JSON, Problem};
+use crate::model::{Consistency, ETag, Scope};
 use crate::registry::Resource;
 
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
@@ -27,11 +30,14 @@ pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
 const PUBLIC_VARY: HeaderValue =
     HeaderValue::from_static("Accept,Accept-Encoding,Accept-Profile,Levee-Consistency,Origin,Prefer");
 /// A browser's Back button shows what it has cached without asking, even to the next user who signs in.
-pub const PRIVATE_VARY: HeaderValue = HeaderValue::from_static(
+const PRIVATE_VARY: HeaderValue = HeaderValue::from_static(
     "Accept,Accept-Encoding,Accept-Profile,Authorization,Levee-Consistency,Origin,Prefer",
 );
 
-const GZIP_FROM: usize = 1024;
+/// A larger array is sent from its entries, without a copy.
+const COPY_UP_TO: usize = 128 << 10;
+/// A smaller reply fits in the socket's buffer, so its client cannot keep it waiting.
+const HELD_FROM: usize = 64 << 10;
 
 /// A reply that is ready, as a hit's is, costs no allocation for its future.
 pub type Reply =
@@ -74,133 +80,154 @@ impl Visible {
             },
         }
     }
+
+    pub fn json<'a>(&'a self, resource: &'a Resource) -> &'a [u8] {
+        match self {
+            Self::Row(entry) => entry.body().unwrap_or_default(),
+            Self::NoRow => b"null",
+            Self::Fallback => &resource.fallback,
+        }
+    }
 }
 
-/// The headers that say where a reply came from, and whether the promise covers it.
-pub struct Provenance {
+/// The headers of the reply to a read: where it came from, whether the promise covers it, and who may keep it.
+pub struct Envelope<'a> {
     cache_status: Option<HeaderValue>,
     stale: Option<HeaderValue>,
+    cache_control: &'a HeaderValue,
+    /// Every client would get the same.
+    is_public: bool,
+    /// Memory did not have it already.
+    pub was_loaded: bool,
 }
 
-impl Provenance {
-    pub fn of(outcome: &Outcome) -> Self {
-        macro_rules! header {
-            ($text:expr) => {
-                Some(const { HeaderValue::from_static($text) })
-            };
-        }
-        macro_rules! with_reason {
-            ($text:literal, $miss:expr) => {
-                match $miss {
-                    Miss::Cold => header!(concat!($text, "; detail=cold")),
-                    Miss::Changed => header!(concat!($text, "; detail=changed")),
-                    Miss::Evicted => header!(concat!($text, "; detail=evicted")),
-                    Miss::Unchecked => header!(concat!($text, "; detail=unchecked")),
-                }
-            };
-        }
-        let (cache_status, stale) = match outcome {
-            Outcome::Local(_) => (header!("levee; hit; detail=local"), None),
-            Outcome::Redis(_) => (header!("levee; hit; detail=redis"), None),
-            Outcome::Bloom => (header!("levee; hit; detail=bloom"), None),
-            Outcome::Postgres(_, miss) => (with_reason!("levee; fwd=miss", miss), None),
-            Outcome::Collapsed(_, miss) => (with_reason!("levee; fwd=miss; collapsed", miss), None),
-            Outcome::Unverified(_) => (header!("levee; hit; detail=unverified"), header!("unverified")),
-            Outcome::Fallback => (header!("levee; detail=fallback"), header!("fallback")),
-            Outcome::Unavailable(_) => (None, None),
+impl<'a> Envelope<'a> {
+    pub fn new(resource: &'a Resource, plan: &'a ReadPlan, outcome: &Outcome) -> Self {
+        static PRIVATE: HeaderValue = HeaderValue::from_static("private, no-cache");
+        static NO_STORE: HeaderValue = HeaderValue::from_static("no-store");
+        let (cache_status, stale) = provenance(outcome);
+        let (usual, is_public) = match &plan.subjects {
+            Subjects::Query(_, parsed) => (&parsed.cache_control, parsed.query.document.is_public()),
+            _ => (&resource.cache_control, resource.config.read == Access::Public),
         };
-        Self { cache_status, stale }
+        // A cache would answer the next strict read from its copy, unless the operator has allowed that.
+        let is_opted_out =
+            resource.config.consistency == Consistency::Strict && resource.config.cache_control.is_some();
+        let cache_control = if stale.is_some() || plan.consistency == Consistency::Strict && !is_opted_out {
+            &NO_STORE
+        } else if plan.is_personal && usual.to_str().is_ok_and(|usual| !usual.contains("no-store")) {
+            &PRIVATE
+        } else {
+            usual
+        };
+        let was_loaded = !matches!(outcome, Outcome::Local(_));
+        Self { cache_status, stale, cache_control, is_public: is_public && !plan.is_personal, was_loaded }
     }
 
-    /// Without the tier, which would tell a user whether another's row exists or has changed.
-    pub fn without_tier(self) -> Self {
-        Self { cache_status: None, ..self }
-    }
-
-    pub fn hidden_from(self, scope: &Scope) -> Self {
-        if *scope == Scope::All { self } else { self.without_tier() }
-    }
-}
-
-/// Makes the reply to a read.
-pub struct Sender<'a> {
-    pub resource: &'a Resource,
-    /// For a reply that is not marked.
-    pub cache_control: &'a HeaderValue,
-    /// Whether every client may read it.
-    pub is_public: bool,
-    pub provenance: Provenance,
-}
-
-impl<'a> Sender<'a> {
-    /// For rows of `resource` alone.
-    pub fn new(resource: &'a Resource, provenance: Provenance) -> Self {
-        let is_public = resource.config.read == Access::Public;
-        Self { resource, cache_control: &resource.cache_control, is_public, provenance }
+    /// The tier would tell a user whether another's row exists or has changed.
+    pub fn hide_tier(&mut self) {
+        self.cache_status = None;
     }
 
     /// Whether the reply can be a 304. A marked one cannot: a cache would go on serving its own copy, unmarked.
     pub fn can_confirm(&self, etag: ETag, request: &HeaderMap) -> bool {
-        self.provenance.stale.is_none() && has_version(etag, request)
+        self.stale.is_none() && has_version(etag, request)
     }
 
     /// Turns the request's headers into the reply's, which saves allocating a map.
     pub fn headers(self, status: StatusCode, mut headers: HeaderMap) -> HeaderMap {
-        let is_strict = asks_for_strict(&headers);
         headers.clear();
         if status != StatusCode::NOT_MODIFIED {
             headers.insert(CONTENT_TYPE, if status.is_success() { JSON } else { PROBLEM_JSON });
         }
-        // A cache would answer the next strict read from its copy.
-        let may_be_kept = self.provenance.stale.is_none() && !is_strict;
-        let no_store = const { HeaderValue::from_static("no-store") };
-        headers.insert(CACHE_CONTROL, if may_be_kept { self.cache_control.clone() } else { no_store });
+        headers.insert(CACHE_CONTROL, self.cache_control.clone());
         headers.insert(VARY, if self.is_public { PUBLIC_VARY } else { PRIVATE_VARY });
-        if let Some(stale) = self.provenance.stale {
+        if let Some(stale) = self.stale {
             headers.insert(STALE, stale);
         }
-        if let Some(cache_status) = self.provenance.cache_status {
+        if let Some(cache_status) = self.cache_status {
             headers.insert(CACHE_STATUS, cache_status);
         }
         headers
     }
 
-    pub fn no_row(self, request: HeaderMap) -> Response {
-        let headers = self.headers(StatusCode::NOT_FOUND, request);
-        response(StatusCode::NOT_FOUND, headers, Body::from(NO_SUCH_ROW))
+    pub fn around(self, status: StatusCode, body: Body, request: HeaderMap) -> Response {
+        response(status, self.headers(status, request), body)
     }
+}
 
-    /// Sends the entry's own bytes with `status`, or a 304 if the client has them.
-    pub fn entry(
-        self,
-        subject: &Subject,
-        entry: Arc<Entry>,
-        status: StatusCode,
-        request: HeaderMap,
-    ) -> Response {
-        let resource = self.resource;
-        let has_gzip = entry.size() >= GZIP_FROM && subject.policy(&resource.config).fits(entry.size());
-        let is_known = self.can_confirm(entry.etag, &request);
-        let status = if is_known { StatusCode::NOT_MODIFIED } else { status };
-        let mut is_gzip = has_gzip && accepts_gzip(&request);
-        let mut headers = self.headers(status, request);
-        let (etag, mut sent) = (entry.etag, entry);
-        if is_gzip && !is_known {
-            match resource.cache.gzip(subject, &sent) {
-                Some(compressed) => {
-                    headers.insert(CONTENT_ENCODING, const { HeaderValue::from_static("gzip") });
-                    sent = compressed;
-                }
-                None => is_gzip = false,
-            }
-        }
-        let etag =
-            if is_gzip { etag.quoted_for_gzip().try_into() } else { HeaderValue::from_bytes(&etag.quoted()) };
-        if let Ok(etag) = etag {
-            headers.insert(ETAG, etag);
-        }
-        response(status, headers, if is_known { Body::empty() } else { Body::from(sent.into_bytes()) })
+/// `Cache-Status` and `Levee-Stale`.
+fn provenance(outcome: &Outcome) -> (Option<HeaderValue>, Option<HeaderValue>) {
+    macro_rules! header {
+        ($text:expr) => {
+            Some(const { HeaderValue::from_static($text) })
+        };
     }
+    macro_rules! with_reason {
+        ($text:literal, $miss:expr) => {
+            match $miss {
+                Miss::Cold => header!(concat!($text, "; detail=cold")),
+                Miss::Changed => header!(concat!($text, "; detail=changed")),
+                Miss::Evicted => header!(concat!($text, "; detail=evicted")),
+                Miss::Unchecked => header!(concat!($text, "; detail=unchecked")),
+            }
+        };
+    }
+    match outcome {
+        Outcome::Local(_) => (header!("levee; hit; detail=local"), None),
+        Outcome::Redis(_) => (header!("levee; hit; detail=redis"), None),
+        Outcome::Bloom => (header!("levee; hit; detail=bloom"), None),
+        Outcome::Postgres(_, miss) => (with_reason!("levee; fwd=miss", miss), None),
+        Outcome::Collapsed(_, miss) => (with_reason!("levee; fwd=miss; collapsed", miss), None),
+        Outcome::Unverified(_) => (header!("levee; hit; detail=unverified"), header!("unverified")),
+        Outcome::Fallback => (header!("levee; detail=fallback"), header!("fallback")),
+        Outcome::Unavailable(_) => (None, None),
+    }
+}
+
+/// Counts a reply against its client, by the `bytes` that were loaded for it, if it is large enough to linger.
+pub fn held_by_client(plan: &ReadPlan, bytes: usize) -> Result<Option<Ticket>, Problem> {
+    (bytes >= HELD_FROM)
+        .then(|| BUDGET.hold_for(plan.client, bytes).ok_or_else(Problem::client_out_of_memory))
+        .transpose()
+}
+
+/// A JSON array of `items`. A small one is copied into one piece, which is the fastest to send. A large one is sent
+/// from its entries, and takes no memory of its own.
+pub fn array(
+    resource: &Resource,
+    items: Vec<Visible>,
+    ticket: Option<Ticket>,
+    headers: &mut HeaderMap,
+) -> Body {
+    let separator = |place| if place == 0 { &b"["[..] } else { b"," };
+    let size = items.iter().map(|item| item.json(resource).len() + 1).sum::<usize>() + 1;
+    if items.is_empty() {
+        return Body::from("[]");
+    }
+    if size <= COPY_UP_TO
+        && let Some(share) = BUDGET.spare(size)
+    {
+        let mut body = Vec::with_capacity(size);
+        for (place, item) in items.iter().enumerate() {
+            body.extend_from_slice(separator(place));
+            body.extend_from_slice(item.json(resource));
+        }
+        body.push(b']');
+        return Body::from(keeping(body, (share, ticket)));
+    }
+    headers.insert(CONTENT_LENGTH, size.into());
+    let bytes_of = |item| match item {
+        Visible::Row(entry) => entry.into_bytes(),
+        Visible::NoRow => Bytes::from_static(b"null"),
+        Visible::Fallback => resource.fallback.clone(),
+    };
+    let parts = items
+        .into_iter()
+        .enumerate()
+        .flat_map(|(place, item)| [Bytes::from_static(separator(place)), bytes_of(item)]);
+    let parts: Vec<_> = parts.chain([keeping(b"]", ticket)]).map(Ok::<_, Infallible>).collect();
+    Body::from_stream(futures_util::stream::iter(parts))
 }
 
 pub fn response(status: StatusCode, headers: HeaderMap, body: Body) -> Response {

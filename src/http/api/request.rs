@@ -52,8 +52,11 @@ pub fn has_version(etag: ETag, request: &HeaderMap) -> bool {
 
 /// The items of a header that is a list.
 pub fn items(request: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    let values = request.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
-    values.flat_map(|value| value.split(',')).map(str::trim).filter(|item| !item.is_empty())
+    let items =
+        request.get_all(name).into_iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
+    // A byte that is not UTF-8 hides only the rest of its own item.
+    let items = items.filter_map(|item| Some(item.utf8_chunks().next()?.valid().trim()));
+    items.filter(|item| !item.is_empty())
 }
 
 pub fn accepts_gzip(request: &HeaderMap) -> bool {

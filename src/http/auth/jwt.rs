@@ -17,6 +17,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::claims;
+use crate::admission::Client;
 use crate::config;
 use crate::http::problem::Problem;
 
@@ -31,8 +32,10 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct User {
     pub subject: Option<String>,
+    /// Whom their work counts against, if they have a subject.
+    pub client: Option<Client>,
     /// Why they get a 403, though their JWT is valid.
-    pub(super) objection: Option<String>,
+    pub objection: Option<String>,
     claims: Map<String, Value>,
     /// In seconds of Unix time.
     pub expires_at: u64,
@@ -133,7 +136,14 @@ impl Jwts {
         let subject = claims::find(&claims, &self.subject_claim).and_then(claims::text);
         let remember_until = expiry.min(now + REMEMBER_SECONDS);
         let objection = claims::objection(&claims, &self.required);
-        let user = Arc::new(User { subject, objection, claims, expires_at: expiry, remember_until });
+        let user = Arc::new(User {
+            client: subject.as_deref().map(Client::user),
+            subject,
+            objection,
+            claims,
+            expires_at: expiry,
+            remember_until,
+        });
         self.verified.insert(token.into(), user.clone());
         Ok(user)
     }

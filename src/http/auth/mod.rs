@@ -1,4 +1,4 @@
-//! Who is asking, and whether they may. This runs on every request: nothing cached implies a right.
+//! Who is asking. [`super::access`] says what they may do.
 
 mod claims;
 mod jwt;
@@ -11,6 +11,7 @@ use subtle::ConstantTimeEq;
 
 pub use self::jwt::Jwts;
 pub use self::jwt::User;
+use super::access::admit;
 use super::problem::Problem;
 use crate::config::{self, Access, Method, ResourceConfig, Secrets};
 use crate::tasks::{Supervisor, Tasks};
@@ -23,7 +24,7 @@ pub struct Auth {
 }
 
 #[derive(Clone)]
-enum Principal {
+pub enum Principal {
     /// Holds `auth.token`.
     Writer,
     /// Holds `auth.read_token`.
@@ -47,17 +48,11 @@ impl Caller {
     pub fn may_read(&self, resource: &ResourceConfig) -> bool {
         let is_admitted = match (resource.read, &self.0) {
             (Access::Public, _) => true,
-            (_, Some(principal)) => admit_to(resource, principal.clone()).is_ok(),
+            (_, Some(principal)) => admit(resource, principal).is_ok(),
             (_, None) => false,
         };
         is_admitted && resource.allows(Method::Get)
     }
-}
-
-/// Whether a request may see all rows of a resource, or only a user's.
-pub enum Viewer {
-    All,
-    Owner(Arc<User>),
 }
 
 impl Auth {
@@ -78,47 +73,17 @@ impl Auth {
         }
     }
 
-    /// The viewer, if that is known without checking a signature. Otherwise ask [`Self::viewer`].
-    pub fn known_viewer(&self, resource: &ResourceConfig, headers: &HeaderMap) -> Option<Viewer> {
-        match resource.read {
-            Access::Public => Some(Viewer::All),
-            _ => admit_to(resource, self.known(bearer(headers).ok()?)?).ok(),
-        }
+    /// The principal, if that is known without checking a signature. Otherwise ask [`Self::identify`].
+    pub fn recognise(&self, headers: &HeaderMap) -> Option<Principal> {
+        self.known(bearer(headers).ok()?)
     }
 
-    pub async fn viewer(&self, resource: &ResourceConfig, headers: &HeaderMap) -> Result<Viewer, Problem> {
-        match resource.read {
-            Access::Public => Ok(Viewer::All),
-            _ => admit_to(resource, self.identify(headers).await?),
-        }
-    }
-
-    /// When the JWT expires that has just been accepted for `resource`, if it needed one.
-    pub fn expiry(&self, resource: &ResourceConfig, headers: &HeaderMap) -> Option<u64> {
-        match bearer(headers)
-            .ok()
-            .filter(|_| resource.read != Access::Public)
-            .map(|token| self.known(token))?
-        {
-            Some(Principal::User(user)) => Some(user.expires_at),
-            Some(Principal::Reader | Principal::Writer) => None,
-            // It is no longer remembered, so it is checked again soon.
-            None => Some(jsonwebtoken::get_current_timestamp() + 1),
-        }
+    pub fn has_write_token(&self) -> bool {
+        !self.tokens.is_empty()
     }
 
     pub fn is_service_token(&self, token: &[u8]) -> bool {
         matches!(self.known(token), Some(Principal::Reader | Principal::Writer))
-    }
-
-    /// The user that `me` names.
-    pub async fn user(&self, headers: &HeaderMap) -> Result<Arc<User>, Problem> {
-        match self.identify(headers).await? {
-            Principal::User(user) => admit(user),
-            Principal::Reader | Principal::Writer => {
-                Err(Problem::bad_request("invalid_id", "me names a user: send a user's JWT, or an id"))
-            }
-        }
     }
 
     /// A token need not be sent, but one that is sent must be valid.
@@ -127,24 +92,6 @@ impl Auth {
             return Ok(Caller(None));
         }
         Ok(Caller(Some(self.identify(headers).await?)))
-    }
-
-    pub async fn writer(&self, headers: &HeaderMap) -> Result<(), Problem> {
-        if self.tokens.is_empty() {
-            return Err(Problem::forbidden("writes and purges are off: the gateway has no auth.token"));
-        }
-        match self.identify(headers).await? {
-            Principal::Writer => Ok(()),
-            _ => Err(Problem::read_only_token()),
-        }
-    }
-
-    /// For a write that users may make too: the user, or `None` for the holder of `auth.token`.
-    pub async fn writer_or_user(&self, headers: &HeaderMap) -> Result<Option<Arc<User>>, Problem> {
-        match self.identify(headers).await? {
-            Principal::User(user) => admit(user).map(Some),
-            _ => self.writer(headers).await.map(|()| None),
-        }
     }
 
     fn known(&self, token: &[u8]) -> Option<Principal> {
@@ -159,7 +106,7 @@ impl Auth {
         }
     }
 
-    async fn identify(&self, headers: &HeaderMap) -> Result<Principal, Problem> {
+    pub async fn identify(&self, headers: &HeaderMap) -> Result<Principal, Problem> {
         let token = bearer(headers)?;
         match (self.known(token), &self.jwts) {
             (Some(principal), _) => Ok(principal),
@@ -176,23 +123,4 @@ fn bearer(headers: &HeaderMap) -> Result<&[u8], Problem> {
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
         .map(|(_, token)| token.trim_ascii());
     token.ok_or_else(Problem::no_token)
-}
-
-fn admit_to(resource: &ResourceConfig, principal: Principal) -> Result<Viewer, Problem> {
-    match (resource.read, principal) {
-        (_, Principal::Reader | Principal::Writer) => Ok(Viewer::All),
-        // It may be an embedded one, so the refusal names it.
-        (Access::Service, _) => {
-            Err(Problem::forbidden(format!("{} needs a service token, not a user's JWT", resource.name)))
-        }
-        (Access::Owner, Principal::User(user)) => admit(user).map(Viewer::Owner),
-        (Access::Public | Access::User, Principal::User(user)) => admit(user).map(|_| Viewer::All),
-    }
-}
-
-fn admit(user: Arc<User>) -> Result<Arc<User>, Problem> {
-    match &user.objection {
-        Some(objection) => Err(Problem::forbidden(objection.clone())),
-        None => Ok(user),
-    }
 }

@@ -16,10 +16,11 @@ use tower::Service;
 use tower_governor::governor::Governor;
 use tower_governor::{GovernorError, ResponseFuture};
 
+use crate::admission::Client;
 use crate::http::Response;
 use crate::http::api::{Call, Reply, count_ids, now};
 use crate::http::problem::Problem;
-use crate::http::rate::{Client, RateLimiter};
+use crate::http::rate::RateLimiter;
 use crate::http::route::{Read, Route};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");

@@ -35,6 +35,8 @@ pub struct Activity {
     has_progressed: AtomicBool,
     /// Whether its table of HTTP/2 headers keeps so much memory that it should be replaced.
     is_worn_out: AtomicBool,
+    /// Whether that table holds some of the memory that all connections share.
+    holds_allowance: AtomicBool,
 }
 
 /// Counts as an open request until it is dropped.
@@ -55,8 +57,8 @@ impl Activity {
         self.open_requests.load(Relaxed) > self.endless_requests.load(Relaxed)
     }
 
-    pub fn has_endless_requests(&self) -> bool {
-        self.endless_requests.load(Relaxed) > 0
+    pub fn endless_requests(&self) -> usize {
+        self.endless_requests.load(Relaxed)
     }
 
     fn has_open_requests(&self) -> bool {
@@ -81,6 +83,14 @@ impl Activity {
 
     pub fn is_worn_out(&self) -> bool {
         self.is_worn_out.load(Relaxed)
+    }
+
+    pub fn set_holds_allowance(&self, holds: bool) {
+        self.holds_allowance.store(holds, Relaxed);
+    }
+
+    pub fn holds_allowance(&self) -> bool {
+        self.holds_allowance.load(Relaxed)
     }
 
     pub fn record_progress(&self) {

@@ -10,7 +10,8 @@
 //! ```
 //!
 //! Requests that follow each other share buffers, so an ordinary client stays within its free bytes. All
-//! connections share one allowance for the rest. A connection that it cannot pay for is ended.
+//! connections share one allowance for the rest. A connection that it cannot pay for is ended, and so is one that is
+//! idle while it holds some.
 
 use std::collections::VecDeque;
 use std::io;
@@ -23,8 +24,9 @@ const FREE_BYTES: usize = 192 << 10;
 /// Past this many it is closed at once.
 const MOST_UNPAID_BYTES: usize = 512 << 10;
 
-/// An entry takes at least 38 of the table's 4,096 bytes.
-const MOST_ENTRIES: usize = 107;
+const TABLE_BYTES: usize = 4096;
+/// What an entry takes of the table beside its name and value.
+const ENTRY_OVERHEAD: usize = 32;
 /// Buffers grow by doubling, and Huffman codes are decoded into a second one.
 const KEPT_PER_BYTE: usize = 4;
 
@@ -45,15 +47,36 @@ pub struct HeaderTable {
     block: Vec<u8>,
     /// The bytes that have passed since the last block that added an entry.
     passed: usize,
-    /// What each of the latest such blocks may keep, and the sum.
-    kept: (VecDeque<usize>, usize),
+    /// The entries that have been added so far took at least this much of the table.
+    added: usize,
+    /// The blocks whose entries may still be in the table, and the sum of what they keep.
+    blocks: VecDeque<KeepingBlock>,
+    kept: usize,
     paid: Option<SemaphorePermit<'static>>,
+}
+
+struct KeepingBlock {
+    kept: usize,
+    /// Its entries have left the table once this much has been added in all.
+    gone_at: usize,
+}
+
+/// What a block of headers does to the table.
+struct Additions {
+    /// Its entries take at least this much.
+    bytes: usize,
+    /// One of them may keep its buffer.
+    keeps_buffer: bool,
 }
 
 impl HeaderTable {
     pub fn new() -> Self {
-        let (head, block, kept) = Default::default();
-        Self { head, rest: PREFACE_BYTES, block, passed: 0, kept, paid: None }
+        let (head, block, blocks) = Default::default();
+        Self { head, rest: PREFACE_BYTES, block, passed: 0, added: 0, blocks, kept: 0, paid: None }
+    }
+
+    pub fn holds_allowance(&self) -> bool {
+        self.paid_bytes() > 0
     }
 
     /// Whether the connection should end, so that its client starts again with an empty table.
@@ -87,16 +110,18 @@ impl HeaderTable {
 
     fn end_frame(&mut self) {
         match self.head[..] {
-            [_, _, _, HEADERS, flags, ..]
-                if flags & END_HEADERS == 0 || may_add_entry(&self.block, flags) =>
-            {
-                self.keep(self.passed.min(LARGEST_FRAME + self.block.len()));
+            [_, _, _, HEADERS, flags, ..] => {
+                let additions = additions(&self.block, flags);
+                self.added += additions.as_ref().map_or(0, |additions| additions.bytes);
+                if additions.is_none_or(|additions| additions.keeps_buffer) {
+                    self.keep(self.passed.min(LARGEST_FRAME + self.block.len()));
+                }
+                self.settle();
             }
             // A block of several frames is not read, and counts whole.
             [_, _, _, CONTINUATION, ..] => {
-                let first_part = self.kept.0.pop_back().unwrap_or_default();
-                self.kept.1 -= first_part;
-                self.keep(first_part / KEPT_PER_BYTE + self.passed);
+                self.keep(self.passed);
+                self.settle();
             }
             _ => {}
         }
@@ -106,15 +131,18 @@ impl HeaderTable {
     }
 
     fn keep(&mut self, received: usize) {
-        let (blocks, sum) = &mut self.kept;
-        blocks.push_back(received * KEPT_PER_BYTE);
-        *sum += received * KEPT_PER_BYTE;
-        if blocks.len() > MOST_ENTRIES {
-            *sum -= blocks.pop_front().unwrap_or_default();
-        }
+        let kept = received * KEPT_PER_BYTE;
+        self.blocks.push_back(KeepingBlock { kept, gone_at: self.added + TABLE_BYTES });
+        self.kept += kept;
         self.passed = 0;
+    }
 
-        let (due, paid) = (sum.saturating_sub(FREE_BYTES), self.paid_bytes());
+    /// Forgets the blocks whose entries have gone, and pays for the rest if it can.
+    fn settle(&mut self) {
+        while let Some(gone) = self.blocks.pop_front_if(|block| block.gone_at <= self.added) {
+            self.kept -= gone.kept;
+        }
+        let (due, paid) = (self.kept.saturating_sub(FREE_BYTES), self.paid_bytes());
         match (&mut self.paid, due.checked_sub(paid)) {
             (_, Some(0)) | (None, None) => {}
             (Some(permit), None) => drop(permit.split(paid - due)),
@@ -131,37 +159,41 @@ impl HeaderTable {
     }
 
     fn unpaid(&self) -> usize {
-        self.kept.1.saturating_sub(self.paid_bytes())
+        self.kept.saturating_sub(self.paid_bytes())
     }
 }
 
-/// Whether the payload of a HEADERS frame may add an entry that keeps its buffer. `h2` copies the values of
-/// ordinary headers, so only a field whose name may be that of a pseudo-header counts (RFC 7541, section 6).
-fn may_add_entry(payload: &[u8], flags: u8) -> bool {
+/// Reads the payload of a HEADERS frame, unless it is malformed or goes on in another. `h2` copies the values of
+/// ordinary headers, so only a field whose name may be that of a pseudo-header keeps a buffer (RFC 7541, section 6).
+fn additions(mut block: &[u8], flags: u8) -> Option<Additions> {
     const ORDINARY_NAMES: std::ops::RangeInclusive<usize> = 15..=61;
-    let adds_none = || {
-        let mut block = payload.get(if flags & PRIORITY == 0 { 0 } else { 5 }..)?;
-        while let Some(first) = block.first() {
-            let (prefix, adds_entry) = match first.leading_zeros() {
-                0 => (7, false),
-                1 => (6, true),
-                2 => (5, false),
-                _ => (4, false),
-            };
-            let name = integer(&mut block, prefix)?;
-            if adds_entry && !ORDINARY_NAMES.contains(&name) {
-                return None;
-            }
-            // A literal has a value, and a name of its own if it refers to none.
-            let strings = if prefix % 2 == 1 { 0 } else { 1 + usize::from(name == 0) };
-            for _ in 0..strings {
-                let length = integer(&mut block, 7)?;
-                block = block.get(length..)?;
-            }
+    if flags & END_HEADERS == 0 {
+        return None;
+    }
+    let padding = if flags & PADDED == 0 { 0 } else { usize::from(*block.split_off_first()?) };
+    block = block.get(if flags & PRIORITY == 0 { 0 } else { 5 }..block.len().checked_sub(padding)?)?;
+    let mut additions = Additions { bytes: 0, keeps_buffer: false };
+    while let Some(first) = block.first() {
+        let (prefix, adds_entry) = match first.leading_zeros() {
+            0 => (7, false),
+            1 => (6, true),
+            2 => (5, false),
+            _ => (4, false),
+        };
+        let (name, mut text) = (integer(&mut block, prefix)?, 0);
+        // A literal has a value, and a name of its own if it refers to none.
+        let strings = if prefix % 2 == 1 { 0 } else { 1 + usize::from(name == 0) };
+        for _ in 0..strings {
+            let length = integer(&mut block, 7)?;
+            (block, text) = (block.get(length..)?, text + length);
         }
-        Some(())
-    };
-    flags & PADDED != 0 || adds_none().is_none()
+        if adds_entry {
+            // A Huffman code has at most 30 bits.
+            additions.bytes += ENTRY_OVERHEAD + text / 4;
+            additions.keeps_buffer |= !ORDINARY_NAMES.contains(&name);
+        }
+    }
+    Some(additions)
 }
 
 /// Takes an integer that starts in the last `prefix` bits of a byte.
@@ -200,7 +232,7 @@ mod tests {
         let [first, second] = [7, 8000].map(|size| {
             let mut table = HeaderTable::new();
             input.chunks(size).for_each(|part| table.pass(part).unwrap());
-            table.kept.1
+            table.kept
         });
         assert_eq!(first, second);
         first
@@ -209,11 +241,19 @@ mod tests {
     #[test]
     fn a_block_keeps_the_bytes_before_it_only_if_it_adds_a_pseudo_header() {
         let (filler, request) = (frame(0, 0, &[0; 991]), |block| frame(HEADERS, END_HEADERS, block));
-        let each = |received| received * KEPT_PER_BYTE * MOST_ENTRIES;
+        let each = |received| received * KEPT_PER_BYTE * TABLE_BYTES / ENTRY_OVERHEAD;
         assert_eq!(kept(&[filler.clone(), request(PLAIN), frame(4, 1, &[])]), 0);
         assert_eq!(kept(&[request(ADDING)]), each(15));
         assert_eq!(kept(&[filler.clone(), request(ADDING)]), each(1015));
         assert_eq!(kept(&[filler.repeat(20), request(ADDING)]), each(LARGEST_FRAME + 6));
-        assert_eq!(kept(&[frame(HEADERS, 0, PLAIN), frame(CONTINUATION, END_HEADERS, &[0x82])]), each(35));
+    }
+
+    #[test]
+    fn blocks_that_may_add_nothing_push_no_other_out_of_the_count() {
+        let padded = frame(HEADERS, END_HEADERS | PADDED, &[1, 0x82, 0]);
+        let adding = kept(&[padded.repeat(10), frame(HEADERS, END_HEADERS, ADDING)]);
+        assert_eq!(adding, 135 * KEPT_PER_BYTE * TABLE_BYTES / ENTRY_OVERHEAD);
+        let in_parts = [frame(HEADERS, 0, PLAIN), frame(CONTINUATION, END_HEADERS, &[0x82])];
+        assert_eq!(kept(&in_parts), (PREFACE_BYTES + 200 * 35) * KEPT_PER_BYTE);
     }
 }

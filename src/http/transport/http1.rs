@@ -110,7 +110,7 @@ async fn serve_until_idle(
         // hyper flushes before it waits, so the head of an endless reply has left unless the socket is full.
         let served = poll_fn(|context| match Pin::new(&mut connection).poll(context) {
             Poll::Ready(_) => Poll::Ready(None),
-            Poll::Pending if !activity.has_endless_requests() || activity.is_blocked() => Poll::Pending,
+            Poll::Pending if activity.endless_requests() == 0 || activity.is_blocked() => Poll::Pending,
             Poll::Pending => endless.lock().take().map_or(Poll::Pending, |reply| Poll::Ready(Some(reply))),
         });
         let state = tokio::select! {

@@ -23,8 +23,9 @@ use super::socket::{ByteStream, ClientSocket, Protocol};
 use super::waiting::ListenerContext;
 use super::{Ending, Handler, MOST_HEAD_BYTES, http2_stream};
 
-/// Clients assume this many until they have read the server's settings.
-const MOST_STREAMS: u32 = 100;
+/// Browsers open no more than this many, whatever the server allows.
+const MOST_STREAMS: u32 = 256;
+const MOST_RESETS_AT_ONCE: usize = 100;
 /// How much of its request bodies a client may send before they are read. HTTP/2 starts with this much.
 const RECEIVE_WINDOW: u32 = 65_535;
 /// A stream takes the next part of its body once less than this is unsent.
@@ -96,10 +97,10 @@ pub async fn serve(
         header_table: Some(Box::new(HeaderTable::new())),
     };
     // hyper calls the service even for a stream that is reset at once, so the rate limit counts it. A
-    // client that resets more streams in one go than it may have open loses its connection.
+    // client that resets too many streams in one go loses its connection.
     let hyper = Builder::new(SpawnIfWaiting)
         .max_concurrent_streams(MOST_STREAMS)
-        .max_pending_accept_reset_streams(MOST_STREAMS as usize)
+        .max_pending_accept_reset_streams(MOST_RESETS_AT_ONCE)
         .max_header_list_size(MOST_HEAD_BYTES as u32)
         .initial_connection_window_size(RECEIVE_WINDOW)
         .initial_stream_window_size(RECEIVE_WINDOW)
@@ -139,6 +140,9 @@ async fn serve_streams(
     loop {
         if let Some(ending) = serve_until_idle(connection, monitor, PERIOD).await {
             return Http2Stop::Ended(ending);
+        }
+        if monitor.activity.holds_allowance() {
+            return Http2Stop::Gracefully;
         }
         tokio::select! {
             biased;

@@ -1,6 +1,6 @@
 //! One request on an HTTP/2 connection.
 //!
-//! A connection may have a hundred at once, so each takes a share of the budget for its head and its
+//! A connection may have hundreds at once, so each takes a share of the budget for its head and its
 //! task. hyper is done with a body long before it has been sent, so the share travels with the body's
 //! chunks, and is returned when the last has left.
 
@@ -19,8 +19,12 @@ use hyper::{Request, Response};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::activity::{Activity, OpenRequest};
-use super::{Handler, OutOfMemory};
+use super::{Endless, Handler, OutOfMemory};
 use crate::admission::{BUDGET, Share};
+
+/// So many of a connection's streams may be endless. The rest are left to its other requests, which a browser would
+/// otherwise keep waiting for ever.
+const MOST_ENDLESS: usize = 224;
 
 /// What a stream's task, its state in hyper and the head of its reply take.
 const STREAM_BYTES: usize = 4096;
@@ -75,6 +79,11 @@ pub fn start<S: Handler>(
     async move {
         let (admission, response) = admitted.ok_or(h2::Reason::REFUSED_STREAM)?;
         let Ok(mut response) = response.await;
+        if let Some(endless) = response.extensions().get::<Endless>()
+            && request.activity().endless_requests() >= MOST_ENDLESS
+        {
+            response = (endless.refusal)();
+        }
         // For HTTP/1, hyper does these two things itself.
         set_length(&mut response);
         if is_head {

@@ -75,7 +75,10 @@ pub struct OutOfMemory;
 
 /// An extension of a reply whose body goes on until its client leaves. Its handler bounds the number of these.
 #[derive(Clone)]
-pub struct Endless;
+pub struct Endless {
+    /// Makes the reply that is sent instead if the connection carries too many endless ones.
+    pub refusal: fn() -> Response,
+}
 
 /// How a connection ends.
 #[derive(PartialEq)]

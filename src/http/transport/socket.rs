@@ -73,6 +73,7 @@ impl AsyncRead for ClientSocket<'_> {
         ready!(self.poll_bytes(context, buffer))?;
         if let Some(table) = &mut self.header_table {
             table.pass(&buffer.filled()[start..])?;
+            activity.set_holds_allowance(table.holds_allowance());
             if table.is_too_large() {
                 activity.wear_out();
             }

@@ -39,7 +39,7 @@ fn start(settings: Arc<ArcSwap<ListenerSettings>>) -> SocketAddr {
         });
         let mut reply = Response::new(Body::from_stream(words));
         if request.uri().path() == "/endless" {
-            reply.extensions_mut().insert(Endless);
+            reply.extensions_mut().insert(Endless { refusal: || Response::new(Body::empty()) });
         }
         Ok(reply)
     });

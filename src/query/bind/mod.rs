@@ -13,7 +13,7 @@ use super::{Condition, Document, Form, Node, Parameter, Query, Table, parameters
 use crate::config::ResourceConfig;
 
 /// What a request asks of a resource.
-pub struct Request<'a> {
+pub struct QueryRequest<'a> {
     /// The query string, still percent-encoded.
     pub parameters: &'a str,
     pub form: Form,
@@ -53,7 +53,7 @@ struct Binder<'a> {
 
 /// `find_table` gives the table of a resource by its name, unless that is refused at present.
 pub fn bind(
-    request: Request,
+    request: QueryRequest,
     table: &Arc<Table>,
     find_table: &dyn Fn(&str) -> Option<Arc<Table>>,
 ) -> Result<Query, Rejection> {
@@ -80,7 +80,7 @@ pub(super) fn listed(names: &[String]) -> String {
 }
 
 impl Binder<'_> {
-    fn read(&mut self, request: &Request) -> Result<(), Flaw> {
+    fn read(&mut self, request: &QueryRequest) -> Result<(), Flaw> {
         let is_list = matches!(request.form, Form::List | Form::OnlyMatch);
         let (selects, others): (Vec<_>, Vec<_>) =
             parameters(request.parameters).partition(|parameter| parameter.decoded_name() == "select");

@@ -177,3 +177,16 @@ fn a_client_that_uses_the_table_of_headers_unasked_keeps_its_connection() {
     }
     levee.await_metric("levee_requests_total{resource=\"products\"}", |answered| answered == 600.0);
 }
+
+#[test]
+fn an_idle_connection_gives_back_the_memory_that_its_table_of_headers_keeps() {
+    let world = World::new();
+    let levee = world.levee("server.idle_timeout = '10m'");
+    let mut client = Frames::connect(levee.address());
+    for id in 1..=20 {
+        client.filler(16_000);
+        client.remembered_get(&format!("/products/{id}"));
+    }
+    client.round_trip().unwrap();
+    assert!(client.is_closed_with_goaway());
+}

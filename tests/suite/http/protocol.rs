@@ -12,7 +12,7 @@ fn an_etag_gives_a_304_until_the_body_changes() {
 
     for tags in [first.etag(), &format!("W/{}", first.etag()), &format!("\"other\", {}", first.etag()), "*"] {
         let reply = revalidate(tags).is(304);
-        assert_eq!((reply.etag(), reply.header("cache-control")), (first.etag(), Some("no-cache")));
+        assert_eq!((reply.etag(), reply.header("cache-control")), (first.etag(), Some("no-store")));
     }
     revalidate("\"other\"").is(200);
 

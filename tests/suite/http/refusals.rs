@@ -59,6 +59,7 @@ fn a_write_with_a_header_that_it_would_not_honour_changes_nothing() {
     for (name, value, named) in [
         ("Prefer", "tx=rollback", "tx=rollback"),
         ("Prefer", "return=minimal, TX = \"rollback\"; why", "tx=rollback"),
+        ("Prefer", "tx=rollback; note=é", "tx=rollback"),
         ("Prefer", "timezone=Asia/Tokyo", "timezone"),
         ("Prefer", "count=exact", "count"),
         ("Prefer", "handling=strict, max-affected=0", "max-affected"),

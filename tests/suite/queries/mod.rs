@@ -1,5 +1,6 @@
 //! Lists, and rows with a `select`. Most of these tests read the shop of `shop.sql`.
 
+mod by_key;
 mod churn;
 mod clients;
 mod differential;
@@ -17,7 +18,7 @@ mod tiers;
 use crate::harness::*;
 
 /// The `application_name` of the connections that queries use.
-const QUERY: &str = "levee-query";
+pub const QUERY: &str = "levee-query";
 
 const SHOP: &str = "
     [resources.items]

@@ -29,7 +29,6 @@ fn a_count_makes_a_part_a_206_and_an_offset_beyond_it_a_416() {
         ("/items?offset=12", 206, "*/12"),
         ("/items?offset=13", 416, "*/12"),
         ("/items?id=eq.0", 200, "*/0"),
-        ("/makers?limit=1", 200, "0-0/*"),
     ] {
         let reply = levee.send(counted(path));
         assert_eq!((reply.status, reply.header("content-range")), (status, Some(range)), "{path}");

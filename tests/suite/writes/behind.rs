@@ -196,7 +196,7 @@ fn without_redis_a_write_is_refused_and_not_accepted() {
 
 #[test]
 fn a_copy_of_the_database_does_not_drain_the_originals_queue() {
-    let (world, copy) = (durable_world(), World::new());
+    let (world, copy) = (durable_world(), World::unrelated());
     let (levee, relay) = world.relayed_levee(BEHIND);
     copy.config().run(&["migrate"]).succeeds();
     let row = world.sql("SELECT format('(%L, %L)', id, secret) FROM levee.installation");

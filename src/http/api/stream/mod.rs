@@ -1,7 +1,6 @@
 //! A read with `Accept: text/event-stream`, for a browser's `EventSource`.
 
 mod permit;
-mod places;
 mod subscriber;
 
 use std::convert::Infallible;
@@ -11,14 +10,17 @@ use axum::body::Body;
 use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, CONNECTION, CONTENT_TYPE};
 use axum::http::request::Parts;
 use axum::http::{HeaderName, HeaderValue, Request, StatusCode};
+use axum::response::IntoResponse;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use metrics::Gauge;
 
-pub use self::places::StreamPlaces;
 use self::subscriber::Subscriber;
-use super::asked::Target;
-use super::call::KeptCall;
+use super::asked::Asked;
+use super::call::{KeptCall, ReadCall};
 use super::media::EVENT_STREAM;
+use crate::admission::{Charge, Client, Ticket};
+use crate::http::access::Requester;
 use crate::http::auth::Auth;
 use crate::http::problem::Problem;
 use crate::http::route::Read;
@@ -32,9 +34,10 @@ const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 pub async fn open(api: Arc<Api>, kept: KeptCall, read: Read, head: Parts) -> Result<Response, Problem> {
     let (call, last_event) = (kept.call(), head.headers.get(LAST_EVENT_ID));
     let last_event = last_event.and_then(|id| ETag::parse(id.to_str().ok()?));
-    let (config, refusal) = (&call.resource.config, Target::of(call.resource, &read, &head).err());
+    let (config, refusal) = (&call.resource.config, Asked::of(call.resource, &read, &head).err());
     let head = what_a_stream_keeps(&call.state.auth, head)?;
-    call.state.auth.viewer(config, &head.headers).await?;
+    let mut requester = Requester::new(call.state, &head.headers);
+    requester.settle(|requester| requester.may_read(config)).await?;
     if !config.live {
         let detail = "this resource has no streams, as its configuration lacks live = true";
         return Err(Problem::new(StatusCode::NOT_ACCEPTABLE, "not_live", detail));
@@ -42,7 +45,7 @@ pub async fn open(api: Arc<Api>, kept: KeptCall, read: Read, head: Parts) -> Res
     if let Some(refusal) = refusal {
         return Err(refusal);
     }
-    let place = api.streams.take(call)?;
+    let place = StreamPlace::take(&api, call, requester.client(call.client))?;
     let subscriber = Subscriber::start(api, call, read, head, last_event, place).await?;
 
     // This also sends the head on its way where the client has the value. Clients of one gateway do not all
@@ -61,8 +64,46 @@ pub async fn open(api: Arc<Api>, kept: KeptCall, read: Read, head: Parts) -> Res
         (CONNECTION, "close"),
     ];
     response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    response.extensions_mut().insert(Endless);
+    response.extensions_mut().insert(Endless { refusal: no_room_on_connection });
     Ok(response)
+}
+
+fn no_room_on_connection() -> Response {
+    Problem::too_many_streams("this connection has all the streams that leave room for its other requests")
+        .into_response()
+}
+
+/// One open stream, until it is dropped.
+struct StreamPlace {
+    _ticket: Ticket,
+    gauge: Gauge,
+}
+
+impl StreamPlace {
+    fn take(api: &Api, call: ReadCall, client: Option<Client>) -> Result<Self, Problem> {
+        let (most, most_per_client) =
+            (call.state.most_streams, call.state.config.server.max_streams_per_client);
+        let Some(ticket) = api.streams.try_take(Charge::up_to(most_per_client, client), 1) else {
+            return Err(if api.streams.is_full() {
+                let detail = format!(
+                    "this gateway has {most} streams open, which is all that it takes; try again shortly"
+                );
+                Problem::unavailable("too_many_streams", detail)
+            } else {
+                Problem::too_many_streams(format!(
+                    "you have {most_per_client} streams open, which is server.max_streams_per_client"
+                ))
+            });
+        };
+        call.resource.streams.increment(1);
+        Ok(Self { _ticket: ticket, gauge: call.resource.streams.clone() })
+    }
+}
+
+impl Drop for StreamPlace {
+    fn drop(&mut self) {
+        self.gauge.decrement(1);
+    }
 }
 
 /// A copy of the few parts that it needs, as the request's own would keep a far larger buffer alive.

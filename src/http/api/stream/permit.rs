@@ -1,193 +1,122 @@
-//! What one stream may watch, under the settings of the moment. It follows the reader's groups as they change.
+//! What one stream may watch, under the settings of the moment and while its reader's groups stay the same.
 
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use futures_util::FutureExt;
 use futures_util::future::select_all;
+use tokio::time::timeout;
 
 use crate::admission::{BUDGET, Share};
-use crate::cache::{ResourceCache, Subject};
-use crate::config::ResourceConfig;
-use crate::http::api::asked::Target;
+use crate::cache::{Framing, Subject};
+use crate::http::access::{Halt, Requester};
 use crate::http::api::call::ReadCall;
-use crate::http::api::me;
-use crate::http::api::query::{self, MISS_COST};
-use crate::http::auth::Viewer;
+use crate::http::api::read::MISS_COST;
+use crate::http::api::resolve::{Entries, resolve};
 use crate::http::problem::Problem;
 use crate::http::route::Read;
-use crate::http::scope::Basis;
-use crate::live::{Doubt, Live, Message, Subscription, Value};
+use crate::live::{Doubt, Live, Message, Subscription, Value, Watched};
 use crate::model::Scope;
-use crate::query::{Query, is_plain};
 
 /// Each stream may hold this much of its request and its query outside the budget.
 const FREE_BYTES: usize = 6 << 10;
+/// A value that turns out to be the same is no change, so whoever waits for a newer one looks again this often.
+const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Permit {
-    cache: Arc<ResourceCache>,
-    query: Arc<Query>,
-    /// It asks for one row as it is, whose entry it can share with ordinary reads.
-    is_plain_row: bool,
-    /// One for each of the query's tables.
-    scopes: Vec<ScopeSource>,
-    /// Where it asks for `me`: the reader's scope, and what that was when it gave the id.
-    own_row: Option<(ScopeSource, Scope)>,
-    /// The subscription to the value, and the scopes that it is for.
-    watched: Option<(Subscription, Vec<Scope>)>,
+    value: Subscription,
+    /// Each list of groups that its plan was made with, and what that said.
+    groups: Vec<(Subscription, Scope)>,
     /// When its token expires, in seconds of Unix time.
     pub expires_at: Option<u64>,
     _share: Option<Share>,
 }
 
-enum ScopeSource {
-    Token(Scope),
-    Groups(Subscription),
-}
-
 impl Permit {
-    /// Authorises the request as if it had just come. Only a call that has a client pays for new watchers.
+    /// Resolves the request as if it had just come. Only a call that has a client pays for new watchers.
     pub async fn new(
         live: &Arc<Live>,
         call: ReadCall<'_>,
         read: &Read,
         head: &Parts,
     ) -> Result<Self, Problem> {
-        let (auth, config) = (&call.state.auth, &call.resource.config);
-        auth.viewer(config, &head.headers).await?;
-        let (mut own_read, mut own_row, mut expires_at) = (None, None, None);
-        if me::names_reader(config, read) {
-            let user = auth.user(&head.headers).await?;
-            expires_at = Some(user.expires_at);
-            let mut source = ScopeSource::new(live, call, config, &Viewer::Owner(user))?;
-            let scope = source.first_scope().await?;
-            own_read = Some(me::own_read(call.resource, &scope)?);
-            own_row = Some((source, scope));
-        }
-        let (read, headers) = (own_read.as_ref().unwrap_or(read), &head.headers);
-        let query = match query::parse(call, Target::of(call.resource, read, head)?, &head.uri) {
-            Ok((_, query)) => query,
-            Err(unparsed) => return Err(unparsed.problem_for(auth, headers).await),
+        let (mut requester, mut groups, arrival) =
+            (Requester::of_stream(call.state, &head.headers), Vec::new(), Instant::now());
+        let pay = || call.state.layers.limiter.charge(call.client, MISS_COST);
+        let plan = loop {
+            match resolve(call, read, head, &mut requester, Entries::One) {
+                Ok(plan) => break plan,
+                Err(Halt::Groups(wanted)) => {
+                    let subject = wanted.membership.subject(wanted.users.clone())?;
+                    let watched = Watched { subject, framing: Framing::Bare, client: None };
+                    let mut subscription = live.subscribe(&wanted.membership.cache, watched, pay)?;
+                    let scope =
+                        first_value(live, &mut subscription, arrival).await?.groups.ok_or(Doubt::Blind)?;
+                    requester.learn(wanted, scope.clone());
+                    groups.push((subscription, scope));
+                }
+                Err(halt) => requester.overcome(halt).await?,
+            }
         };
-        let mut scopes = Vec::new();
-        for config in query.document.configs() {
-            scopes.push(ScopeSource::new(live, call, config, &auth.viewer(config, headers).await?)?);
-            expires_at = expires_at.or(auth.expiry(config, headers));
-        }
-        let parameters = head.uri.query().unwrap_or_default();
-        let bytes =
-            query.weight() + parameters.len() + headers.get(AUTHORIZATION).map_or(0, |token| token.len());
+
+        let subject = plan.only_subject()?.clone();
+        let query_bytes = if let Subject::Query(query) = &subject { query.weight() } else { 0 };
+        let token_bytes = head.headers.get(AUTHORIZATION).map_or(0, |token| token.len());
+        let bytes = query_bytes + token_bytes + head.uri.query().map_or(0, str::len);
         let share =
             bytes.checked_sub(FREE_BYTES).map(|more| BUDGET.spare(more).ok_or_else(Problem::out_of_memory));
-        let mut permit = Self {
-            cache: call.resource.cache.clone(),
-            is_plain_row: matches!(read, Read::Row(_)) && is_plain(parameters),
-            watched: None,
+        let framing = if plan.as_list.is_some() { Framing::InArray } else { Framing::Bare };
+        Ok(Self {
             _share: share.transpose()?,
-            query,
-            scopes,
-            own_row,
-            expires_at,
-        };
-        permit.try_value(live, || pay(call))?;
-        Ok(permit)
-    }
-
-    /// Whether `me` may stand for another row by now.
-    pub fn is_outdated(&mut self) -> bool {
-        self.own_row.as_mut().is_some_and(|(source, then)| source.scope().as_ref().ok() != Some(then))
-    }
-
-    /// The value as the reader may see it now. It is in doubt while their groups are.
-    pub fn value(&mut self, live: &Arc<Live>) -> Value {
-        let Ok(value) = self.try_value(live, || Ok::<_, Infallible>(()));
-        value
-    }
-
-    fn try_value<E>(&mut self, live: &Arc<Live>, pay: impl FnOnce() -> Result<(), E>) -> Result<Value, E> {
-        // Each is looked at, so that none still counts as changed.
-        let scopes: Vec<_> = self.scopes.iter_mut().map(ScopeSource::scope).collect();
-        let scopes = match scopes.into_iter().collect::<Result<Vec<_>, _>>() {
-            Ok(scopes) => scopes,
-            Err(doubt) => {
-                self.watched = None;
-                return Ok(doubt.map_or(Value::Pending, Value::Doubted));
-            }
-        };
-        let (subscription, _) = match &mut self.watched {
-            Some(watched) if watched.1 == scopes => watched,
-            outdated => {
-                let query = self.query.within(scopes.clone());
-                let row = query.unscoped_row().filter(|_| self.is_plain_row).cloned();
-                let subject = row.map_or(Subject::Query(query), Subject::Row);
-                outdated.insert((live.subscribe(&self.cache, subject, pay)?, scopes))
-            }
-        };
-        Ok(subscription.borrow_and_update().clone())
-    }
-
-    /// Whether its value and its groups are as good as an ordinary read's that arrived at `arrival`.
-    pub fn is_as_new_as(&mut self, live: &Live, arrival: Instant) -> bool {
-        self.subscriptions().all(|subscription| match &*subscription.borrow() {
-            Value::Current(message) => live.confirm(message, arrival),
-            Value::Pending | Value::Doubted(_) => true,
+            value: live.subscribe(
+                &call.resource.cache,
+                Watched { subject, framing, client: plan.client },
+                pay,
+            )?,
+            expires_at: requester.user().map(|user| user.expires_at),
+            groups,
         })
+    }
+
+    /// Waits until its value is as good as an ordinary read's that arrived at `arrival`.
+    pub async fn await_value(&mut self, live: &Live, arrival: Instant) -> Result<(), Doubt> {
+        first_value(live, &mut self.value, arrival).await.map(drop)
+    }
+
+    /// Whether its reader's groups have changed or are in doubt, so that it must be resolved again.
+    pub fn is_outdated(&mut self) -> bool {
+        self.groups.iter_mut().any(|(subscription, then)| {
+            !matches!(&*subscription.borrow_and_update(), Value::Current(now) if now.groups.as_ref() == Some(then))
+        })
+    }
+
+    pub fn value(&mut self) -> Value {
+        self.value.borrow_and_update().clone()
     }
 
     /// Completes when [`Self::value`] or [`Self::is_outdated`] may give something new.
     pub async fn changed(&mut self) {
-        // There is at least one, and a watcher outlives its subscriptions.
-        let _ = select_all(self.subscriptions().map(|subscription| subscription.changed().boxed())).await;
-    }
-
-    fn subscriptions(&mut self) -> impl Iterator<Item = &mut Subscription> {
-        let sources = self.scopes.iter_mut().chain(self.own_row.as_mut().map(|(source, _)| source));
-        let groups = sources.filter_map(|source| match source {
-            ScopeSource::Groups(groups) => Some(groups),
-            ScopeSource::Token(_) => None,
-        });
-        groups.chain(self.watched.as_mut().map(|(subscription, _)| subscription))
+        let all = self.groups.iter_mut().map(|(groups, _)| groups).chain([&mut self.value]);
+        // A watcher outlives its subscriptions.
+        let _ = select_all(all.map(|subscription| subscription.changed().boxed())).await;
     }
 }
 
-impl ScopeSource {
-    fn new(
-        live: &Arc<Live>,
-        call: ReadCall,
-        resource: &ResourceConfig,
-        viewer: &Viewer,
-    ) -> Result<Self, Problem> {
-        Ok(match call.state.basis(resource, viewer)? {
-            Basis::Token(scope) => Self::Token(scope),
-            Basis::Member(membership, user) => {
-                Self::Groups(live.subscribe(&membership.cache, membership.subject(user)?, || pay(call))?)
-            }
-        })
-    }
-
-    /// It fails with no doubt while the groups are first being loaded.
-    fn scope(&mut self) -> Result<Scope, Option<Doubt>> {
-        match self {
-            Self::Token(scope) => Ok(scope.clone()),
-            Self::Groups(groups) => match &*groups.borrow_and_update() {
-                Value::Current(Message { groups, .. }) => groups.clone().ok_or(Some(Doubt::Blind)),
-                Value::Doubted(doubt) => Err(Some(doubt.clone())),
-                Value::Pending => Err(None),
-            },
+/// A watcher that others keep going may be behind a write that this client has just made, and is then waited for.
+async fn first_value(
+    live: &Live,
+    subscription: &mut Subscription,
+    arrival: Instant,
+) -> Result<Message, Doubt> {
+    loop {
+        let value = subscription.borrow_and_update().clone();
+        match value {
+            Value::Current(message) if live.confirm(&message, arrival) => return Ok(message),
+            Value::Doubted(doubt) => return Err(doubt),
+            Value::Current(_) => drop(timeout(LOOK_INTERVAL, subscription.changed()).await),
+            Value::Pending => drop(subscription.changed().await),
         }
     }
-
-    async fn first_scope(&mut self) -> Result<Scope, Doubt> {
-        if let Self::Groups(groups) = self {
-            let _ = groups.wait_for(|value| !matches!(value, Value::Pending)).await;
-        }
-        self.scope().map_err(|doubt| doubt.unwrap_or(Doubt::Loading))
-    }
-}
-
-fn pay(call: ReadCall) -> Result<(), Problem> {
-    call.state.layers.limiter.charge(call.client, MISS_COST)
 }

@@ -10,10 +10,10 @@ use std::time::{Duration, SystemTime};
 use axum::http::request::Parts;
 use bytes::Bytes;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
+use super::StreamPlace;
 use super::permit::Permit;
-use super::places::Place;
 use crate::cache::Failure;
 use crate::http::Api;
 use crate::http::api::call::ReadCall;
@@ -26,7 +26,6 @@ const ALIVE: Bytes = Bytes::from_static(b"event: alive\ndata: {}\n\n");
 const ALIVE_INTERVAL: Duration = Duration::from_secs(15);
 /// A stale stream is authorised again this often, as its tables may have changed their definition.
 const STALE_INTERVAL: Duration = Duration::from_secs(1);
-const FIRST_VALUE_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Subscriber {
     api: Arc<Api>,
@@ -40,7 +39,7 @@ pub struct Subscriber {
     told: Told,
     renew_at: Instant,
     alive_at: Instant,
-    _place: Place,
+    _place: StreamPlace,
 }
 
 /// What the client was last told.
@@ -54,26 +53,31 @@ enum Told {
 }
 
 impl Subscriber {
-    /// Waits for the first value, so that a request which can never have one gets its error. A watcher that
-    /// others keep going may be behind a write that this client has just made, and is then waited for too.
+    /// Waits for the first value, so that a request which can never have one gets its error.
     pub async fn start(
         api: Arc<Api>,
         call: ReadCall<'_>,
         read: Read,
         head: Parts,
         last_event: Option<ETag>,
-        place: Place,
+        place: StreamPlace,
     ) -> Result<Self, Problem> {
         let (arrival, mut news) = (Instant::now(), api.news.subscribe());
         if !Arc::ptr_eq(call.state, &api.state.load()) {
             news.mark_changed();
         }
-        let permit = match Permit::new(&api.live, call, &read, &head).await {
+        let mut permit = match Permit::new(&api.live, call, &read, &head).await {
             // An `EventSource` gives up for good after any status but 200.
             Err(problem) if !problem.status().is_server_error() => return Err(problem),
             permit => permit,
         };
-        let mut subscriber = Self {
+        if let Ok(permit) = &mut permit
+            && let Err(Doubt::Failed(failure @ (Failure::TooLarge | Failure::BadValue(_)))) =
+                permit.await_value(&api.live, arrival.into()).await
+        {
+            return Err(failure.into());
+        }
+        Ok(Self {
             resource: call.resource.config.name.clone(),
             told: last_event.map_or(Told::Nothing, Told::Value),
             renew_at: renewal(&permit),
@@ -84,23 +88,7 @@ impl Subscriber {
             head,
             news,
             permit,
-        };
-        while let Ok(permit) = &mut subscriber.permit {
-            match permit.value(&subscriber.api.live) {
-                Value::Pending => permit.changed().await,
-                Value::Doubted(Doubt::Failed(
-                    failure @ (Failure::TooLarge | Failure::BadValue(_) | Failure::TooManyGroups),
-                )) => {
-                    return Err(failure.into());
-                }
-                // A value that turns out to be the same is no change, so this looks again by itself.
-                Value::Current(_) if !permit.is_as_new_as(&subscriber.api.live, arrival.into()) => {
-                    let _ = timeout(FIRST_VALUE_INTERVAL, permit.changed()).await;
-                }
-                Value::Current(_) | Value::Doubted(_) => break,
-            }
-        }
-        Ok(subscriber)
+        })
     }
 
     /// `None` ends the stream. A client that reconnects is then told why.
@@ -159,7 +147,7 @@ impl Subscriber {
     fn news_for_client(&mut self) -> Option<Bytes> {
         let (now, live) = (Instant::now(), &self.api.live);
         let value = match &mut self.permit {
-            Ok(permit) => permit.value(live),
+            Ok(permit) => permit.value(),
             Err(problem) => {
                 let event = stale(problem);
                 return (std::mem::replace(&mut self.told, Told::Stale) != Told::Stale).then_some(event);

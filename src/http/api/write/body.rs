@@ -27,11 +27,12 @@ const MERGE_PATCH: &str = "application/merge-patch+json";
 
 /// Waits for the memory that a body and its copies will take, before any of it is read.
 pub async fn reserve(length: SizeHint) -> Result<Share, Problem> {
+    BUDGET.reserve(memory_for(length)?, MEMORY_WAIT).await.ok_or_else(Problem::out_of_memory)
+}
+
+pub fn memory_for(length: SizeHint) -> Result<usize, Problem> {
     let length = length.exact().unwrap_or(MOST_BYTES as u64);
-    if length > MOST_BYTES as u64 {
-        return Err(too_large());
-    }
-    BUDGET.reserve(COPIES * length as usize, MEMORY_WAIT).await.ok_or_else(Problem::out_of_memory)
+    if length > MOST_BYTES as u64 { Err(too_large()) } else { Ok(COPIES * length as usize) }
 }
 
 fn too_large() -> Problem {

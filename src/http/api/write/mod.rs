@@ -9,7 +9,7 @@ mod user;
 use std::sync::Arc;
 
 use axum::Json;
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, LOCATION};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
@@ -18,12 +18,12 @@ use metrics::counter;
 use serde_json::json;
 
 use self::asked::Returning;
-use super::me::own_key;
 use super::reply::JSON;
 use crate::admission::BUDGET;
 use crate::cache::Failure;
 use crate::config::{Method, ResourceConfig};
-use crate::http::auth::{Auth, User, Viewer};
+use crate::http::access::Requester;
+use crate::http::auth::User;
 use crate::http::problem::Problem;
 use crate::http::route::{Direction, Write};
 use crate::http::{ApiState, Response};
@@ -43,7 +43,13 @@ pub async fn handle(
     head: Parts,
     body: Body,
 ) -> Result<Response, Problem> {
-    let user = authorise(&state.auth, &resource.config, &write, &head.headers).await?;
+    let method = match write {
+        Write::Create => Some(Method::Post),
+        Write::Change(method, _) => Some(method),
+        Write::Count { .. } => None,
+    };
+    let mut requester = Requester::new(&state, &head.headers);
+    let user = requester.settle(|requester| requester.may_write(&resource.config, method)).await?;
     let shape = resource.feed.state().shape(resource.config.id).cloned().ok_or(Failure::Schema)?;
     let returning = asked::check(&resource, &shape, &write, &head)?;
     let mut response = apply(&state, &resource, &shape, user, write, head.headers, body).await?;
@@ -95,41 +101,23 @@ async fn apply(
     let author = user::author(&user, resource, &state.registry)?;
     let key = match id {
         Some(id) if config.is_users_own_id(id) => {
-            let scope = state.scope(config, &Viewer::Owner(user), Consistency::Strict).await?;
-            Some(own_key(resource, &scope)?)
+            let mut requester = Requester::new(state, &headers);
+            Some(
+                requester
+                    .settle(|requester| requester.own_key(config, &shape.key, Consistency::Strict))
+                    .await?,
+            )
         }
         id => id.map(|id| shape.key.parse_escaped(id)).transpose()?,
     };
     let target = user::target(config, shape, method);
+    let _held = BUDGET
+        .hold_for(user.client, body::memory_for(body.size_hint())?)
+        .ok_or_else(Problem::client_out_of_memory)?;
     let request = request::change(shape, &target, method, key, &headers, body).await?;
     let written = resource.writer.write_as(author, target, request, idempotency_key).await;
     counter!(USER_WRITES, "resource" => config.name.clone(), "outcome" => outcome(&written)).increment(1);
     respond(config, "", written)
-}
-
-/// The user who may make this write, or `None` for the holder of the service token.
-async fn authorise(
-    auth: &Auth,
-    resource: &ResourceConfig,
-    write: &Write,
-    headers: &HeaderMap,
-) -> Result<Option<Arc<User>>, Problem> {
-    let method = match write {
-        Write::Create => Some(Method::Post),
-        Write::Change(method, _) => Some(*method),
-        Write::Count { .. } => None,
-    };
-    let Some(method) = method.filter(|method| resource.allows_users(*method)) else {
-        // Whoever may not read the resource gets the answer that any other of its paths would give.
-        auth.viewer(resource, headers).await?;
-        return auth.writer(headers).await.map(|()| None);
-    };
-    match auth.writer_or_user(headers).await? {
-        None if !resource.allows(method) => Err(Problem::forbidden(
-            "only a user's JWT may do this: for auth.token, add the method to the resource's methods",
-        )),
-        user => Ok(user),
-    }
 }
 
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<&[u8]>, Problem> {

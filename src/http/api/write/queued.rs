@@ -10,8 +10,9 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use crate::admission::BUDGET;
+use crate::http::ApiState;
 use crate::http::Response;
-use crate::http::auth::Auth;
+use crate::http::access::Requester;
 use crate::http::problem::Problem;
 use crate::http::route::Queue;
 use crate::postgres::{Applied, Receipt, Refusal};
@@ -54,12 +55,12 @@ impl Report {
 
 /// The reply to a retry or a skip says what has become of the write.
 pub async fn handle(
-    auth: Arc<Auth>,
+    state: Arc<ApiState>,
     writer: Arc<Writer>,
     asked: Queue,
     head: Parts,
 ) -> Result<Response, Problem> {
-    auth.writer(&head.headers).await?;
+    Requester::new(&state, &head.headers).settle(Requester::may_operate).await?;
     if matches!(asked, Queue::Retry(_) | Queue::Skip(_)) {
         super::asked::check_preferences(&head.headers)?;
     }

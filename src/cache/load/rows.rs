@@ -1,0 +1,121 @@
+//! The origin of rows: one statement loads all the keys of a batch.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use super::Load;
+use super::batch::{Batch, failure_of};
+use super::populate::{Finding, populate, stamp};
+use crate::cache::Failure;
+use crate::cache::entry::{self, unix_millis};
+use crate::model::{Key, MAX_TEXT_KEY, Row, Tag};
+use crate::postgres::{self, FoundRow, Loaded, Shape, Tagging};
+
+enum RowsError {
+    /// Postgres could not render one of the rows, which fails its whole query.
+    OneRow,
+    All(Failure),
+}
+
+pub async fn load(batch: &Batch<'_>, shape: &Shape, loads: Vec<Load>) {
+    let most_keys = shape.locking.most_keys();
+    let mut parts = vec![loads];
+    while let Some(mut loads) = parts.pop() {
+        if loads.is_empty() {
+            continue;
+        }
+        if loads.len() > most_keys {
+            parts.push(loads.split_off(most_keys));
+        }
+        match send(batch, shape, &loads).await {
+            Ok(loaded) => {
+                let (trust, position) = (loaded.trust, loaded.position);
+                let findings = findings(batch, &loads, loaded);
+                populate(batch, loads, findings, trust, position, None).await;
+            }
+            // Halving finds that row, and spares the others.
+            Err(RowsError::OneRow) if loads.len() > 1 => {
+                parts.push(loads.split_off(loads.len() / 2));
+                parts.push(loads);
+            }
+            Err(RowsError::OneRow) => batch.fail(loads, Failure::Postgres).await,
+            Err(RowsError::All(failure)) => batch.fail(loads, failure).await,
+        }
+    }
+}
+
+async fn send(batch: &Batch<'_>, shape: &Shape, loads: &[Load]) -> Result<Loaded, RowsError> {
+    let loader = batch.loader;
+    if loader.is_blocked() {
+        return Err(RowsError::All(Failure::Postgres));
+    }
+    let keys: Vec<_> = loads.iter().map(|load| load.key().as_str()).collect();
+    loader.meters.queries.increment(1);
+    let sent = Instant::now();
+    let loaded = loader.cache.postgres.load(shape, &keys, batch.state.incarnation()).await;
+    loader.queue.lock().pace.learn_time(keys.len(), sent.elapsed());
+    let error = match loaded {
+        Ok(loaded) => {
+            loader.breaker.succeeded();
+            loader.meters.duration.record_many(sent.elapsed().as_secs_f64() / keys.len() as f64, keys.len());
+            return Ok(loaded);
+        }
+        Err(error) => error,
+    };
+    loader.meters.errors.increment(1);
+    tracing::debug!(resource = batch.resource.name, cause = error.to_string(), "a load failed");
+    if error.is_about_data() {
+        return Err(RowsError::OneRow);
+    }
+    if let postgres::Error::Sql(_) = error {
+        loader.cache.feed.check_soon(batch.resource.id);
+        loader.breaker.failed(&error);
+    }
+    Err(RowsError::All(failure_of(&error)))
+}
+
+/// One finding for each load, in order.
+fn findings(batch: &Batch<'_>, loads: &[Load], loaded: Loaded) -> Vec<Finding> {
+    let rows = loaded.rows.iter().filter_map(|found| found.row.as_ref());
+    let (count, bytes) = (rows.clone().count(), rows.map(|row| row.body.len()).sum::<usize>());
+    batch.loader.meters.rows.increment(count as u64);
+    if let Some(mean) = bytes.checked_div(count) {
+        batch.loader.queue.lock().pace.learn_size(mean);
+    }
+
+    let (policy, now) = (&batch.resource.cache, unix_millis());
+    let stamped =
+        loads.first().and_then(|load| stamp(batch, &load.subject, loaded.trust, loaded.is_as_inspected));
+    let finding = |key: &Key, row: Option<Row>, stored_key: Option<Key>| {
+        let (record, life) =
+            entry::record(key, row, tags(batch, stored_key), stamped.unwrap_or_default(), policy, now);
+        Finding::new(record, life, stamped, policy)
+    };
+    // By exact spelling: Postgres's equality may have matched another.
+    let mut found = HashMap::with_capacity(loaded.rows.len());
+    for FoundRow { key, stored_key, row } in loaded.rows {
+        let first = if row.is_some() { finding(&key, row, stored_key) } else { Finding::Postponed };
+        found.entry(key).and_modify(|known| *known = Finding::Ambiguous).or_insert(first);
+    }
+    // Two loads of one key can be in a batch, if one of them was deferred.
+    let mut findings = Vec::with_capacity(loads.len());
+    for load in loads {
+        findings.push(match found.get_mut(load.key()) {
+            Some(known) => std::mem::replace(known, Finding::Postponed),
+            None => finding(load.key(), None, None),
+        });
+    }
+    findings
+}
+
+/// The tags of an entry, where they are not just its key.
+fn tags(batch: &Batch<'_>, stored_key: Option<Key>) -> Box<[Tag]> {
+    match batch.state.plan(batch.resource.id).map(|plan| plan.tagging) {
+        Some(Tagging::ByKey) | None => Box::default(),
+        // The trigger logs no more of a text than a request can hold.
+        Some(Tagging::ByResult) => match stored_key.filter(|key| key.as_str().len() <= MAX_TEXT_KEY) {
+            Some(key) => [batch.resource.tags.key(&key)].into(),
+            None => [batch.resource.tags.any_row()].into(),
+        },
+    }
+}

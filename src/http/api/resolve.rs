@@ -1,0 +1,192 @@
+//! From a request to its plan, in one step: for reads, for streams and for `explain`.
+//!
+//! ```text
+//! may it read the resource? → what does it ask for? → which ids? → which query? → its scope in each resource
+//! ```
+//!
+//! The right comes first, as even a 400 or a 503 tells something of a resource. It goes by meaning and not by
+//! spelling: `/products/42` and `/products?id=eq.42` have one subject, and differ only in how that is presented.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use axum::http::request::Parts;
+
+use super::asked::{Asked, ListOptions};
+use super::batch;
+use super::call::ReadCall;
+use super::parsed::{Parsed, without};
+use super::request::consistency;
+use crate::admission::Client;
+use crate::cache::{Failure, Subject};
+use crate::http::access::{Halt, Requester};
+use crate::http::problem::Problem;
+use crate::http::route::Read;
+use crate::model::{Consistency, Key, Scope};
+use crate::postgres::Shape;
+use crate::query::{Flaw, Form, QueryRequest, is_plain, row_of_list};
+
+pub struct ReadPlan {
+    pub subjects: Subjects,
+    /// The rows that its reader may see. A query holds its reader's scopes itself, so there this is all.
+    pub scope: Scope,
+    /// It is one row, and is presented as a list with these options.
+    pub as_list: Option<ListOptions>,
+    /// Its path is `me`, which gives another row to each user.
+    pub is_personal: bool,
+    pub consistency: Consistency,
+    pub takes_fallback: bool,
+    /// Whom its load and its reply count against.
+    pub client: Option<Client>,
+}
+
+pub enum Subjects {
+    Row(Subject),
+    /// Each has an entry of its own.
+    Batch(Vec<Subject>),
+    Query(Subject, Arc<Parsed>),
+    /// The resource does not match its table.
+    Unserved,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Entries {
+    /// Plain rows come from the entries that all readers share.
+    Any,
+    /// One entry holds all of the answer, and nothing that its reader may not see.
+    One,
+}
+
+/// What a request asks for, before it is known how that is read.
+struct Wanted<'a> {
+    form: Form,
+    ids: Vec<Key>,
+    /// Those that do not name the ids.
+    parameters: Cow<'a, str>,
+    as_list: Option<ListOptions>,
+}
+
+pub fn resolve(
+    call: ReadCall,
+    read: &Read,
+    head: &Parts,
+    requester: &mut Requester,
+    entries: Entries,
+) -> Result<ReadPlan, Halt> {
+    let config = &*call.resource.config;
+    requester.may_read(config)?;
+    let (asked, query) = (Asked::of(call.resource, read, head)?, head.uri.query().unwrap_or_default());
+    let own_consistency = consistency(config.consistency, &head.headers)?;
+    let mut plan = ReadPlan {
+        subjects: Subjects::Unserved,
+        scope: Scope::All,
+        as_list: None,
+        is_personal: matches!(asked, Asked::Row(id) if config.is_users_own_id(id)),
+        consistency: own_consistency,
+        takes_fallback: false,
+        client: None,
+    };
+    let state = call.resource.feed.state();
+    let Some(shape) = state.shape(config.id) else {
+        plan.takes_fallback =
+            own_consistency == Consistency::Bounded && matches!(asked, Asked::Row(_)) && is_plain(query);
+        return Ok(plan);
+    };
+
+    let row = |key| Wanted { form: Form::Row, ids: vec![key], parameters: query.into(), as_list: None };
+    let Wanted { form, mut ids, parameters, as_list } = match asked {
+        Asked::Row(_) if plan.is_personal => row(requester.own_key(config, &shape.key, own_consistency)?),
+        Asked::Row(id) => row(shape.key.parse_escaped(id)?),
+        Asked::Batch => {
+            let parameters = without(query, |parameter| parameter.name == "ids").into();
+            Wanted { form: Form::Batch, ids: batch::parse(&shape.key, query)?, parameters, as_list: None }
+        }
+        Asked::List(options) => list(shape, query, options)?,
+    };
+    plan.as_list = as_list;
+
+    let can_share_rows =
+        entries == Entries::Any || form == Form::Row && requester.may_read(config)?.is_none();
+    if matches!(form, Form::Row | Form::Batch) && can_share_rows && is_plain(&parameters) {
+        plan.scope = requester.scope(config, own_consistency)?;
+        plan.takes_fallback = own_consistency == Consistency::Bounded && as_list.is_none();
+        plan.subjects = match ids.pop_if(|_| form == Form::Row) {
+            Some(key) => Subjects::Row(Subject::Row(key)),
+            None => Subjects::Batch(ids.into_iter().map(Subject::Row).collect()),
+        };
+    } else {
+        let is_counted = as_list.is_none() && matches!(asked, Asked::List(options) if options.is_counted);
+        let parsed =
+            parse(call, shape, QueryRequest { parameters: &parameters, form, is_counted }, requester)?;
+        let document = &parsed.query.document;
+        plan.consistency = consistency(document.consistency, &head.headers)?;
+        let scopes = document.configs().map(|config| requester.scope(config, plan.consistency));
+        let query =
+            if document.is_list() { parsed.query.clone() } else { Arc::new(parsed.query.with_ids(ids)) };
+        plan.subjects =
+            Subjects::Query(Subject::Query(query.within(scopes.collect::<Result<_, _>>()?)), parsed);
+    }
+    plan.client = requester.client(call.client);
+    Ok(plan)
+}
+
+fn list<'a>(shape: &Shape, query: &'a str, options: ListOptions) -> Result<Wanted<'a>, Problem> {
+    let resource = &shape.table.resource;
+    let can_filter_by_key = || resource.key.iter().all(|column| resource.filter.contains(column));
+    match row_of_list(query, resource).map(|(id, others)| (shape.key.parse(id.as_str()), others)) {
+        Some((Ok(key), others)) => {
+            Ok(Wanted { form: Form::Row, ids: vec![key], parameters: others.into(), as_list: Some(options) })
+        }
+        // A filter takes some values that no key has.
+        Some((Err(flaw), _)) if !can_filter_by_key() => Err(flaw.into()),
+        _ if resource.has_lists() => {
+            let form = if options.wants_object { Form::OnlyMatch } else { Form::List };
+            Ok(Wanted { form, ids: Vec::new(), parameters: query.into(), as_list: None })
+        }
+        _ => Err(Problem::bad_request(
+            "ids_required",
+            "name the rows, as ?ids=1,2,3. This resource has no lists, as its configuration has neither filter nor sort",
+        )),
+    }
+}
+
+fn parse(
+    call: ReadCall,
+    shape: &Shape,
+    request: QueryRequest,
+    requester: &mut Requester,
+) -> Result<Arc<Parsed>, Halt> {
+    let rejection = match call.state.queries.parse(&call.state.registry, call.resource, &shape.table, request)
+    {
+        Ok(parsed) => return Ok(parsed),
+        Err(rejection) => rejection,
+    };
+    // Even a 400 tells something of an embedded resource, so whoever may not read that is refused first.
+    for resource in &rejection.resources {
+        requester.may_read(resource)?;
+    }
+    Err(match rejection.flaw {
+        Flaw::Invalid(detail) => Problem::bad_request("invalid_query", detail).into(),
+        Flaw::Unserved => Failure::Schema.into(),
+    })
+}
+
+impl ReadPlan {
+    /// The subject of a plan for [`Entries::One`].
+    pub fn only_subject(&self) -> Result<&Subject, Failure> {
+        match &self.subjects {
+            Subjects::Row(subject) | Subjects::Query(subject, _) => Ok(subject),
+            Subjects::Batch(_) | Subjects::Unserved => Err(Failure::Schema),
+        }
+    }
+}
+
+impl Subjects {
+    pub fn as_slice(&self) -> &[Subject] {
+        match self {
+            Self::Row(subject) | Self::Query(subject, _) => std::slice::from_ref(subject),
+            Self::Batch(rows) => rows,
+            Self::Unserved => &[],
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Queries that are stuck or slow leave connections for the other tables and clients.
+
+use super::*;
+use crate::queries::{QUERY, ids};
+
+#[test]
+fn a_locked_table_that_is_listed_and_embedded_leaves_other_resources_and_members_alone() {
+    let (world, levee) = open_shop("", "database.timeout = '40s'\nresources.makers.embed = []");
+    let _lock = world.lock("reviews");
+    let paths = |n| [format!("/reviews?stars=eq.{n}"), format!("/items?category=eq.{n}&select=reviews(id)")];
+    let _flood: Vec<_> = (1..50).flat_map(|n| paths(n).map(|path| levee.begin(from(n, path)))).collect();
+    world.await_lock_wait(QUERY);
+
+    assert_members_read(&levee);
+    assert_eq!(ids(&levee.send(from(200, "/makers"))), [1, 2, 3, 4]);
+    assert!(
+        world.connections(QUERY, "wait_event_type = 'Lock'") > 0,
+        "the others had to wait for the timeout"
+    );
+}
+
+#[test]
+fn slow_searches_of_six_clients_on_two_resources_leave_members_alone() {
+    let texts =
+        "CREATE TABLE texts AS SELECT n AS id, repeat('a', 100000) AS body FROM generate_series(1, 200) n;
+                 ALTER TABLE texts ADD PRIMARY KEY (id); CREATE TABLE more_texts (LIKE texts INCLUDING ALL);
+                 INSERT INTO more_texts TABLE texts";
+    let searched = "columns = ['id']\nread = 'public'\nfilter = ['body']";
+    let settings = format!(
+        "database.timeout = '15s'\n[resources.texts]\n{searched}\n[resources.more_texts]\n{searched}"
+    );
+    let (world, levee) = open_shop(texts, &settings);
+    let search = |n: u32| {
+        let resource = ["texts", "more_texts"][n as usize % 2];
+        levee.begin(from(1 + n / 2 % 6, format!("/{resource}?body=ilike.*{}{n}", "a".repeat(900))))
+    };
+    let mut flood: Vec<_> = (0..24).map(search).collect();
+    eventually("the searches run", || world.connections(QUERY, "state = 'active'") >= 2);
+
+    assert_members_read(&levee);
+    assert!(!flood[0].has_reply(), "the members had to wait for a search");
+}

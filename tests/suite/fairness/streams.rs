@@ -1,0 +1,42 @@
+//! One client's streams leave room for the requests and streams of others, and for its own requests.
+
+use super::*;
+use crate::queries::QUERY;
+
+#[test]
+fn stuck_streams_of_one_address_delay_no_stream_of_another() {
+    let (world, levee) = open_shop("", "database.timeout = '3s'");
+    let _lock = world.lock("reviews");
+    let stuck = |n| levee.begin(from(1, format!("/reviews?stars=eq.{n}")).streamed());
+    let _stuck: Vec<_> = (0..200).map(stuck).collect();
+    world.await_lock_wait(QUERY);
+
+    let mut events = levee.watch(from(2, "/items?category=eq.3&select=id&limit=1"));
+    assert_eq!(events.value(), json!([{ "id": 9 }]));
+    world.sql("DELETE FROM items WHERE id = 9");
+    events.await_value(|list| *list == json!([{ "id": 10 }]));
+}
+
+#[test]
+fn a_browser_still_fetches_however_many_streams_it_opens_over_http2() {
+    let (world, certificates) = (World::new(), Certificates::new());
+    let levee = Levee::start(
+        certificates
+            .added_to(world.config())
+            .with("server.max_streams_per_client = 1000\nresources.products.live = true"),
+    );
+    let browser = Browser::open_url(&format!("https://{}/products/1", levee.address()), 800);
+    let open = |count: u32| {
+        browser.evaluate(&format!(
+            "Promise.all(Array.from({{ length: {count} }}, (_, n) => new Promise(resolve => {{
+                 const source = new EventSource(`/products/${{n + 1}}`);
+                 source.onopen = () => resolve(1);
+                 source.onerror = () => resolve(0);
+             }}))).then(opened => opened.reduce((sum, one) => sum + one))"
+        ))
+    };
+    let fetch = || browser.evaluate("fetch('/products/7').then(reply => reply.json()).then(row => row.id)");
+
+    assert_eq!([open(100), fetch()], [100, 7]);
+    assert_eq!([open(200), fetch()], [124, 7]);
+}
