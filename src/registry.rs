@@ -38,7 +38,7 @@ pub struct Resource {
 }
 
 /// What all resources share.
-pub struct Shared {
+pub struct CommonParts {
     pub feed: Arc<Feed>,
     pub cache: Arc<Cache>,
     pub writer: Arc<Writer>,
@@ -51,7 +51,7 @@ pub struct Registry(Vec<Arc<Resource>>);
 
 impl Resource {
     /// It can be served once a poll that is sent from now on has succeeded.
-    pub fn start(shared: &Shared, inspected: Inspected) -> Arc<Self> {
+    pub fn start(shared: &CommonParts, inspected: Inspected) -> Arc<Self> {
         let (config, mut tasks) = (inspected.resource.clone(), shared.supervisor.tasks());
         let cache = ResourceCache::start(&shared.cache, &config, &mut tasks);
         let hot_keys = Arc::<HotKeys>::default();

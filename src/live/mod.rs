@@ -9,7 +9,7 @@
 
 mod alarm;
 mod index;
-mod pace;
+mod spacing;
 mod value;
 mod watcher;
 

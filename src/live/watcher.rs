@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout, timeout_at};
 
 use super::alarm::Alarm;
 use super::index::{BYTES_PER_TAG, Listing};
-use super::pace::Pace;
+use super::spacing::Spacing;
 use super::value::Basis;
 use super::{Doubt, Live, Message, Value, Watched};
 use crate::admission::Ticket;
@@ -48,17 +48,17 @@ impl Watcher {
 
     /// Never returns.
     pub async fn follow(&self) {
-        let (mut pace, mut pause, mut known_until) = (Pace::default(), Duration::ZERO, Instant::now());
+        let (mut spacing, mut pause, mut known_until) = (Spacing::default(), Duration::ZERO, Instant::now());
         loop {
             // The box spares a quiet watcher the memory of a load.
             match Box::pin(self.load_in_time(pause, known_until)).await {
                 Ok(loaded) => {
-                    pace.loaded(Instant::now());
+                    spacing.loaded(Instant::now());
                     known_until = self.wait_for_change(&loaded).await;
                     // While a tag is held, the rule refuses whatever is loaded.
                     let is_held = loaded.listing.basis.need(&self.live.feed.state()).is_none();
                     pause = if is_held || self.watched.subject.may_churn() {
-                        pace.after_change(Instant::now(), self.live.feed.max_lag() / 2)
+                        spacing.after_change(Instant::now(), self.live.feed.max_lag() / 2)
                     } else {
                         Duration::ZERO
                     };
@@ -66,7 +66,7 @@ impl Watcher {
                 Err(doubt) => {
                     self.doubt(doubt);
                     pause = Duration::ZERO;
-                    let _ = timeout(pace.after_failure(), self.alarm.wait()).await;
+                    let _ = timeout(spacing.after_failure(), self.alarm.wait()).await;
                 }
             }
         }

@@ -13,30 +13,28 @@ pub struct Embeddable<'a> {
     pub is_list: bool,
 }
 
-impl Table {
-    /// Empty unless its `embed` has `other`.
-    pub fn ways_to_embed<'a>(&'a self, other: &'a Self) -> Vec<Embeddable<'a>> {
-        let mut ways = Vec::new();
-        if !self.resource.embed.contains(&other.resource.name) {
-            return ways;
-        }
-        for (own_end, other_end) in links(self, other) {
-            let is_own_parent = other_end.end == End::Referenced
-                && self.links.iter().any(|link| link.is_other_end_of(own_end));
-            let name = match &own_end.columns[..] {
-                [column] if is_own_parent => spelled(column),
-                _ if is_own_parent => continue,
-                _ if links(self, other).count() == 1 => spelled(&other.resource.name),
-                _ => format!("{}!{}", spelled(&other.resource.name), spelled(&own_end.constraint)),
-            };
-            ways.push(Embeddable {
-                name,
-                columns: &other_end.columns,
-                is_list: other_end.end == End::Referencing,
-            });
-        }
-        ways
+/// Empty unless its `embed` has `other`.
+pub fn ways_to_embed<'a>(own: &'a Table, other: &'a Table) -> Vec<Embeddable<'a>> {
+    let mut ways = Vec::new();
+    if !own.resource.embed.contains(&other.resource.name) {
+        return ways;
     }
+    for (own_end, other_end) in links(own, other) {
+        let is_own_parent =
+            other_end.end == End::Referenced && own.links.iter().any(|link| link.is_other_end_of(own_end));
+        let name = match &own_end.columns[..] {
+            [column] if is_own_parent => spelled(column),
+            _ if is_own_parent => continue,
+            _ if links(own, other).count() == 1 => spelled(&other.resource.name),
+            _ => format!("{}!{}", spelled(&other.resource.name), spelled(&own_end.constraint)),
+        };
+        ways.push(Embeddable {
+            name,
+            columns: &other_end.columns,
+            is_list: other_end.end == End::Referencing,
+        });
+    }
+    ways
 }
 
 /// A name as a query writes it, with quotes unless it is plain.

@@ -32,7 +32,7 @@ pub use self::bind::{Flaw, MOST_OFFSET, QueryRequest, Rejection, bind};
 pub use self::by_key::row_of_list;
 pub use self::condition::{Comparison, Condition, Search, Test, Truth};
 pub use self::document::{Content, Document, Form, Join, Node, Sort};
-pub use self::embedding::spelled;
+pub use self::embedding::{spelled, ways_to_embed};
 pub use self::parameters::{Parameter, is_plain, parameters};
 pub use self::table::{End, Field, Link, Table};
 pub use self::value::ValueKind;

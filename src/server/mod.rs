@@ -30,7 +30,7 @@ use crate::http::{Api, ApiState, Auth, Layers};
 use crate::live::Live;
 use crate::postgres::Postgres;
 use crate::redis::Redis;
-use crate::registry::{Registry, Resource, Shared};
+use crate::registry::{CommonParts, Registry, Resource};
 use crate::tasks::{Supervisor, Tasks};
 use crate::telemetry::metrics::{CONNECTIONS, Exporter};
 use crate::write::Writer;
@@ -194,9 +194,9 @@ async fn connect_redis(settings: &config::RedisSection) -> anyhow::Result<Option
     Ok(Some(Arc::new(Redis::connect(url, settings.timeout).await?)))
 }
 
-fn share(config: &Arc<Config>, postgres: &Postgres, redis: &Option<Arc<Redis>>) -> Shared {
+fn share(config: &Arc<Config>, postgres: &Postgres, redis: &Option<Arc<Redis>>) -> CommonParts {
     let feed = Arc::new(Feed::new(config, postgres.clone()));
-    Shared {
+    CommonParts {
         cache: Arc::new(Cache::new(config, feed.clone(), postgres, redis.clone())),
         writer: Arc::new(Writer::new(config.clone(), feed.clone(), postgres.clone(), redis.clone())),
         supervisor: Supervisor::default(),
@@ -204,7 +204,7 @@ fn share(config: &Arc<Config>, postgres: &Postgres, redis: &Option<Arc<Redis>>) 
     }
 }
 
-fn spawn_upkeep(tasks: &mut Tasks, shared: &Shared, postgres: &Postgres, redis: &Option<Arc<Redis>>) {
+fn spawn_upkeep(tasks: &mut Tasks, shared: &CommonParts, postgres: &Postgres, redis: &Option<Arc<Redis>>) {
     tasks.spawn(shared.cache.clone().keep_tidy());
     let reads = postgres.reads.clone();
     tasks.spawn(async move { reads.breaker.heal(|| reads.probe()).await });

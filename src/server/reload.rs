@@ -16,12 +16,12 @@ use crate::http::admin::{Admin, LastReload};
 use crate::http::transport::ListenerSettings;
 use crate::http::{ApiState, Auth, Layers};
 use crate::postgres::Postgres;
-use crate::registry::{Registry, Resource, Shared};
+use crate::registry::{CommonParts, Registry, Resource};
 use crate::telemetry::metrics::RELOADS;
 
 pub struct Reloader {
     pub(super) admin: Arc<Admin>,
-    pub(super) shared: Shared,
+    pub(super) shared: CommonParts,
     pub(super) postgres: Postgres,
     pub(super) transport: Arc<ArcSwap<ListenerSettings>>,
 }

@@ -96,13 +96,13 @@ pub struct LoadQueue<T> {
     pub pace: Pace,
     overlap: Overlap,
     keys: HashMap<Key, KeyLoads<T>>,
-    waiting: VecDeque<Waiting<T>>,
+    waiting: VecDeque<WaitingLoad<T>>,
     /// Each with the time at which it waits again.
     deferred: Vec<(Instant, Load<T>)>,
     batches_out: usize,
 }
 
-struct Waiting<T> {
+struct WaitingLoad<T> {
     load: Load<T>,
     since: Instant,
     /// The loads of one request stay together, so that they cost one query.
@@ -224,7 +224,7 @@ impl<T> LoadQueue<T> {
             loads.next = Some(Box::new(Load { overtakes: false, ..load }));
             return Admission::Started(slot);
         }
-        self.waiting.push_back(Waiting {
+        self.waiting.push_back(WaitingLoad {
             load,
             since: group.now,
             is_first_of_request: !group.has_started_any,
@@ -318,7 +318,7 @@ impl<T> LoadQueue<T> {
     fn recall_deferred(&mut self, now: Instant) {
         let since = self.waiting.front().map_or(now, |first| first.since);
         for (_, load) in self.deferred.extract_if(.., |(due, _)| *due <= now) {
-            self.waiting.push_front(Waiting { load, since, is_first_of_request: true });
+            self.waiting.push_front(WaitingLoad { load, since, is_first_of_request: true });
         }
     }
 

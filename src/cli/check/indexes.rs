@@ -6,7 +6,7 @@ use super::CheckFindings;
 use crate::config::Access;
 use crate::feed::Inspected;
 use crate::postgres::{Catalog, Error, Index, Shape, create_index_sql, has_served_rows};
-use crate::query::ValueKind;
+use crate::query::{ValueKind, ways_to_embed};
 
 /// A resource that embeds lists of another.
 struct Parent<'a> {
@@ -28,7 +28,7 @@ pub async fn check(catalog: &Catalog, inspected: &[Inspected], findings: &CheckF
         let resource = &shape.table.resource;
         let mut parents = Vec::new();
         for parent in &shapes {
-            let lists = parent.table.ways_to_embed(&shape.table).into_iter().filter(|way| way.is_list);
+            let lists = ways_to_embed(&parent.table, &shape.table).into_iter().filter(|way| way.is_list);
             parents
                 .extend(lists.map(|way| Parent { name: &parent.table.resource.name, columns: way.columns }));
         }

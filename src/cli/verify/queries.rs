@@ -16,7 +16,7 @@ use super::{CONFIRMATIONS, Sides, caveat};
 use crate::http::{has_ids, parse_ids};
 use crate::model::{Key, MAX_TEXT_KEY};
 use crate::postgres::{PlainAnswer, Shape};
-use crate::query::{self, Flaw, Form, Query, QueryRequest, spelled};
+use crate::query::{self, Flaw, Form, Query, QueryRequest, spelled, ways_to_embed};
 
 /// So many rows have their embedded rows compared.
 const PARENTS: usize = 16;
@@ -98,7 +98,8 @@ impl<'a> QueryVerifier<'a> {
                 .extend(resource.sort.iter().map(|column| format!("?order={}", escaped(&spelled(column)))));
             samples.extend(self.pinned_pages().await?);
         }
-        let ways: Vec<_> = self.shapes.values().flat_map(|other| table.ways_to_embed(&other.table)).collect();
+        let ways: Vec<_> =
+            self.shapes.values().flat_map(|other| ways_to_embed(table, &other.table)).collect();
         if ways.is_empty() {
             return Ok(samples);
         }

@@ -9,16 +9,16 @@ use crate::config::{ResourceConfig, WritePolicy};
 #[derive(Serialize)]
 pub struct Clients {
     /// Of what is in the cache.
-    cached_reads: Read,
-    other_reads: Read,
-    writes: Option<Write>,
-    queued_writes: Option<Write>,
-    streams: Option<Stream>,
+    cached_reads: ReadEffect,
+    other_reads: ReadEffect,
+    writes: Option<WriteEffect>,
+    queued_writes: Option<WriteEffect>,
+    streams: Option<StreamEffect>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Read {
+enum ReadEffect {
     /// Fresh, from the cache.
     Cache,
     /// Fresh, from Postgres.
@@ -31,7 +31,7 @@ enum Read {
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Write {
+enum WriteEffect {
     Applied,
     Queued,
     /// Accepted, and applied only when a fault has ended.
@@ -41,7 +41,7 @@ enum Write {
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Stream {
+enum StreamEffect {
     Live,
     Stale,
 }
@@ -71,27 +71,28 @@ impl Clients {
     ) -> Self {
         let can_cache = !faults.is_refused && !faults.is_uncached;
         let is_fresh = can_cache && is_feed_current;
-        let degraded = if can_cache && !faults.is_never_stale { Read::Stale } else { Read::Unavailable };
+        let degraded =
+            if can_cache && !faults.is_never_stale { ReadEffect::Stale } else { ReadEffect::Unavailable };
         let other_reads = match health.postgres {
-            _ if faults.is_refused || faults.is_failing => Read::Unavailable,
-            PostgresHealth::Up => Read::Postgres,
+            _ if faults.is_refused || faults.is_failing => ReadEffect::Unavailable,
+            PostgresHealth::Up => ReadEffect::Postgres,
             PostgresHealth::ReadOnly { can_load: true } => degraded,
-            PostgresHealth::ReadOnly { can_load: false } | PostgresHealth::Down(_) => Read::Unavailable,
+            PostgresHealth::ReadOnly { can_load: false } | PostgresHealth::Down(_) => ReadEffect::Unavailable,
         };
-        let reaches_primary = other_reads == Read::Postgres;
+        let reaches_primary = other_reads == ReadEffect::Postgres;
         let cached_reads = match (is_fresh, reaches_primary) {
-            (true, _) => Read::Cache,
-            (false, true) => Read::Postgres,
+            (true, _) => ReadEffect::Cache,
+            (false, true) => ReadEffect::Postgres,
             (false, false) => degraded,
         };
-        let writes = if reaches_primary { Write::Applied } else { Write::Unavailable };
+        let writes = if reaches_primary { WriteEffect::Applied } else { WriteEffect::Unavailable };
         let queued_writes = match health.redis {
-            _ if faults.is_refused || faults.is_queue_full => Write::Unavailable,
-            Some(RedisHealth::Up) if reaches_primary && !faults.is_queue_paused => Write::Queued,
-            Some(RedisHealth::Up) => Write::Waiting,
-            _ => Write::Unavailable,
+            _ if faults.is_refused || faults.is_queue_full => WriteEffect::Unavailable,
+            Some(RedisHealth::Up) if reaches_primary && !faults.is_queue_paused => WriteEffect::Queued,
+            Some(RedisHealth::Up) => WriteEffect::Waiting,
+            _ => WriteEffect::Unavailable,
         };
-        let streams = if is_fresh { Stream::Live } else { Stream::Stale };
+        let streams = if is_fresh { StreamEffect::Live } else { StreamEffect::Stale };
         let any = |has: fn(&ResourceConfig) -> bool| resources.iter().any(|resource| has(resource));
         Self {
             cached_reads,

@@ -27,7 +27,7 @@ use crate::config::Config;
 use crate::feed::Feed;
 use crate::postgres::{Postgres, Queries, Reads};
 use crate::redis::Redis;
-use crate::registry::Shared;
+use crate::registry::CommonParts;
 use crate::telemetry::figures::Figures;
 use crate::telemetry::metrics::{Exporter, MAX_STREAMS};
 
@@ -60,7 +60,7 @@ impl Admin {
     pub fn new(
         started: &Arc<Config>,
         api: &Arc<Api>,
-        shared: &Shared,
+        shared: &CommonParts,
         postgres: &Postgres,
         redis: &Option<Arc<Redis>>,
         exporter: &Exporter,

@@ -46,11 +46,11 @@ pub struct Observation {
     meters: ConnectionMeters,
     arrival: Instant,
     request_id: Option<HeaderValue>,
-    access: Option<Box<Access>>,
+    access: Option<Box<LoggedRequest>>,
 }
 
 /// What the access log says of the request.
-struct Access {
+struct LoggedRequest {
     client: IpAddr,
     method: Method,
     path: String,
@@ -66,7 +66,7 @@ pin_project_lite::pin_project! {
 
 impl Observation {
     pub fn begin<B>(config: &Config, peer: IpAddr, request: &Request<B>, meters: ConnectionMeters) -> Self {
-        let access = || Access {
+        let access = || LoggedRequest {
             client: limit::client(&config.server.trusted_proxies, peer, request.headers()),
             method: request.method().clone(),
             path: request.uri().path().to_owned(),

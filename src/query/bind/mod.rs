@@ -89,22 +89,23 @@ impl Binder<'_> {
             [select] => decode(select).and_then(|(_, value)| syntax::select(&value)),
             _ => Err("it is given twice".into()),
         };
-        let selected =
-            items.map_err(Flaw::from).and_then(|items| self.add_node(0, None, Default::default(), items));
+        let selected = items
+            .map_err(Flaw::from)
+            .and_then(|items| select::add_node(self, 0, None, Default::default(), items));
         selected.map_err(|flaw| flaw.in_parameter("select"))?;
 
         let mut given = Vec::new();
         for parameter in others {
             // On a row or a batch, only filters and the parameters of embedded lists mean anything.
-            if !is_list && !parameter.is_filter() && !self.addresses_embedded(parameter) {
+            if !is_list && !parameter.is_filter() && !rows::addresses_embedded(self, parameter) {
                 continue;
             }
             let (name, value) =
                 decode(parameter).map_err(|flaw| Flaw::from(flaw).in_parameter(parameter.name))?;
-            self.apply(&name, &value, is_list, &mut given)
+            rows::apply(self, &name, &value, is_list, &mut given)
                 .map_err(|flaw| Flaw::from(flaw).in_parameter(&name))?;
         }
-        self.refuse_tests_of_embeddings()?;
+        rows::refuse_tests_of_embeddings(self)?;
         for node in &mut self.nodes {
             node.conditions = Condition::flattened(std::mem::take(&mut node.conditions));
             node.order = with_key(std::mem::take(&mut node.order), &self.tables[node.table].resource.key);

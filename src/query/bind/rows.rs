@@ -9,103 +9,98 @@ pub const MOST_OFFSET: u32 = 10_000;
 const MOST_CONDITIONS: usize = 32;
 const NO_TEST_OF_EMBEDDING: &str = "select embeds this, and a test of an embedding is not offered";
 
-impl Binder<'_> {
-    pub(super) fn addresses_embedded(&self, parameter: Parameter) -> bool {
-        let path = parameter.decoded().and_then(|(name, _)| syntax::path(&name).ok()).unwrap_or_default();
-        path.len() > 1 && self.child(0, &path[0]).is_some()
-    }
+pub(super) fn addresses_embedded(binder: &Binder, parameter: Parameter) -> bool {
+    let path = parameter.decoded().and_then(|(name, _)| syntax::path(&name).ok()).unwrap_or_default();
+    path.len() > 1 && child(binder, 0, &path[0]).is_some()
+}
 
-    /// The node that is embedded in `parent` under the alias `name`, or else from the resource of that name.
-    fn child(&self, parent: usize, name: &str) -> Option<usize> {
-        let is_child =
-            |place: &usize| self.nodes[*place].join.as_ref().is_some_and(|join| join.parent == parent);
-        let children = || (0..self.nodes.len()).filter(is_child);
-        let by = |nth: usize| children().find(|place| self.names[*place][nth] == name);
-        by(0).or_else(|| by(1))
-    }
+/// The node that is embedded in `parent` under the alias `name`, or else from the resource of that name.
+fn child(binder: &Binder, parent: usize, name: &str) -> Option<usize> {
+    let is_child =
+        |place: &usize| binder.nodes[*place].join.as_ref().is_some_and(|join| join.parent == parent);
+    let children = || (0..binder.nodes.len()).filter(is_child);
+    let by = |nth: usize| children().find(|place| binder.names[*place][nth] == name);
+    by(0).or_else(|| by(1))
+}
 
-    /// PostgREST takes a test for NULL to be of the embedding that has its name. That is the same as a test of the
-    /// column only where the embedding follows that column, and hides no row.
-    pub(super) fn refuse_tests_of_embeddings(&self) -> Result<(), String> {
-        for (node, [shown_as, _]) in self.nodes.iter().zip(&self.names) {
-            let Some(join) = &node.join else { continue };
-            let resource = &self.tables[node.table].resource;
-            let hides_rows = !node.conditions.is_empty()
-                || resource.condition.is_some()
-                || resource.min_id.is_some()
-                || resource.read == Access::Owner;
-            let follows_column = join.is_referenced && join.parent_columns == [shown_as.as_str()];
-            let mut tests = self.nodes[join.parent].conditions.iter();
-            if (hides_rows || !follows_column) && tests.any(|condition| condition.tests_for_null(shown_as)) {
-                return Err(format!(
-                    "{shown_as}: {NO_TEST_OF_EMBEDDING}. To test the column, give the embedding another alias"
-                ));
-            }
+/// PostgREST takes a test for NULL to be of the embedding that has its name. That is the same as a test of the
+/// column only where the embedding follows that column, and hides no row.
+pub(super) fn refuse_tests_of_embeddings(binder: &Binder) -> Result<(), String> {
+    for (node, [shown_as, _]) in binder.nodes.iter().zip(&binder.names) {
+        let Some(join) = &node.join else { continue };
+        let resource = &binder.tables[node.table].resource;
+        let hides_rows = !node.conditions.is_empty()
+            || resource.condition.is_some()
+            || resource.min_id.is_some()
+            || resource.read == Access::Owner;
+        let follows_column = join.is_referenced && join.parent_columns == [shown_as.as_str()];
+        let mut tests = binder.nodes[join.parent].conditions.iter();
+        if (hides_rows || !follows_column) && tests.any(|condition| condition.tests_for_null(shown_as)) {
+            return Err(format!(
+                "{shown_as}: {NO_TEST_OF_EMBEDDING}. To test the column, give the embedding another alias"
+            ));
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    /// `given` holds each node's `order`, `limit` and `offset` that have come so far.
-    pub(super) fn apply(
-        &mut self,
-        name: &str,
-        value: &str,
-        is_list: bool,
-        given: &mut Vec<(usize, String)>,
-    ) -> Result<(), String> {
-        let mut path = syntax::path(name)?;
-        let last = path.pop().unwrap_or_default();
-        let is_group = matches!(last.as_str(), "and" | "or");
-        let is_negated = is_group && path.pop_if(|word| word == "not").is_some();
-        let mut place = 0;
-        for step in &path {
-            place = self
-                .child(place, step)
-                .ok_or_else(|| format!("select does not embed \"{step:.64}\" there"))?;
-        }
-        if place == 0 && !is_list {
-            return Err("a row or a batch takes no filter: ask for a list, without an id".into());
-        }
-        let names_embedding = self.child(place, &last).is_some();
-        let (node, table) = (&mut self.nodes[place], &self.tables);
-        let table = &table[node.table];
-        if !matches!(last.as_str(), "order" | "limit" | "offset") {
-            let filter = if is_group {
-                Filter::Group { is_negated, is_or: last == "or", parts: syntax::group(value)? }
-            } else if table.resource.filter.contains(&last) {
-                Filter::Test { column: last, operation: syntax::test(value)? }
-            } else if names_embedding {
-                return Err(format!("{NO_TEST_OF_EMBEDDING}. To filter its rows, write {last}.column"));
-            } else {
-                let (resource, filters) = (&table.resource.name, listed(&table.resource.filter));
-                return Err(format!(
-                    "{resource} has no such parameter or filter. It has select, order, limit, offset, and, or, and \
-                     the columns in its `filter` setting: {filters}"
-                ));
-            };
-            self.conditions += count(&filter);
-            if self.conditions > MOST_CONDITIONS {
-                return Err(format!("a query takes at most {MOST_CONDITIONS} conditions"));
-            }
-            node.conditions.push(Condition::of(filter, table)?);
-            return Ok(());
-        }
-        if node.join.as_ref().is_some_and(|join| join.is_to_one) {
-            return Err("this embeds one row, which has no order, limit or offset".into());
-        }
-        if given.contains(&(place, last.clone())) {
-            return Err("it is given twice".into());
-        }
-        match last.as_str() {
-            "order" => node.order = order(value, &table.resource)?,
-            "limit" => {
-                node.limit = number(value, table.resource.max_rows, "Ask for further pages with offset")?
-            }
-            _ => node.offset = number(value, MOST_OFFSET, "For deeper pages, filter on the last row seen")?,
-        }
-        given.push((place, last));
-        Ok(())
+/// `given` holds each node's `order`, `limit` and `offset` that have come so far.
+pub(super) fn apply(
+    binder: &mut Binder,
+    name: &str,
+    value: &str,
+    is_list: bool,
+    given: &mut Vec<(usize, String)>,
+) -> Result<(), String> {
+    let mut path = syntax::path(name)?;
+    let last = path.pop().unwrap_or_default();
+    let is_group = matches!(last.as_str(), "and" | "or");
+    let is_negated = is_group && path.pop_if(|word| word == "not").is_some();
+    let mut place = 0;
+    for step in &path {
+        place = child(binder, place, step)
+            .ok_or_else(|| format!("select does not embed \"{step:.64}\" there"))?;
     }
+    if place == 0 && !is_list {
+        return Err("a row or a batch takes no filter: ask for a list, without an id".into());
+    }
+    let names_embedding = child(binder, place, &last).is_some();
+    let (node, table) = (&mut binder.nodes[place], &binder.tables);
+    let table = &table[node.table];
+    if !matches!(last.as_str(), "order" | "limit" | "offset") {
+        let filter = if is_group {
+            Filter::Group { is_negated, is_or: last == "or", parts: syntax::group(value)? }
+        } else if table.resource.filter.contains(&last) {
+            Filter::Test { column: last, operation: syntax::test(value)? }
+        } else if names_embedding {
+            return Err(format!("{NO_TEST_OF_EMBEDDING}. To filter its rows, write {last}.column"));
+        } else {
+            let (resource, filters) = (&table.resource.name, listed(&table.resource.filter));
+            return Err(format!(
+                "{resource} has no such parameter or filter. It has select, order, limit, offset, and, or, and \
+                 the columns in its `filter` setting: {filters}"
+            ));
+        };
+        binder.conditions += count(&filter);
+        if binder.conditions > MOST_CONDITIONS {
+            return Err(format!("a query takes at most {MOST_CONDITIONS} conditions"));
+        }
+        node.conditions.push(Condition::of(filter, table)?);
+        return Ok(());
+    }
+    if node.join.as_ref().is_some_and(|join| join.is_to_one) {
+        return Err("this embeds one row, which has no order, limit or offset".into());
+    }
+    if given.contains(&(place, last.clone())) {
+        return Err("it is given twice".into());
+    }
+    match last.as_str() {
+        "order" => node.order = order(value, &table.resource)?,
+        "limit" => node.limit = number(value, table.resource.max_rows, "Ask for further pages with offset")?,
+        _ => node.offset = number(value, MOST_OFFSET, "For deeper pages, filter on the last row seen")?,
+    }
+    given.push((place, last));
+    Ok(())
 }
 
 fn count(filter: &Filter) -> usize {

@@ -15,107 +15,99 @@ const MOST_ITEMS: usize = 250;
 /// As long as a name in Postgres, in bytes. Every row of a reply repeats it.
 const LONGEST_ALIAS: usize = 63;
 
-impl Binder<'_> {
-    /// Adds a node and all that it embeds, and gives its place.
-    pub(super) fn add_node(
-        &mut self,
-        table: usize,
-        join: Option<Join>,
-        names: [String; 2],
-        items: Vec<Item>,
-    ) -> Result<usize, Flaw> {
-        let (place, resource) = (self.nodes.len(), self.tables[table].resource.clone());
-        self.items += items.len();
-        if place > MOST_EMBEDDED || self.items > MOST_ITEMS {
-            return Err(format!(
-                "it takes at most {MOST_ITEMS} items, of which {MOST_EMBEDDED} may be embedded"
-            )
-            .into());
-        }
-        let limit = if join.as_ref().is_some_and(|join| join.is_to_one) { 1 } else { resource.max_rows };
-        let (members, columns, conditions, order) = Default::default();
-        self.nodes.push(Node { table, join, members, columns, conditions, order, limit, offset: 0 });
-        self.names.push(names);
-        for (name, item) in named(items, &resource)? {
-            if name.len() > LONGEST_ALIAS {
-                return Err(
-                    format!("\"{name:.40}\" is too long: a name has at most {LONGEST_ALIAS} bytes").into()
-                );
-            }
-            let content = match item {
-                Item::Column { name, .. } => Content::Column(self.add_column(place, name)?),
-                Item::Embedded(embedding) => Content::Embedded(self.embed(place, &name, embedding)?),
-                Item::All => continue,
-            };
-            self.nodes[place]
-                .members
-                .push(Member { name: serde_json::Value::from(name).to_string(), content });
-        }
-        Ok(place)
+/// Adds a node and all that it embeds, and gives its place.
+pub(super) fn add_node(
+    binder: &mut Binder,
+    table: usize,
+    join: Option<Join>,
+    names: [String; 2],
+    items: Vec<Item>,
+) -> Result<usize, Flaw> {
+    let (place, resource) = (binder.nodes.len(), binder.tables[table].resource.clone());
+    binder.items += items.len();
+    if place > MOST_EMBEDDED || binder.items > MOST_ITEMS {
+        return Err(
+            format!("it takes at most {MOST_ITEMS} items, of which {MOST_EMBEDDED} may be embedded").into()
+        );
     }
-
-    fn add_column(&mut self, node: usize, name: String) -> Result<usize, String> {
-        let Node { table, columns, .. } = &mut self.nodes[node];
-        let resource = &self.tables[*table].resource;
-        if !resource.columns.contains(&name) {
-            return Err(format!(
-                "{} has no column \"{name:.64}\". It has {}",
-                resource.name,
-                listed(&resource.columns)
-            ));
-        }
-        Ok(columns.iter().position(|known| *known == name).unwrap_or_else(|| {
-            columns.push(name);
-            columns.len() - 1
-        }))
-    }
-
-    fn embed(&mut self, parent: usize, shown_as: &str, embedding: Embedding) -> Result<usize, Flaw> {
-        let Embedding { name, mut hints, items, .. } = embedding;
-        hints.retain(|hint| hint != "left");
-        if hints.iter().any(|hint| hint == "inner") {
+    let limit = if join.as_ref().is_some_and(|join| join.is_to_one) { 1 } else { resource.max_rows };
+    let (members, columns, conditions, order) = Default::default();
+    binder.nodes.push(Node { table, join, members, columns, conditions, order, limit, offset: 0 });
+    binder.names.push(names);
+    for (name, item) in named(items, &resource)? {
+        if name.len() > LONGEST_ALIAS {
             return Err(
-                format!("{name:.64}!inner is not offered: an embedded row never removes its parent").into()
+                format!("\"{name:.40}\" is too long: a name has at most {LONGEST_ALIAS} bytes").into()
             );
         }
-        let own = self.tables[self.nodes[parent].table].clone();
-        let other = self.embedded_table(&own, &name)?;
-        let known = self.tables.iter().position(|table| table.resource.id == other.resource.id);
-        let table = known.unwrap_or_else(|| {
-            self.tables.push(other.clone());
-            self.tables.len() - 1
-        });
-        let (own_end, other_end) = choose_link(&own, &other, &name, &hints)?;
-        let join = Join {
-            parent,
-            parent_columns: own_end.columns.clone(),
-            columns: other_end.columns.clone(),
-            is_referenced: other_end.end == End::Referenced,
-            is_to_one: other_end.end != End::Referencing,
-            has_one_spelling: own_end.has_one_spelling && other_end.has_one_spelling,
+        let content = match item {
+            Item::Column { name, .. } => Content::Column(add_column(binder, place, name)?),
+            Item::Embedded(embedding) => Content::Embedded(embed(binder, place, &name, embedding)?),
+            Item::All => continue,
         };
-        self.add_node(table, Some(join), [shown_as.into(), name], items)
+        binder.nodes[place].members.push(Member { name: serde_json::Value::from(name).to_string(), content });
     }
+    Ok(place)
+}
 
-    /// `name` is a resource that `own` may embed, or its column that references one.
-    fn embedded_table(&self, own: &Table, name: &str) -> Result<Arc<Table>, Flaw> {
-        let resource = &own.resource;
-        if resource.embed.iter().any(|embedded| embedded == name) {
-            return (self.find_table)(name).ok_or(Flaw::Unserved);
-        }
-        let tables: Vec<_> =
-            resource.embed.iter().filter_map(|embedded| (self.find_table)(embedded)).collect();
-        let is_referenced =
-            |table: &&Arc<Table>| links(own, table).any(|(own_end, _)| references_by(own_end, name));
-        if let Some(table) = tables.iter().find(is_referenced) {
-            return Ok(table.clone());
-        }
-        let may_be_named =
-            |table: &&Arc<Table>| [Access::Public, resource.read].contains(&table.resource.read);
-        let names: Vec<_> =
-            tables.iter().filter(may_be_named).map(|table| table.resource.name.clone()).collect();
-        Err(format!("{} cannot embed \"{name:.64}\". It can embed {}", resource.name, listed(&names)).into())
+fn add_column(binder: &mut Binder, node: usize, name: String) -> Result<usize, String> {
+    let Node { table, columns, .. } = &mut binder.nodes[node];
+    let resource = &binder.tables[*table].resource;
+    if !resource.columns.contains(&name) {
+        return Err(format!(
+            "{} has no column \"{name:.64}\". It has {}",
+            resource.name,
+            listed(&resource.columns)
+        ));
     }
+    Ok(columns.iter().position(|known| *known == name).unwrap_or_else(|| {
+        columns.push(name);
+        columns.len() - 1
+    }))
+}
+
+fn embed(binder: &mut Binder, parent: usize, shown_as: &str, embedding: Embedding) -> Result<usize, Flaw> {
+    let Embedding { name, mut hints, items, .. } = embedding;
+    hints.retain(|hint| hint != "left");
+    if hints.iter().any(|hint| hint == "inner") {
+        return Err(
+            format!("{name:.64}!inner is not offered: an embedded row never removes its parent").into()
+        );
+    }
+    let own = binder.tables[binder.nodes[parent].table].clone();
+    let other = embedded_table(binder, &own, &name)?;
+    let known = binder.tables.iter().position(|table| table.resource.id == other.resource.id);
+    let table = known.unwrap_or_else(|| {
+        binder.tables.push(other.clone());
+        binder.tables.len() - 1
+    });
+    let (own_end, other_end) = choose_link(&own, &other, &name, &hints)?;
+    let join = Join {
+        parent,
+        parent_columns: own_end.columns.clone(),
+        columns: other_end.columns.clone(),
+        is_referenced: other_end.end == End::Referenced,
+        is_to_one: other_end.end != End::Referencing,
+        has_one_spelling: own_end.has_one_spelling && other_end.has_one_spelling,
+    };
+    add_node(binder, table, Some(join), [shown_as.into(), name], items)
+}
+
+/// `name` is a resource that `own` may embed, or its column that references one.
+fn embedded_table(binder: &Binder, own: &Table, name: &str) -> Result<Arc<Table>, Flaw> {
+    let resource = &own.resource;
+    if resource.embed.iter().any(|embedded| embedded == name) {
+        return (binder.find_table)(name).ok_or(Flaw::Unserved);
+    }
+    let tables: Vec<_> = resource.embed.iter().filter_map(|embedded| (binder.find_table)(embedded)).collect();
+    let is_referenced =
+        |table: &&Arc<Table>| links(own, table).any(|(own_end, _)| references_by(own_end, name));
+    if let Some(table) = tables.iter().find(is_referenced) {
+        return Ok(table.clone());
+    }
+    let may_be_named = |table: &&Arc<Table>| [Access::Public, resource.read].contains(&table.resource.read);
+    let names: Vec<_> = tables.iter().filter(may_be_named).map(|table| table.resource.name.clone()).collect();
+    Err(format!("{} cannot embed \"{name:.64}\". It can embed {}", resource.name, listed(&names)).into())
 }
 
 /// Each item under the name that it is shown with, and `*` as its columns. An embedding takes the place of the

@@ -30,9 +30,14 @@ fn a_miss_says_why_in_its_header_and_in_the_metrics() {
     let misses = |why: &str| levee.metric(&format!("levee_misses_total{{why=\"{why}\"}}"));
     assert_eq!(["cold", "changed", "evicted", "unchecked"].map(misses), [3.0, 3.0, 0.0, 1.0]);
 
-    let small = world.levee("cache.local_size = '1B'");
+    let small = world.levee("cache.local_size = '64KiB'");
     assert_eq!(why(small.get("/users/1")), "cold");
-    eventually("it is evicted", || why(small.get("/users/1")) == "evicted");
+    let mut id = 0;
+    eventually("there is no room", || {
+        id += 100;
+        small.get(batch("products", id % 1000 + 1..id % 1000 + 100));
+        why(small.get(format!("/products?limit={}", id / 100))) == "evicted"
+    });
 }
 
 #[test]

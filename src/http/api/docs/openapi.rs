@@ -10,6 +10,7 @@ use super::{examples, reads, schema, writes};
 use crate::config::{ResourceConfig, WritePolicy};
 use crate::http::auth::Caller;
 use crate::model::KeyKind;
+use crate::query::ways_to_embed;
 use crate::registry::Registry;
 
 pub(super) const READ_ERRORS: &[u16] = &[400, 404, 429, 503];
@@ -35,7 +36,7 @@ pub fn document(registry: &Registry, caller: &Caller) -> Value {
             let table = |name: &String| Some(state.shape(registry.get(name)?.config.id)?.table.clone());
             let mut embedded: Vec<_> = resource.embed.iter().filter_map(table).collect();
             embedded.retain(|other| {
-                caller.may_read(&other.resource) && !shape.table.ways_to_embed(other).is_empty()
+                caller.may_read(&other.resource) && !ways_to_embed(&shape.table, other).is_empty()
             });
             let docs = ResourceDocs { resource, shape, embedded, caller, sees_rows: sees_rows(resource) };
             if docs.sees_rows {

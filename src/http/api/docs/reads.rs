@@ -9,7 +9,7 @@ use crate::config::{Access, Method};
 use crate::http::api::batch::MOST_IDS;
 use crate::http::api::media::OBJECT_JSON;
 use crate::model::KeyKind;
-use crate::query::{MOST_OFFSET, Table, spelled};
+use crate::query::{MOST_OFFSET, Table, spelled, ways_to_embed};
 
 /// A filter with one of these names could not be told from the parameter.
 const RESERVED: [&str; 7] = ["ids", "select", "order", "limit", "offset", "and", "or"];
@@ -130,7 +130,7 @@ fn list(docs: &ResourceDocs, ids: Value, rows: Value) -> Value {
 }
 
 fn embeds_list_of(docs: &ResourceDocs, other: &Table) -> bool {
-    docs.shape.table.ways_to_embed(other).iter().any(|way| way.is_list)
+    ways_to_embed(&docs.shape.table, other).iter().any(|way| way.is_list)
 }
 
 fn select(docs: &ResourceDocs) -> Value {

@@ -9,13 +9,13 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(8);
 
 #[derive(Default)]
-pub struct Pace {
+pub struct Spacing {
     loaded_at: Option<Instant>,
     spacing: Duration,
     retry: Duration,
 }
 
-impl Pace {
+impl Spacing {
     pub fn loaded(&mut self, now: Instant) {
         (self.loaded_at, self.retry) = (Some(now), Duration::ZERO);
     }
@@ -42,10 +42,10 @@ mod tests {
 
     #[test]
     fn loads_space_out_only_while_changes_keep_coming() {
-        let (mut pace, mut now, millis) = (Pace::default(), Instant::now(), Duration::from_millis);
+        let (mut spacing, mut now, millis) = (Spacing::default(), Instant::now(), Duration::from_millis);
         let mut pause_after = |quiet| {
-            pace.loaded(now);
-            let pause = pace.after_change(now + millis(quiet), millis(500));
+            spacing.loaded(now);
+            let pause = spacing.after_change(now + millis(quiet), millis(500));
             now += millis(quiet) + pause;
             pause.as_millis()
         };
