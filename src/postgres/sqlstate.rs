@@ -47,7 +47,7 @@ pub enum Cause {
     Conflict,
     /// A trigger or a policy does not allow this write.
     Forbidden,
-    /// An object, a partition or a right is missing. Writes fail until someone mends that.
+    /// An object, a partition or a right is missing, or a sequence has run out. Writes fail until someone mends that.
     Schema,
     /// The server is busy, broken or away. The same write may succeed later.
     Server,
@@ -64,6 +64,7 @@ const UNIQUE_VIOLATION: &str = "23505";
 const EXCLUSION_VIOLATION: &str = "23P01";
 const INSUFFICIENT_PRIVILEGE: &str = "42501";
 const UNTRANSLATABLE_CHARACTER: &str = "22P05";
+const SEQUENCE_HAS_RUN_OUT: &str = "2200H";
 const GENERATED_ALWAYS: &str = "428C9";
 const PROGRAM_LIMIT_EXCEEDED: &str = "54000";
 /// Types such as hstore, ltree and tsquery report a malformed value so.
@@ -92,6 +93,16 @@ const SCHEMA: &[&str] = &["3D", "3F", "42", "55"];
 const RAISED_ON_PURPOSE: &[&str] = &["exec_stmt_raise", "exec_stmt_assert", "PLy_output"];
 /// It reports a missing partition with the code of a CHECK constraint.
 const FINDS_PARTITION: &str = "ExecFindPartition";
+/// These report that the server has run out of transaction ids, of blocks for a table or of room for notifications,
+/// with the code of a value that is too large.
+const REPORT_EXHAUSTION: &[&str] = &[
+    "GetNewTransactionId",
+    "GetNewMultiXactId",
+    "mdextend",
+    "mdzeroextend",
+    "ExtendBufferedRelShared",
+    "PreCommit_Notify",
+];
 /// It reports a row that a policy forbids with the code of a missing right.
 const CHECKS_POLICIES: &str = "ExecWithCheckOptions";
 
@@ -114,13 +125,13 @@ impl SqlError {
     fn cause(&self) -> Cause {
         let routine = self.routine.as_str();
         let is_raised = RAISED_ON_PURPOSE.contains(&routine);
-        if self.is(SERVER) {
+        if self.is(SERVER) || REPORT_EXHAUSTION.contains(&routine) {
             Cause::Server
         } else if self.is(CONFLICTS) {
             Cause::Conflict
         } else if self.is(&[INSUFFICIENT_PRIVILEGE]) && (is_raised || routine == CHECKS_POLICIES) {
             Cause::Forbidden
-        } else if routine == FINDS_PARTITION {
+        } else if routine == FINDS_PARTITION || (self.is(&[SEQUENCE_HAS_RUN_OUT]) && !is_raised) {
             Cause::Schema
         } else if is_raised
             || self.is(&[DATA, OBJECTIONS, &[GENERATED_ALWAYS, PROGRAM_LIMIT_EXCEEDED]].concat())
@@ -233,6 +244,11 @@ mod tests {
             ("55000", "exec_stmt_raise", Cause::Value),
             ("55000", "CheckCmdReplicaIdentity", Cause::Schema),
             ("40001", "exec_stmt_raise", Cause::Server),
+            ("2200H", "nextval_internal", Cause::Schema),
+            ("2200H", "exec_stmt_raise", Cause::Value),
+            ("54000", "index_form_tuple_context", Cause::Value),
+            ("54000", "GetNewTransactionId", Cause::Server),
+            ("54000", "PreCommit_Notify", Cause::Server),
             ("XX000", "get_val", Cause::Unclear),
         ] {
             let error = SqlError {

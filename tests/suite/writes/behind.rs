@@ -271,3 +271,19 @@ fn a_write_that_is_called_applied_is_read_even_while_polls_fail() {
     await_state(&levee, &levee.send(rename(1, "new")).is(202), "applied");
     assert_eq!(levee.get("/products/1").name(), "new");
 }
+
+#[test]
+fn a_queue_pauses_while_the_sequence_of_a_trigger_has_run_out() {
+    let world = durable_world();
+    world.sql("ALTER SEQUENCE history_n_seq MAXVALUE 2; SELECT setval('history_n_seq', 2)");
+    let levee = world.levee(BEHIND);
+    let accepted = ["a", "b"].map(|name| levee.send(rename(1, name)).is(202));
+    let is_paused =
+        || levee.problem_with("products").is_some_and(|problem| problem.contains("history_n_seq"));
+    eventually("it has been tried", || is_paused() || state(&levee, &accepted[0])["state"] != "queued");
+    assert_eq!(state(&levee, &accepted[0])["state"], "queued");
+
+    world.sql("ALTER SEQUENCE history_n_seq NO MAXVALUE");
+    await_state(&levee, &accepted[1], "applied");
+    assert_eq!(history(&world), "a b");
+}
