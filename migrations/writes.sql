@@ -37,6 +37,33 @@ SET TimeZone = 'UTC' SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres SET
 SET extra_float_digits = 1
 AS $$ BEGIN RETURN value::pg_catalog.text[]; END $$;
 
+-- Takes the advisory `locks`, and then finds the receipts that have the `ids`. That is a later statement, so it sees
+-- what the locks' last holders committed. Unless it `waits`, it takes only the locks that are free.
+--
+-- `newest_expired` is the Unix time of the newest receipt of a queued write that has expired. It is read last, so that
+-- it covers any that expired before they were looked for.
+CREATE OR REPLACE FUNCTION levee.find_receipts(
+    ids uuid[], locks bigint[], waits boolean, OUT taken bigint[], OUT receipts json, OUT newest_expired bigint
+) LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    wanted bigint;
+BEGIN
+    taken := '{}';
+    FOREACH wanted IN ARRAY locks LOOP
+        IF waits THEN
+            PERFORM pg_advisory_xact_lock(wanted);
+        END IF;
+        IF waits OR pg_try_advisory_xact_lock(wanted) THEN
+            taken := taken || wanted;
+        END IF;
+    END LOOP;
+    SELECT coalesce(json_agg(levee.json_of(r)::json), '[]') INTO receipts FROM levee.receipts r WHERE id = ANY (ids);
+    SELECT max(digest::bigint) INTO newest_expired FROM levee.receipts WHERE refused IS NULL AND created_at = 'infinity';
+END $$;
+
 -- Takes the lock that a write to the table `quoted_name` takes, until the transaction ends.
 --
 -- LOCK needs a right to the whole table, where a write may have rights to some columns only. A statement that

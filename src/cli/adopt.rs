@@ -5,7 +5,7 @@ use anyhow::{Context, ensure};
 use crate::config::Config;
 use crate::postgres::Postgres;
 use crate::redis::Redis;
-use crate::write::{Backlog, Owner, backlogs};
+use crate::write::{Backlog, QueueOwner, backlogs};
 
 pub async fn run(config: &Config, queue: Option<&str>) -> anyhow::Result<()> {
     let url = config.redis.url.as_ref().context("there is no queue to adopt without redis.url")?;
@@ -40,5 +40,5 @@ pub async fn run(config: &Config, queue: Option<&str>) -> anyhow::Result<()> {
 pub async fn stranded(postgres: &Postgres, redis: &Redis) -> anyhow::Result<Vec<Backlog>> {
     let found =
         backlogs(redis, &postgres.writes.installations().await?, &redis.installations().await?).await?;
-    Ok(found.into_iter().filter(|backlog| backlog.owner == Owner::AnotherDatabase).collect())
+    Ok(found.into_iter().filter(|backlog| backlog.owner == QueueOwner::AnotherDatabase).collect())
 }

@@ -39,8 +39,9 @@ pub use self::sqlstate::Cause;
 pub use self::target::Target;
 pub use self::value::{Form, Members, Spelling, whole};
 pub use self::write::{
-    Announcement, Applied, Change, Claim, Committed, Counter, Drained, Edit, FieldError, Member, Order,
-    Queued, Readable, Receipt, Refusal, Replay, Retried, Rights, Rule, Served, Settlement, Values, Writes,
+    Announcement, Applied, BatchKind, Change, Committed, CounterColumn, CounterOrder, Edit, FieldError,
+    PendingWrite, Queued, Readable, Receipt, ReceiptKey, Refusal, Replay, Rights, Rule, Served, Settlement,
+    Values, Writes,
 };
 use crate::admission::Shares;
 use crate::config::Config;

@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Column, Relation, Spelling, quote};
+use crate::admission::TableId;
 use crate::config::ResourceConfig;
 use crate::model::{KeyKind, Names};
 
@@ -53,6 +54,10 @@ impl Target {
             served: named(&resource.columns, &cast),
             writable: named(&resource.writable, &|column| column.type_sql.clone()),
         }
+    }
+
+    pub fn table_id(&self) -> TableId {
+        TableId::of(&self.schema, &self.table)
     }
 
     /// The same rows for a client that may set only `writable`, and that sees nothing of them unless it `may_read`.

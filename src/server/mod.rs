@@ -33,7 +33,8 @@ use crate::redis::Redis;
 use crate::registry::{CommonParts, Registry, Resource};
 use crate::tasks::{Supervisor, Tasks};
 use crate::telemetry::metrics::{CONNECTIONS, Exporter};
-use crate::write::Writer;
+use crate::write::durability::require_durable_queue;
+use crate::write::{Writer, keep_draining};
 
 /// Descriptors kept from clients, beside those of the Postgres pools, so that Levee can always reconnect.
 const SPARE_DESCRIPTORS: usize = 48;
@@ -83,7 +84,7 @@ impl Server {
         let resources: Vec<_> =
             inspected.into_iter().map(|inspected| Resource::start(&shared, inspected)).collect();
         shared.feed.start(&mut tasks).await?;
-        shared.writer.require_durable_queue(&config.resources).await?;
+        require_durable_queue(&shared.writer, &config.resources).await?;
 
         let (auth, layers) =
             (Arc::new(Auth::start(&config.auth, &supervisor)?), Arc::new(Layers::new(&config, None)?));
@@ -209,7 +210,7 @@ fn spawn_upkeep(tasks: &mut Tasks, shared: &CommonParts, postgres: &Postgres, re
     let reads = postgres.reads.clone();
     tasks.spawn(async move { reads.breaker.heal(|| reads.probe()).await });
     if let Some(redis) = redis.clone() {
-        tasks.spawn(shared.writer.clone().keep_draining(redis.clone()));
+        tasks.spawn(keep_draining(shared.writer.clone(), redis.clone()));
         tasks.spawn(async move { redis.breaker.heal(|| redis.probe()).await });
     }
 }

@@ -18,6 +18,7 @@ use crate::http::{ApiState, Auth, Layers};
 use crate::postgres::Postgres;
 use crate::registry::{CommonParts, Registry, Resource};
 use crate::telemetry::metrics::RELOADS;
+use crate::write::durability::require_durable_queue;
 
 pub struct Reloader {
     pub(super) admin: Arc<Admin>,
@@ -88,7 +89,7 @@ impl Reloader {
 
     async fn start_resources(&self, configs: &[Arc<ResourceConfig>]) -> anyhow::Result<Vec<Arc<Resource>>> {
         // This comes first, as it changes nothing, and what is installed below stays.
-        self.shared.writer.require_durable_queue(configs).await?;
+        require_durable_queue(&self.shared.writer, configs).await?;
         let needs = Needs::of(&self.admin.started).for_resources(configs);
         let inspected = install::prepare(&self.postgres, needs, configs, Occasion::Reload).await?;
         let resources: Vec<_> = inspected.into_iter().map(|one| Resource::start(&self.shared, one)).collect();
@@ -96,7 +97,7 @@ impl Reloader {
         self.shared.feed.next_poll().await?;
         self.shared.feed.next_poll().await?;
         // In a cluster, the node that holds the queue is known only now.
-        self.shared.writer.require_durable_queue(configs).await?;
+        require_durable_queue(&self.shared.writer, configs).await?;
         futures_util::future::join_all(resources.iter().map(|resource| resource.cache.warm())).await;
         Ok(resources)
     }

@@ -7,7 +7,11 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use super::stream::{Pause, Stream};
+use tokio::time::sleep;
+
+use super::Writer;
+use super::drainer::LOOK_INTERVAL;
+use super::reader::{QueuePause, QueueReader};
 use crate::postgres::{Installation, Writes};
 use crate::redis;
 use crate::redis::{QueueSize, Redis};
@@ -16,7 +20,7 @@ const BATCH_TIME: Duration = Duration::from_millis(250);
 const WAIT_FOR_TURN: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Owner {
+pub enum QueueOwner {
     ThisDatabase,
     /// This one before it moved, or a copy of it.
     AnotherDatabase,
@@ -25,10 +29,10 @@ pub enum Owner {
 /// The writes that wait in one resource's queue.
 pub struct Backlog {
     pub installation: Installation,
-    pub owner: Owner,
+    pub owner: QueueOwner,
     pub resource: String,
     pub length: u64,
-    pub(super) oldest: SystemTime,
+    oldest: SystemTime,
 }
 
 #[derive(Default)]
@@ -37,17 +41,26 @@ pub struct Adopted {
     pub refused: usize,
 }
 
+/// The installations that Redis had when this database had the installation `of`.
+#[derive(Default)]
+struct FoundInstallations {
+    of: String,
+    found: Vec<String>,
+}
+
 /// The queues that are not empty, of the database's `own` installations and of their kin among `in_redis`.
 pub async fn backlogs(
     redis: &Redis,
     own: &[Installation],
     in_redis: &[String],
 ) -> Result<Vec<Backlog>, redis::Error> {
-    let mut queues: Vec<_> = own.iter().map(|own| (own.clone(), Owner::ThisDatabase)).collect();
+    let mut queues: Vec<_> = own.iter().map(|own| (own.clone(), QueueOwner::ThisDatabase)).collect();
     for id in in_redis.iter().filter(|id| own.iter().all(|own| own.id != **id)) {
         if let Some(kin) = own.iter().find(|own| own.id.split('.').next() == id.split('.').next()) {
-            queues
-                .push((Installation { id: id.clone(), secret: kin.secret.clone() }, Owner::AnotherDatabase));
+            queues.push((
+                Installation { id: id.clone(), secret: kin.secret.clone() },
+                QueueOwner::AnotherDatabase,
+            ));
         }
     }
     let mut backlogs = Vec::new();
@@ -66,18 +79,17 @@ pub async fn backlogs(
 
 impl Backlog {
     /// Applies all its writes, in order and once each.
-    pub async fn adopt(&self, postgres: &Writes, redis: &Redis) -> Result<Adopted, Pause> {
-        let mut stream = Stream::new(redis, &self.installation, &self.resource);
+    pub async fn adopt(&self, postgres: &Writes, redis: &Redis) -> Result<Adopted, QueuePause> {
+        let mut reader = QueueReader::new(redis, &self.installation, &self.resource);
         let mut adopted = Adopted::default();
-        while stream.read().await?.writes > 0 {
-            match stream.apply(postgres, BATCH_TIME).await? {
-                Some(drained) => {
-                    let refused =
-                        drained.receipts.iter().filter(|receipt| receipt.outcome.is_refusal()).count();
+        while reader.read().await?.writes > 0 {
+            match reader.apply(postgres, BATCH_TIME).await? {
+                Some(receipts) => {
+                    let refused = receipts.iter().filter(|receipt| receipt.outcome.is_refusal()).count();
                     adopted.refused += refused;
-                    adopted.applied += drained.receipts.len() - refused;
+                    adopted.applied += receipts.len() - refused;
                 }
-                None => tokio::time::sleep(WAIT_FOR_TURN).await,
+                None => sleep(WAIT_FOR_TURN).await,
             }
         }
         Ok(adopted)
@@ -95,4 +107,56 @@ impl fmt::Display for Backlog {
              copy that is in use, leave them"
         )
     }
+}
+
+/// Looks after what a restore or a move has left in Redis. Never returns.
+pub(super) async fn keep_surveying(writer: &Writer, redis: &Redis) {
+    let interval = writer.config.feed.upkeep_interval();
+    let (mut scan, mut last_survey, mut problem) = (FoundInstallations::default(), SystemTime::now(), None);
+    loop {
+        let (id, started) = (writer.feed.state().installation.id.clone(), SystemTime::now());
+        // While either is away, its own warning says so.
+        if id.is_empty() || redis.breaker.is_open() || writer.postgres.reads.breaker.is_open() {
+            sleep(LOOK_INTERVAL).await;
+            continue;
+        }
+        let mut scanned = Ok(());
+        if scan.of != id {
+            scanned =
+                redis.installations().await.map(|found| scan = FoundInstallations { of: id.clone(), found });
+        }
+        let surveyed =
+            survey(writer, redis, &id, &scan.found, last_survey).await.and(scanned.map_err(QueuePause::from));
+        let cause = surveyed.err().map(|pause| pause.to_string());
+        if let Some(cause) = cause.as_ref().filter(|_| cause != problem) {
+            tracing::warn!(cause, "could not look after the queues that a restore or a move may have left");
+        }
+        (problem, last_survey) = (cause, started);
+        sleep(interval).await;
+    }
+}
+
+/// Drains the queues of this database's other installations, reports those of other databases,
+/// and lets receipts expire if nothing has been waiting since `last_survey`.
+async fn survey(
+    writer: &Writer,
+    redis: &Redis,
+    in_use: &str,
+    in_redis: &[String],
+    last_survey: SystemTime,
+) -> Result<(), QueuePause> {
+    let postgres = &writer.postgres.writes;
+    let backlogs = backlogs(redis, &postgres.installations().await?, in_redis).await?;
+    writer
+        .queues
+        .set_stranded(backlogs.iter().filter(|backlog| backlog.owner == QueueOwner::AnotherDatabase));
+    for backlog in &backlogs {
+        if backlog.owner == QueueOwner::ThisDatabase && backlog.installation.id != in_use {
+            backlog.adopt(postgres, redis).await?;
+        }
+    }
+    if backlogs.iter().all(|backlog| backlog.oldest > last_survey) {
+        postgres.expire_queued_receipts().await?;
+    }
+    Ok(())
 }

@@ -4,17 +4,11 @@ use std::sync::Arc;
 
 use aws_lc_rs::hmac;
 
-use super::stream::{Pause, Stream, signing_key};
-use super::{WriteError, Writer, Written};
-use crate::config::ResourceConfig;
-use crate::feed::FeedState;
-use crate::postgres::{Applied, Change, Changes, Claim, Committed, Queued, Receipt, Replay, Retried};
-use crate::redis;
-use crate::redis::{Enqueued, QueueSize, Redis, RedisQueue};
-
-/// A queue has this much room for each of `redis.max_queued_writes`, so that large writes fill it sooner.
-const BYTES_PER_WRITE: u64 = 4 << 10;
-const LEAST_QUEUE_BYTES: u64 = 16 << 20;
+use super::reader::{QueuePause, QueueReader, signing_key};
+use super::{WriteError, Writer, Written, durability};
+use crate::admission::Charge;
+use crate::postgres::{Applied, BatchKind, Change, Changes, Queued, Receipt, ReceiptKey, Replay};
+use crate::redis::Enqueued;
 
 pub enum WriteState {
     Queued,
@@ -28,150 +22,128 @@ pub enum Intervention {
     Impossible(&'static str),
 }
 
-impl Writer {
-    pub(super) fn queue<'a>(&'a self, state: &'a FeedState) -> Result<RedisQueue<'a>, redis::Error> {
-        match state.installation.id.as_str() {
-            "" => Err(redis::Error::Failed("the queue has no name until `levee migrate` has run".into())),
-            id => Ok(self.redis()?.queue(id)),
-        }
+/// Up to `most` of the queued writes that Postgres refused, oldest first, from the one that follows `after`.
+pub async fn refusals(writer: &Writer, after: Option<&str>, most: i64) -> Result<Vec<Receipt>, WriteError> {
+    // A database that takes no writes through Levee has no table of receipts.
+    if writer.feed.state().installation.id.is_empty() {
+        return Ok(Vec::new());
     }
+    Ok(writer.postgres.writes.refusals(after, most).await?)
+}
 
-    /// How much each queue may hold.
-    pub(super) fn queue_limit(&self) -> QueueSize {
-        let writes = self.config.redis.max_queued_writes.into();
-        QueueSize { writes, bytes: (writes * BYTES_PER_WRITE).max(LEAST_QUEUE_BYTES) }
+pub(super) async fn enqueue(
+    writer: &Writer,
+    resource: &str,
+    change: Change,
+    receipt_key: Option<ReceiptKey>,
+) -> Result<Written, WriteError> {
+    if let Some(risk) = durability::queue_risk(writer).await? {
+        return Err(WriteError::QueueUnsafe(risk));
     }
-
-    fn redis(&self) -> Result<&Redis, redis::Error> {
-        self.redis.as_deref().ok_or(redis::Error::Down)
+    if let Some(receipt_key) = &receipt_key
+        && let Some(reply) = reply_to_repeat(writer, receipt_key).await
+    {
+        return Ok(reply);
     }
-
-    /// Up to `most` of the queued writes that Postgres refused, oldest first, from the one that follows `after`.
-    pub async fn refusals(&self, after: Option<&str>, most: i64) -> Result<Vec<Receipt>, WriteError> {
-        // A database that takes no writes through Levee has no table of receipts.
-        if self.feed.state().installation.id.is_empty() {
-            return Ok(Vec::new());
+    let receipt_key = receipt_key.unwrap_or_else(|| ReceiptKey::unrepeatable(String::new()));
+    let queued = Queued { receipt_key, change, queued_at: None };
+    let state = writer.feed.kept_state();
+    let write = serde_json::to_vec(&queued).unwrap_or_default();
+    let signature = hmac::sign(&signing_key(&state.installation), &write);
+    let (ReceiptKey { id, digest, .. }, most) = (queued.receipt_key, writer.queues.limit);
+    match writer.queue(&state)?.push(resource, most, (&id, &digest), signature.as_ref(), write).await? {
+        Enqueued::Accepted => {
+            writer.queues.wake.notify_one();
+            Ok(Written::Queued { id })
         }
-        Ok(self.postgres.writes.refusals(after, most).await?)
+        Enqueued::Reused => Ok(Written::Applied(Applied::key_reused())),
+        Enqueued::Full => Err(WriteError::QueueFull),
     }
+}
 
-    pub(super) async fn enqueue(
-        &self,
-        resource: &ResourceConfig,
-        change: Change,
-        claim: Option<Claim>,
-    ) -> Result<Written, WriteError> {
-        if let Some(risk) = self.queue_risk().await? {
-            return Err(WriteError::QueueUnsafe(risk));
+/// With Postgres down a repeat is queued again, and its receipt stops it when it is drained.
+async fn reply_to_repeat(writer: &Writer, receipt_key: &ReceiptKey) -> Option<Written> {
+    if writer.postgres.reads.breaker.is_open() {
+        return None;
+    }
+    match writer.postgres.writes.replay(receipt_key).await.ok()? {
+        Replay::Repeat(Applied::Refused { reason, detail, errors }) => {
+            let advice = format!(
+                "to try again, send a new Idempotency-Key, or POST /_writes/{}/retry",
+                receipt_key.id
+            );
+            let detail = format!("{detail}. That was the first try: {advice}");
+            Some(Written::Applied(Applied::Refused { reason, detail, errors }))
         }
-        if let Some(claim) = &claim
-            && let Some(reply) = self.reply_to_repeat(claim).await
-        {
-            return Ok(reply);
-        }
-        let claim = claim.unwrap_or_else(|| Claim::unrepeatable(String::new()));
-        let queued = Queued { claim, change, queued_at: None };
-        let state = self.feed.kept_state();
-        let write = serde_json::to_vec(&queued).unwrap_or_default();
-        let signature = hmac::sign(&signing_key(&state.installation), &write);
-        let (Claim { id, digest, .. }, most) = (queued.claim, self.queue_limit());
-        match self
-            .queue(&state)?
-            .push(&resource.name, most, (&id, &digest), signature.as_ref(), write)
-            .await?
-        {
-            Enqueued::Accepted => {
-                self.drainer.wake.notify_one();
-                Ok(Written::Queued { id })
+        Replay::Repeat(_) => Some(Written::Queued { id: receipt_key.id.clone() }),
+        other => other.reply().map(Written::Applied),
+    }
+}
+
+/// The queue is asked first: a write that has left it has its receipt by then.
+pub async fn state(writer: &Writer, id: &str) -> Result<WriteState, WriteError> {
+    let state = writer.feed.kept_state();
+    if state.installation.id.is_empty() {
+        return Ok(WriteState::Unknown);
+    }
+    let waits = match writer.queue(&state) {
+        Ok(queue) => queue.holds(id).await,
+        Err(_) => Ok(false),
+    };
+    match (writer.postgres.writes.receipt(id).await, waits) {
+        (Ok(Some(receipt)), _) => {
+            if !receipt.outcome.is_refusal() {
+                // Whoever hears "applied" from this instance must also read it here. Any instance may have
+                // applied it, and its receipt does not say what its triggers changed.
+                let written = state.resources().map(|inspected| &inspected.resource);
+                let written = written.filter(|resource| resource.name == receipt.resource);
+                let written: Vec<_> = written.map(|resource| resource.id).collect();
+                writer.feed.absorb(&Changes::Unknown, &written).await;
             }
-            Enqueued::Reused => Ok(Written::Applied(Applied::key_reused())),
-            Enqueued::Full => Err(WriteError::QueueFull),
+            Ok(WriteState::Done(receipt))
+        }
+        (_, Ok(true)) => Ok(WriteState::Queued),
+        (receipt, waits) => {
+            receipt?;
+            waits?;
+            Ok(WriteState::Unknown)
         }
     }
+}
 
-    /// With Postgres down a repeat is queued again, and its receipt stops it when it is drained.
-    async fn reply_to_repeat(&self, claim: &Claim) -> Option<Written> {
-        if self.postgres.reads.breaker.is_open() {
-            return None;
-        }
-        match self.postgres.writes.replay(claim).await.ok()? {
-            Replay::Repeat(Applied::Refused { reason, detail, errors }) => {
-                let advice =
-                    format!("to try again, send a new Idempotency-Key, or POST /_writes/{}/retry", claim.id);
-                let detail = format!("{detail}. That was the first try: {advice}");
-                Some(Written::Applied(Applied::Refused { reason, detail, errors }))
-            }
-            Replay::Repeat(_) => Some(Written::Queued { id: claim.id.clone() }),
-            other => other.reply().map(Written::Applied),
-        }
+/// Applies a refused write at once. It was accepted before all that is queued now.
+pub async fn retry(writer: &Arc<Writer>, id: &str) -> Result<Intervention, WriteError> {
+    let Some(receipt) = writer.postgres.writes.receipt(id).await? else {
+        return Ok(Intervention::Impossible("only a write that was refused can be tried again"));
+    };
+    if !receipt.outcome.is_refusal() {
+        return Ok(Intervention::Done);
     }
+    let Some(write) = receipt.refused_write() else {
+        return Ok(Intervention::Impossible("an earlier release refused this write: send its request again"));
+    };
+    let (own_writer, charge) = (writer.clone(), Charge::write(write.change.target.table_id()));
+    let retried = writer.detached(charge.clone(), async move {
+        own_writer.commit_one(charge, &receipt.resource, BatchKind::Retry, write.pending()).await
+    });
+    retried.await.map(|_| Intervention::Done)
+}
 
-    /// The queue is asked first: a write that has left it has its receipt by then.
-    pub async fn state(&self, id: &str) -> Result<WriteState, WriteError> {
-        let state = self.feed.kept_state();
-        if state.installation.id.is_empty() {
-            return Ok(WriteState::Unknown);
+/// Refuses the write that a queue waits at, so that those behind it are applied.
+pub async fn skip(writer: &Writer, id: &str) -> Result<Intervention, WriteError> {
+    let state = writer.feed.kept_state();
+    for resource in writer.queue(&state)?.resources().await? {
+        let mut reader = QueueReader::new(writer.redis()?, &state.installation, &resource);
+        if let Err(QueuePause::Redis(error)) = reader.read().await {
+            return Err(error.into());
         }
-        let waits = match self.queue(&state) {
-            Ok(queue) => queue.holds(id).await,
-            Err(_) => Ok(false),
-        };
-        match (self.postgres.writes.receipt(id).await, waits) {
-            (Ok(Some(receipt)), _) => {
-                if !receipt.outcome.is_refusal() {
-                    // Whoever hears "applied" from this instance must also read it here. Any instance may have
-                    // applied it, and its receipt does not say what its triggers changed.
-                    let written = state.resources().map(|inspected| &inspected.resource);
-                    let written = written.filter(|resource| resource.name == receipt.resource);
-                    let written: Vec<_> = written.map(|resource| resource.id).collect();
-                    self.feed.absorb(&Changes::Unknown, &written).await;
-                }
-                Ok(WriteState::Done(receipt))
-            }
-            (_, Ok(true)) => Ok(WriteState::Queued),
-            (receipt, waits) => {
-                receipt?;
-                waits?;
-                Ok(WriteState::Unknown)
-            }
+        if let Some(first) = reader.writes.first().filter(|first| first.receipt_key.id == id) {
+            // A skip does not touch the table, so it must not wait behind the writes that are stuck there.
+            let ticket = writer.postgres.writes.admit(Charge::default()).await?;
+            writer.postgres.writes.commit(ticket, &resource, BatchKind::Skip, &[first.pending()]).await?;
+            writer.queues.wake.notify_one();
+            return Ok(Intervention::Done);
         }
     }
-
-    /// Applies a refused write at once. It was accepted before all that is queued now.
-    pub async fn retry(self: &Arc<Self>, id: String) -> Result<Intervention, WriteError> {
-        let writer = self.clone();
-        self.detached(async move {
-            match writer.postgres.writes.retry(&id).await? {
-                Retried::Tried(Committed { result: change, changes }) => {
-                    writer.absorb_write(&change.target, changes, None).await;
-                    Ok(Intervention::Done)
-                }
-                Retried::Needless => Ok(Intervention::Done),
-                Retried::Unknown => {
-                    Ok(Intervention::Impossible("only a write that was refused can be tried again"))
-                }
-                Retried::NotKept => Ok(Intervention::Impossible(
-                    "an earlier release refused this write: send its request again",
-                )),
-            }
-        })
-        .await
-    }
-
-    /// Refuses the write that a queue waits at, so that those behind it are applied.
-    pub async fn skip(&self, id: &str) -> Result<Intervention, WriteError> {
-        let state = self.feed.kept_state();
-        for resource in self.queue(&state)?.resources().await? {
-            let mut stream = Stream::new(self.redis()?, &state.installation, &resource);
-            if let Err(Pause::Redis(error)) = stream.read().await {
-                return Err(error.into());
-            }
-            if let Some(first) = stream.writes.first().filter(|first| first.claim.id == id) {
-                self.postgres.writes.skip(&resource, first).await?;
-                self.drainer.wake.notify_one();
-                return Ok(Intervention::Done);
-            }
-        }
-        Ok(Intervention::Impossible("only the first write of a queue can be skipped"))
-    }
+    Ok(Intervention::Impossible("only the first write of a queue can be skipped"))
 }

@@ -1,26 +1,29 @@
 //! Counters: Redis admits, Postgres decides.
 //!
-//! The orders for one counter wait in line. Whatever came while the last batch was out forms the
-//! next, so a hot row is locked and updated once for many buyers. The copy in Redis can only refuse,
-//! never grant, so nothing is oversold whatever happens to it.
+//! The orders for one counter wait in line, so a hot row is locked and updated once for many buyers. The copy in
+//! Redis can only refuse, never grant, so nothing is oversold whatever happens to it.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::iter;
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
-
-use super::turns::Party;
-use super::{ResourceWriter, WriteError};
+use super::combiner::{Combiner, answer};
+use super::{WriteError, Writer, aftermath};
+use crate::admission::{Charge, Ticket};
 use crate::cache::SharedTier;
+use crate::config::ResourceConfig;
 use crate::model::Key;
-use crate::postgres::{Applied, Changes, Claim, Committed, Counter, Order, Settlement, Shape};
+use crate::postgres::{Applied, Changes, CounterColumn, CounterOrder, ReceiptKey, Settlement, Shape};
 
 const MOST_ORDERS_IN_BATCH: usize = 1000;
 
-type Outcome = Result<Applied, WriteError>;
+/// The counters of one resource.
+pub struct Counters {
+    writer: Arc<Writer>,
+    resource: Arc<ResourceConfig>,
+    /// Each order holds its place among the writes that are under way.
+    combiner: Combiner<CounterId, (CounterOrder, Ticket), Applied>,
+}
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct CounterId {
@@ -28,37 +31,21 @@ struct CounterId {
     column: String,
 }
 
-/// A counter is here for as long as a task serves it.
-#[derive(Default)]
-pub(super) struct WaitingOrders(Mutex<HashMap<CounterId, Vec<(Order, Buyer)>>>);
-
-struct Buyer {
-    reply: oneshot::Sender<Outcome>,
-    _place: OwnedSemaphorePermit,
-}
-
 struct Sold {
     /// One for each order.
-    outcomes: Vec<Outcome>,
+    outcomes: Vec<Result<Applied, WriteError>>,
     changes: Changes,
     /// The counter afterwards, if it is known.
     value: Option<i64>,
 }
 
-impl WaitingOrders {
-    /// The next batch. If there is none, the counter is removed, and its task must end.
-    fn take(&self, id: &CounterId) -> Option<(Vec<Order>, Vec<Buyer>)> {
-        let mut counters = self.0.lock();
-        let waiting = counters.get_mut(id)?;
-        if waiting.is_empty() {
-            counters.remove(id);
-            return None;
-        }
-        Some(waiting.drain(..waiting.len().min(MOST_ORDERS_IN_BATCH)).unzip())
+impl Counters {
+    pub(super) fn new(writer: &Arc<Writer>, resource: &Arc<ResourceConfig>) -> Self {
+        // A second task would only wait for the row that the first has locked.
+        let combiner = Combiner::new(MOST_ORDERS_IN_BATCH, 1);
+        Self { writer: writer.clone(), resource: resource.clone(), combiner }
     }
-}
 
-impl ResourceWriter {
     /// Adds `delta` to a counter, unless that would take it below zero.
     pub async fn count(
         self: &Arc<Self>,
@@ -66,43 +53,44 @@ impl ResourceWriter {
         column: &str,
         delta: i64,
         idempotency_key: Option<&[u8]>,
-    ) -> Outcome {
-        let (reply, outcome) = oneshot::channel();
-        let claim =
-            idempotency_key.map(|sent| Claim::of_service(sent, &(&self.resource.name, &key, column, delta)));
-        let order =
-            (Order { delta, claim, is_admitted: true }, Buyer { reply, _place: self.writer.place()? });
-        match self.orders.0.lock().entry(CounterId { key, column: column.into() }) {
-            Entry::Occupied(mut served) => served.get_mut().push(order),
-            Entry::Vacant(idle) => {
-                self.writer.tasks.spawn(self.clone().serve(idle.key().clone()));
-                idle.insert(vec![order]);
-            }
-        }
-        outcome.await.unwrap_or(Err(WriteError::Overloaded))
+    ) -> Result<Applied, WriteError> {
+        let request = (&self.resource.name, &key, column, delta);
+        let receipt_key = idempotency_key.map(|sent| ReceiptKey::of_service(sent, &request));
+        let place = self.writer.place(Charge::write(self.shape()?.target.table_id()))?;
+        let order = CounterOrder { delta, receipt_key, is_admitted: true };
+        let id = CounterId { key, column: column.into() };
+        let start_task = || drop(self.writer.tasks.spawn(self.clone().serve(id.clone())));
+        self.combiner.submit(&id, (order, place), self.writer.config.database.timeout, start_task).await
+    }
+
+    fn shape(&self) -> Result<Arc<Shape>, WriteError> {
+        self.writer.feed.state().shape(self.resource.id).cloned().ok_or(WriteError::ResourceRefused)
     }
 
     async fn serve(self: Arc<Self>, id: CounterId) {
-        while let Some((orders, buyers)) = self.orders.take(&id) {
-            let shape = self.writer.feed.state().shape(self.resource.id).cloned();
-            let Some(shape) = shape else {
-                answer(buyers, std::iter::repeat(Err(WriteError::ResourceRefused)));
+        while self.combiner.keeps_task(&id) {
+            let (orders, senders) = self.combiner.take(&id);
+            let (orders, places): (Vec<_>, Vec<_>) = orders.into_iter().unzip();
+            let Ok(shape) = self.shape() else {
+                answer(senders, iter::repeat(Err(WriteError::ResourceRefused)));
                 continue;
             };
             let sold = self.sell(&shape, &id, orders).await;
             // The next batch need not wait for the poll that these replies wait for.
             let (writer, resource) = (self.writer.clone(), self.resource.id);
             self.writer.tasks.spawn(async move {
-                writer.absorb_write(&shape.target, sold.changes, Some(resource)).await;
-                answer(buyers, sold.outcomes);
+                aftermath::absorb(&writer, &shape.target, sold.changes, Some(resource)).await;
+                drop(places);
+                answer(senders, sold.outcomes);
             });
         }
     }
 
-    async fn sell(&self, shape: &Shape, id: &CounterId, mut orders: Vec<Order>) -> Sold {
+    async fn sell(&self, shape: &Shape, id: &CounterId, mut orders: Vec<CounterOrder>) -> Sold {
         let (writer, resource, target) = (&self.writer, &self.resource, &*shape.target);
-        let (key, column, announce) = (&id.key, id.column.as_str(), &writer.announcements(target));
-        let counter = Counter { resource: &resource.name, target, announce, key, column };
+        let (key, column, announce) =
+            (&id.key, id.column.as_str(), &aftermath::announcements(writer, target));
+        let counter = CounterColumn { resource: &resource.name, target, announce, key, column };
         let shared = SharedTier::of(writer.redis.as_deref(), &writer.feed.state(), resource);
         // Each spelling of a key would have a copy of its own.
         let shared = shared.filter(|_| !shape.table.is_case_blind);
@@ -122,7 +110,7 @@ impl ResourceWriter {
         }
         if orders.iter().all(|order| !order.is_admitted) {
             // A repeat still gets its first reply.
-            if orders.iter().any(|order| order.claim.is_some()) {
+            if orders.iter().any(|order| order.receipt_key.is_some()) {
                 return self.settle(&counter, &orders).await;
             }
             let outcomes = vec![Ok(counter.insufficient()); orders.len()];
@@ -142,13 +130,17 @@ impl ResourceWriter {
     }
 
     /// Settles the orders together, or one by one if Postgres asks for that.
-    async fn settle(&self, counter: &Counter<'_>, orders: &[Order]) -> Sold {
+    async fn settle(&self, counter: &CounterColumn<'_>, orders: &[CounterOrder]) -> Sold {
         let mut sold = Sold { outcomes: Vec::new(), changes: Changes::none(), value: None };
         let (mut size, mut is_value_known) = (orders.len(), true);
-        while let Some(part) = orders[sold.outcomes.len()..].chunks(size).next() {
-            match self.in_turn(Party::Service, self.writer.postgres.writes.count(counter, part)).await {
-                Ok(Committed { result: Settlement::Separately, .. }) => size = 1,
-                Ok(Committed { result: Settlement::Done { outcomes, value }, changes }) => {
+        while let Some(part) = orders[sold.outcomes.len()..].chunks(size.max(1)).next() {
+            let settled = async {
+                let ticket = self.writer.admit(Charge::write(counter.target.table_id())).await?;
+                Ok(self.writer.postgres.writes.count(ticket, counter, part).await?)
+            };
+            match settled.await {
+                Ok(None) => size = 1,
+                Ok(Some(Settlement { outcomes, value, changes })) => {
                     sold.outcomes.extend(outcomes.into_iter().map(Ok));
                     sold.changes.add(changes);
                     is_value_known &= value.is_some();
@@ -161,11 +153,5 @@ impl ResourceWriter {
             }
         }
         sold
-    }
-}
-
-fn answer(buyers: Vec<Buyer>, outcomes: impl IntoIterator<Item = Outcome>) {
-    for (buyer, outcome) in buyers.into_iter().zip(outcomes) {
-        let _ = buyer.reply.send(outcome);
     }
 }

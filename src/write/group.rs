@@ -1,155 +1,103 @@
 //! When more direct writes are under way than the connections can keep up with, they commit in groups.
-//!
-//! They wait in line, and whatever came while the last group was out forms the next. No write waits
-//! for others to arrive. One that its group has not applied goes on by itself.
 
-use std::collections::VecDeque;
+use std::iter;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::turns::Party;
-use super::{ResourceWriter, WriteError};
-use crate::postgres::{Applied, Change, Claim, Committed, Member};
+use super::combiner::{Combiner, answer};
+use super::{WriteError, Writer, aftermath};
+use crate::admission::{Charge, TableId};
+use crate::postgres::{Applied, BatchKind, Change, Committed, PendingWrite, ReceiptKey};
 
 /// Each may take an advisory lock, and Postgres plans for 64 locks in a transaction.
-pub(super) const MOST_IN_GROUP: usize = 64;
+pub const MOST_IN_GROUP: usize = 64;
 /// A larger body gains little from a group, which would copy it once more.
 const MOST_BODY_BYTES: usize = 32 << 10;
 /// Once a group has been out for this long, a new task takes its place, so that the line can use another connection.
 const SLOW_GROUP: Duration = Duration::from_millis(200);
 
-/// `None` if the write has had no effect, and is to be applied by itself.
-type Outcome = Result<Option<Applied>, WriteError>;
-
-#[derive(Default)]
-pub(super) struct WaitingWrites(Mutex<Line>);
-
-#[derive(Default)]
-struct Line {
-    writes: VecDeque<Waiting>,
-    /// How many tasks take groups from it. One more is needed for each full group that waits.
-    tasks: usize,
+pub struct DirectWrite {
+    pub change: Change,
+    pub receipt_key: Option<ReceiptKey>,
 }
 
-struct Waiting {
-    change: Arc<Change>,
-    claim: Option<Claim>,
-    reply: oneshot::Sender<Outcome>,
+/// The groups of one resource.
+pub struct WriteGroups {
+    writer: Arc<Writer>,
+    resource: String,
+    combiner: Combiner<TableId, Arc<DirectWrite>, Option<Applied>>,
 }
 
-impl WaitingWrites {
-    /// Says whether the caller must start another task.
-    fn push(&self, write: Waiting) -> bool {
-        let mut line = self.0.lock();
-        line.writes.push_back(write);
-        let needs_task = line.writes.len() > line.tasks * MOST_IN_GROUP;
-        line.tasks += usize::from(needs_task);
-        needs_task
-    }
-
-    /// Says whether the calling task is still needed. If not, it must end.
-    fn keeps_task(&self) -> bool {
-        let mut line = self.0.lock();
-        let is_needed = line.writes.len() > (line.tasks - 1) * MOST_IN_GROUP;
-        line.tasks -= usize::from(!is_needed);
-        is_needed
-    }
-
-    /// The next group. A reload or a change to the table starts a new one.
-    fn take(&self) -> Vec<Waiting> {
-        let writes = &mut self.0.lock().writes;
-        let has_first_target = |write: &&Waiting| write.change.target == writes[0].change.target;
-        let count = writes.iter().take(MOST_IN_GROUP).take_while(has_first_target).count();
-        writes.drain(..count).collect()
-    }
-
-    /// Takes a write out of the line, unless a group has it already.
-    fn withdraw(&self, change: &Arc<Change>) {
-        self.0.lock().writes.retain(|write| !Arc::ptr_eq(&write.change, change));
+impl DirectWrite {
+    pub fn pending(&self) -> PendingWrite<'_> {
+        PendingWrite { change: &self.change, receipt_key: self.receipt_key.as_ref(), queued_at: None }
     }
 }
 
-impl ResourceWriter {
-    /// Commits a write of the service's in a group, and makes it known.
-    pub(super) async fn commit_in_group(
-        self: &Arc<Self>,
-        change: &Arc<Change>,
-        claim: Option<&Claim>,
-    ) -> Outcome {
-        let body_bytes: usize = change.values.values().map(|value| value.get().len()).sum();
-        if body_bytes > MOST_BODY_BYTES || !self.writer.postgres.writes.may_join_a_group(change) {
+impl WriteGroups {
+    pub fn new(writer: &Arc<Writer>, resource: &str) -> Self {
+        Self {
+            writer: writer.clone(),
+            resource: resource.into(),
+            combiner: Combiner::new(MOST_IN_GROUP, usize::MAX),
+        }
+    }
+
+    /// Commits a write of the service's, and makes it known. `None` if it has had no effect, and must go on by itself.
+    pub async fn commit(self: &Arc<Self>, write: &Arc<DirectWrite>) -> Result<Option<Applied>, WriteError> {
+        let body_bytes: usize = write.change.values.values().map(|value| value.get().len()).sum();
+        if body_bytes > MOST_BODY_BYTES || !self.writer.postgres.writes.may_join_a_group(&write.change) {
             return Ok(None);
         }
-        let (reply, mut outcome) = oneshot::channel();
-        if self.waiting.push(Waiting { change: change.clone(), claim: claim.cloned(), reply }) {
-            self.start_task();
-        }
-        let outcome = match timeout(self.writer.config.database.timeout, &mut outcome).await {
-            Ok(outcome) => outcome,
-            Err(_) => {
-                self.waiting.withdraw(change);
-                outcome.await
-            }
-        };
-        outcome.unwrap_or(Err(WriteError::Overloaded))
+        let (table, patience) = (write.change.target.table_id(), self.writer.config.database.timeout);
+        self.combiner.submit(&table, write.clone(), patience, || self.start_task(table)).await
     }
 
-    fn start_task(self: &Arc<Self>) {
-        self.writer.tasks.spawn(self.clone().serve_groups());
+    fn start_task(self: &Arc<Self>, table: TableId) {
+        self.writer.tasks.spawn(self.clone().serve(table));
     }
 
-    async fn serve_groups(self: Arc<Self>) {
+    async fn serve(self: Arc<Self>, table: TableId) {
         let mut is_replaced = false;
-        while !is_replaced && self.waiting.keeps_task() {
-            let turn = match self.turn(Party::Service).await {
+        while !is_replaced && self.combiner.keeps_task(&table) {
+            let ticket = match self.writer.admit(Charge::write(table)).await {
                 // Each write gives up when it has waited for that long itself.
                 Err(WriteError::Overloaded) => continue,
-                turn => turn,
+                ticket => ticket,
             };
-            let group = self.waiting.take();
+            let (group, senders) = self.combiner.take(&table);
             let Some(target) = group.first().map(|first| first.change.target.clone()) else { continue };
-            let committed = match turn {
-                Ok(_turn) => {
-                    let mut work = pin!(self.write_together(&group));
-                    match timeout(SLOW_GROUP, &mut work).await {
-                        Ok(committed) => committed,
-                        Err(_) => {
-                            is_replaced = true;
-                            self.start_task();
-                            work.await
-                        }
-                    }
+            let writes: Vec<_> = group.iter().map(|write| write.pending()).collect();
+            let mut work = pin!(async {
+                Ok(self
+                    .writer
+                    .postgres
+                    .writes
+                    .commit(ticket?, &self.resource, BatchKind::Group, &writes)
+                    .await?)
+            });
+            let committed = match timeout(SLOW_GROUP, &mut work).await {
+                Ok(committed) => committed,
+                Err(_) => {
+                    is_replaced = true;
+                    self.start_task(table);
+                    work.await
                 }
-                Err(error) => Err(error),
             };
             match committed {
-                Ok(Committed { result, changes }) => {
+                Ok(Committed { outcomes, changes, .. }) => {
                     // The next group need not wait for the poll that these replies wait for.
                     let writer = self.writer.clone();
                     self.writer.tasks.spawn(async move {
-                        writer.absorb_write(&target, changes, None).await;
-                        answer(group, result.into_iter().map(Ok));
+                        aftermath::absorb(&writer, &target, changes, None).await;
+                        answer(senders, outcomes.into_iter().map(Ok));
                     });
                 }
-                Err(error) => answer(group, std::iter::repeat(Err(error))),
+                Err(error) => answer(senders, iter::repeat(Err(error))),
             }
         }
-    }
-
-    async fn write_together(&self, group: &[Waiting]) -> Result<Committed<Vec<Option<Applied>>>, WriteError> {
-        let members: Vec<_> =
-            group.iter().map(|write| Member { change: &write.change, claim: write.claim.as_ref() }).collect();
-        Ok(self.writer.postgres.writes.write_together(&self.resource.name, &members).await?)
-    }
-}
-
-fn answer(group: Vec<Waiting>, outcomes: impl Iterator<Item = Outcome>) {
-    for (write, outcome) in group.into_iter().zip(outcomes) {
-        let _ = write.reply.send(outcome);
     }
 }

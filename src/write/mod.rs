@@ -5,38 +5,33 @@
 
 mod aftermath;
 mod backlog;
-mod behind;
+pub mod behind;
+mod combiner;
 mod counter;
-mod direct;
 mod drainer;
-mod durability;
+pub mod durability;
 mod group;
-mod stream;
-mod turns;
-mod user;
+mod queue_states;
+mod reader;
+mod resource;
 
 use std::sync::Arc;
 
-use serde::Serialize;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 
-pub use self::backlog::{Backlog, Owner, backlogs};
-pub use self::behind::{Intervention, WriteState};
-pub use self::user::Author;
-use crate::admission::Share;
-use crate::cache::ResourceCache;
-use crate::config::{Config, Method, ResourceConfig, WritePolicy};
-use crate::feed::Feed;
-use crate::model::{Condition, Key};
-use crate::postgres::{
-    self, Applied, Cause, Change, Changes, Claim, Edit, Logged, Postgres, Rights, SourceId, Target, Values,
-};
-use crate::redis::{self, Redis};
+pub use self::backlog::{Backlog, QueueOwner, backlogs};
+pub use self::drainer::keep_draining;
+use self::queue_states::QueueStates;
+pub use self::resource::{Author, ResourceWriter, WriteRequest};
+use crate::admission::{Charge, Shares, Ticket};
+use crate::config::Config;
+use crate::feed::{Feed, FeedState};
+use crate::postgres::{self, Applied, BatchKind, Cause, PendingWrite, Postgres};
+use crate::redis::{self, Queue, Redis};
 
 const MOST_WRITES_IN_FLIGHT: usize = 4096;
 
-/// What the writes of all resources share, and the write-behind queues.
+/// What the writes of all resources share.
 pub struct Writer {
     /// As at the start. Only its settings for the stores are used, which a reload does not change.
     config: Arc<Config>,
@@ -44,41 +39,9 @@ pub struct Writer {
     postgres: Postgres,
     redis: Option<Arc<Redis>>,
     tasks: TaskTracker,
-    in_flight: Arc<Semaphore>,
-    /// Users' writes may take half of the places in flight.
-    users_in_flight: Arc<Semaphore>,
-    users_connections: turns::AllButOne,
-    drainer: drainer::Drainer,
+    in_flight: Shares,
+    pub queues: QueueStates,
     durability: durability::Durability,
-}
-
-/// Writes the rows of one resource.
-pub struct ResourceWriter {
-    writer: Arc<Writer>,
-    resource: Arc<ResourceConfig>,
-    cache: Arc<ResourceCache>,
-    turns: turns::Turns,
-    /// Each direct write holds a reference, which counts them.
-    under_way: Arc<()>,
-    waiting: group::WaitingWrites,
-    orders: counter::WaitingOrders,
-}
-
-/// A POST, PUT, PATCH or DELETE. A receipt holds the digest of its JSON, so a repeat must give the
-/// same JSON in every release. That is why the fields that came later are left out of it.
-#[derive(Serialize)]
-pub struct Request {
-    pub method: Method,
-    pub key: Option<Key>,
-    pub values: Values,
-    #[serde(skip)]
-    pub edit: Edit,
-    pub if_match: Option<Condition>,
-    #[serde(skip)]
-    pub if_none_match: Option<Condition>,
-    /// The memory of its values and their copies, which is returned when the write has ended.
-    #[serde(skip)]
-    pub memory: Option<Share>,
 }
 
 pub enum Written {
@@ -125,105 +88,11 @@ impl From<postgres::Error> for WriteError {
     }
 }
 
-impl ResourceWriter {
-    pub fn new(writer: &Arc<Writer>, resource: &Arc<ResourceConfig>, cache: &Arc<ResourceCache>) -> Self {
-        if resource.write == WritePolicy::Behind {
-            writer.expect_queue(&resource.name);
-        }
-        Self {
-            writer: writer.clone(),
-            resource: resource.clone(),
-            cache: cache.clone(),
-            turns: turns::Turns::new(writer.config.database.write_pool_size),
-            under_way: Arc::default(),
-            waiting: group::WaitingWrites::default(),
-            orders: counter::WaitingOrders::default(),
-        }
-    }
-
-    /// A write with the service token.
-    pub async fn write(
-        self: &Arc<Self>,
-        target: Arc<Target>,
-        request: Request,
-        idempotency_key: Option<&[u8]>,
-    ) -> Result<Written, WriteError> {
-        let claim = idempotency_key.map(|key| Claim::of_service(key, &(&self.resource.name, &request)));
-        if self.resource.write == WritePolicy::Behind {
-            let ((change, _memory), _place) = (self.change(target, request), self.writer.place()?);
-            return self.writer.enqueue(&self.resource, change, claim).await;
-        }
-        self.write_now(target, request, claim, None).await.map(Written::Applied)
-    }
-
-    async fn write_now(
-        self: &Arc<Self>,
-        target: Arc<Target>,
-        request: Request,
-        claim: Option<Claim>,
-        rights: Option<Rights>,
-    ) -> Result<Applied, WriteError> {
-        let (this, (change, memory)) = (self.clone(), self.change(target, request));
-        let users_place = rights.as_ref().map(|_| place_in(&self.writer.users_in_flight)).transpose()?;
-        let commit = async move {
-            let _held = (memory, users_place);
-            this.commit(Arc::new(change), claim.as_ref(), rights.as_ref()).await
-        };
-        self.writer.detached(commit).await
-    }
-
-    /// The change that `request` asks for, and the memory that it holds.
-    fn change(&self, target: Arc<Target>, request: Request) -> (Change, Option<Share>) {
-        let Request { method, key, values, edit, if_match, if_none_match, memory } = request;
-        let [if_match, if_none_match] =
-            [if_match, if_none_match].map(|condition| condition.map(Condition::without_former_tags));
-        let announce = self.writer.announcements(&target);
-        (
-            Change { target, method, key, values, edit, if_match, if_none_match, announce, is_unseen: false },
-            memory,
-        )
-    }
-
-    /// Invalidates a key on every instance, or without one all keys.
-    pub async fn purge(&self, key: Option<&Key>) -> Result<(), WriteError> {
-        let (writer, resource) = (&self.writer, &self.resource);
-        let purged = key.map_or(Logged::All, |key| Logged::key(key, resource.key.len()));
-        writer.postgres.log.purge(&resource.name, &purged).await?;
-        let mut changes = Changes::none();
-        changes.push(SourceId::purges(&resource.name), purged);
-        writer.forget_all(&writer.feed.kept_state(), &changes, None).await;
-        writer.feed.absorb(&changes, &[]).await;
-        Ok(())
-    }
-}
-
 impl Writer {
     pub fn new(config: Arc<Config>, feed: Arc<Feed>, postgres: Postgres, redis: Option<Arc<Redis>>) -> Self {
-        Self {
-            users_connections: turns::AllButOne::of(config.database.write_pool_size),
-            config,
-            feed,
-            postgres,
-            redis,
-            tasks: TaskTracker::new(),
-            in_flight: Arc::new(Semaphore::new(MOST_WRITES_IN_FLIGHT)),
-            users_in_flight: Arc::new(Semaphore::new(MOST_WRITES_IN_FLIGHT / 2)),
-            drainer: drainer::Drainer::default(),
-            durability: durability::Durability::default(),
-        }
-    }
-
-    /// Runs `work` on a task of its own, which goes on if the client leaves.
-    async fn detached<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = Result<T, WriteError>> + Send + 'static,
-    ) -> Result<T, WriteError> {
-        let place = self.place()?;
-        let task = self.tasks.spawn(async move {
-            let _place = place;
-            work.await
-        });
-        task.await.unwrap_or(Err(WriteError::Overloaded))
+        let (in_flight, queues) = (Shares::new(MOST_WRITES_IN_FLIGHT), QueueStates::new(&config));
+        let (tasks, durability) = Default::default();
+        Self { config, feed, postgres, redis, tasks, in_flight, queues, durability }
     }
 
     /// How many columns the key of the resource `name` has; one if it is served no more.
@@ -239,11 +108,55 @@ impl Writer {
         self.tasks.wait().await;
     }
 
-    fn place(&self) -> Result<OwnedSemaphorePermit, WriteError> {
-        place_in(&self.in_flight)
+    /// A place among the writes that are under way, at once or not at all.
+    fn place(&self, charge: Charge) -> Result<Ticket, WriteError> {
+        self.in_flight.try_take(charge, 1).ok_or(WriteError::Overloaded)
     }
-}
 
-fn place_in(places: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit, WriteError> {
-    places.clone().try_acquire_owned().map_err(|_| WriteError::Overloaded)
+    /// Runs `work` on a task of its own, which goes on if the client leaves.
+    async fn detached<T: Send + 'static>(
+        &self,
+        charge: Charge,
+        work: impl Future<Output = Result<T, WriteError>> + Send + 'static,
+    ) -> Result<T, WriteError> {
+        let place = self.place(charge)?;
+        let task = self.tasks.spawn(async move {
+            let _place = place;
+            work.await
+        });
+        task.await.unwrap_or(Err(WriteError::Overloaded))
+    }
+
+    /// Waits for the right to a connection, for a write whose client waits too.
+    async fn admit(&self, charge: Charge) -> Result<Arc<Ticket>, WriteError> {
+        if self.postgres.reads.breaker.is_open() {
+            return Err(WriteError::PostgresDown);
+        }
+        Ok(self.postgres.writes.admit(charge).await?)
+    }
+
+    /// Commits a batch of one, and makes it known.
+    async fn commit_one(
+        &self,
+        charge: Charge,
+        resource: &str,
+        kind: BatchKind<'_>,
+        write: PendingWrite<'_>,
+    ) -> Result<Option<Applied>, WriteError> {
+        let ticket = self.admit(charge).await?;
+        let mut committed = self.postgres.writes.commit(ticket, resource, kind, &[write]).await?;
+        aftermath::absorb(self, &write.change.target, committed.changes, None).await;
+        Ok(committed.outcomes.pop().flatten())
+    }
+
+    fn redis(&self) -> Result<&Redis, redis::Error> {
+        self.redis.as_deref().ok_or(redis::Error::Down)
+    }
+
+    fn queue<'a>(&'a self, state: &'a FeedState) -> Result<Queue<'a>, redis::Error> {
+        match state.installation.id.as_str() {
+            "" => Err(redis::Error::Failed("the queue has no name until `levee migrate` has run".into())),
+            id => Ok(self.redis()?.queue(id)),
+        }
+    }
 }

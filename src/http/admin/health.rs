@@ -12,6 +12,7 @@ use super::Admin;
 use crate::config::WritePolicy;
 use crate::feed::Feed;
 use crate::postgres::Reads;
+use crate::write::durability::queue_risk;
 
 /// How long each has to answer.
 const PATIENCE: Duration = Duration::from_millis(750);
@@ -111,7 +112,7 @@ impl RedisHealth {
             return Some(Self::Full);
         }
         if api.registry.iter().any(|resource| resource.config.write == WritePolicy::Behind)
-            && let Ok(Ok(Some(risk))) = timeout(PATIENCE, admin.api.writer.queue_risk()).await
+            && let Ok(Ok(Some(risk))) = timeout(PATIENCE, queue_risk(&admin.api.writer)).await
         {
             return Some(Self::UnfitForQueue(risk));
         }

@@ -57,7 +57,7 @@ pub async fn report(admin: &Admin) -> Value {
 
 fn resource(admin: &Admin, resource: &Resource, health: &Health, is_feed_current: bool) -> Value {
     let (config, state, breaker) = (&*resource.config, admin.feed.state(), resource.cache.breaker());
-    let (queued, pause) = admin.api.writer.backlog(&config.name);
+    let (queued, pause) = admin.api.writer.queues.backlog(&config.name);
     let faults = Faults {
         is_refused: state.shape(config.id).is_none(),
         is_uncached: state.stamp(&[config.id]).is_none(),
@@ -66,7 +66,7 @@ fn resource(admin: &Admin, resource: &Resource, health: &Health, is_feed_current
             || config.membership.is_some()
             || config.is_membership,
         is_queue_paused: queued > 0 && pause.is_some(),
-        is_queue_full: admin.api.writer.is_queue_full(&config.name),
+        is_queue_full: admin.api.writer.queues.is_full(&config.name),
     };
     let queue_problem = match (pause, faults.is_queue_full) {
         (Some(pause), true) => Some(format!("{pause}; {QUEUE_FULL}")),

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use super::table::Table;
+use super::table::LockedTable;
 use super::{Applied, Change, Refusal, Values};
 use crate::config::Method;
 use crate::postgres::value::{Literal, Path};
@@ -45,87 +45,82 @@ impl Assignment<'_> {
     }
 }
 
-impl Change {
-    /// A PUT's key is the one in its path.
-    fn may_set(&self, name: &str) -> bool {
-        self.target.is_writable(name) && !(self.method == Method::Put && self.target.is_key(name))
-    }
+/// A PUT's key is the one in its path.
+fn may_set(change: &Change, name: &str) -> bool {
+    change.target.is_writable(name) && !(change.method == Method::Put && change.target.is_key(name))
+}
 
-    /// Whether the assignments, or the right to make them, depend on the row.
-    pub(super) fn needs_row(&self, table: &Table) -> bool {
-        let may_be_unchanged = |(name, value): (&String, &RawValue)| match table.column(name) {
-            Some(column) if self.may_set(name) => {
-                self.target.serves(name) && column.form.may_hide_a_part(value, self.target.spelling(name))
-            }
-            _ => !self.may_set(name),
-        };
-        let has_condition = self.if_match.is_some() || self.if_none_match.is_some();
-        let depends_on_row = self.merged().next().is_some()
-            || self.values.iter().any(|(name, value)| may_be_unchanged((name, value)));
-        has_condition || (self.key.is_some() && depends_on_row)
-    }
-
-    /// Fails with the refusal of the first value that cannot be stored as it was sent.
-    pub(super) fn assignments<'a>(
-        &'a self,
-        table: &'a Table,
-        current: &Current,
-    ) -> Result<Vec<Assignment<'a>>, Applied> {
-        let (mut assignments, mut exponents) = (Vec::new(), 0);
-        for (name, sent) in &self.values {
-            let served = current.served.get(name);
-            if !self.may_set(name) {
-                if served.is_some_and(|served| value::is_same(sent, served)) {
-                    continue;
-                }
-                let flaw = "cannot be set: leave it out, or send the value that it has";
-                return Err(Applied::about(Refusal::NotWritable, &[name], flaw));
-            }
-            let value = match table.column(name) {
-                Some(column) => {
-                    self.new_value(column, sent, current).map_err(|flaw| Applied::invalid(name, &flaw))?
-                }
-                None => NewValue::Orphaned,
-            };
-            if let NewValue::Given(_, literal) = &value {
-                exponents += literal.findings.exponents;
-            }
-            if exponents > MOST_EXPONENTS {
-                let flaw = format!(
-                    "has numbers that are too long in full: a body's exponents may add up to {MOST_EXPONENTS}"
-                );
-                return Err(Applied::invalid(name, &flaw));
-            }
-            let paths = match (table.column(name), current.merged.get(name)) {
-                (Some(column), Some(before)) => {
-                    column.form.patched_paths(before, sent).map_err(|flaw| Applied::invalid(name, &flaw))?
-                }
-                _ => vec![Path::new()],
-            };
-            assignments.push(Assignment { name, value, paths });
+/// Whether the assignments, or the right to make them, depend on the row.
+pub fn needs_row(change: &Change, table: &LockedTable) -> bool {
+    let may_be_unchanged = |(name, value): (&String, &RawValue)| match table.column(name) {
+        Some(column) if may_set(change, name) => {
+            change.target.serves(name) && column.form.may_hide_a_part(value, change.target.spelling(name))
         }
-        Ok(assignments)
-    }
+        _ => !may_set(change, name),
+    };
+    let has_condition = change.if_match.is_some() || change.if_none_match.is_some();
+    let depends_on_row = change.merged().next().is_some()
+        || change.values.iter().any(|(name, value)| may_be_unchanged((name, value)));
+    has_condition || (change.key.is_some() && depends_on_row)
+}
 
-    fn new_value<'a>(
-        &self,
-        column: &'a Column,
-        sent: &RawValue,
-        current: &Current,
-    ) -> Result<NewValue<'a>, String> {
-        let (form, spelling) = (&column.form, self.target.spelling(&column.name));
-        let literal = if let Some(before) = current.merged.get(&column.name) {
-            form.literal(&value::merge(before, sent)?, spelling)?
-        } else if form.may_hide_a_part(sent, spelling)
-            && current
-                .served
-                .get(&column.name)
-                .is_some_and(|served| form.is_unchanged(sent, served, spelling))
-        {
-            return Ok(NewValue::Kept);
-        } else {
-            form.literal(sent, spelling)?
+/// Fails with the refusal of the first value that cannot be stored as it was sent.
+pub fn assignments<'a>(
+    change: &'a Change,
+    table: &'a LockedTable,
+    current: &Current,
+) -> Result<Vec<Assignment<'a>>, Applied> {
+    let (mut assignments, mut exponents) = (Vec::new(), 0);
+    for (name, sent) in &change.values {
+        let served = current.served.get(name);
+        if !may_set(change, name) {
+            if served.is_some_and(|served| value::is_same(sent, served)) {
+                continue;
+            }
+            let flaw = "cannot be set: leave it out, or send the value that it has";
+            return Err(Applied::about(Refusal::NotWritable, &[name], flaw));
+        }
+        let value = match table.column(name) {
+            Some(column) => {
+                new_value(change, column, sent, current).map_err(|flaw| Applied::invalid(name, &flaw))?
+            }
+            None => NewValue::Orphaned,
         };
-        Ok(NewValue::Given(column, literal))
+        if let NewValue::Given(_, literal) = &value {
+            exponents += literal.findings.exponents;
+        }
+        if exponents > MOST_EXPONENTS {
+            let flaw = format!(
+                "has numbers that are too long in full: a body's exponents may add up to {MOST_EXPONENTS}"
+            );
+            return Err(Applied::invalid(name, &flaw));
+        }
+        let paths = match (table.column(name), current.merged.get(name)) {
+            (Some(column), Some(before)) => {
+                column.form.patched_paths(before, sent).map_err(|flaw| Applied::invalid(name, &flaw))?
+            }
+            _ => vec![Path::new()],
+        };
+        assignments.push(Assignment { name, value, paths });
     }
+    Ok(assignments)
+}
+
+fn new_value<'a>(
+    change: &Change,
+    column: &'a Column,
+    sent: &RawValue,
+    current: &Current,
+) -> Result<NewValue<'a>, String> {
+    let (form, spelling) = (&column.form, change.target.spelling(&column.name));
+    let literal = if let Some(before) = current.merged.get(&column.name) {
+        form.literal(&value::merge(before, sent)?, spelling)?
+    } else if form.may_hide_a_part(sent, spelling)
+        && current.served.get(&column.name).is_some_and(|served| form.is_unchanged(sent, served, spelling))
+    {
+        return Ok(NewValue::Kept);
+    } else {
+        form.literal(sent, spelling)?
+    };
+    Ok(NewValue::Given(column, literal))
 }

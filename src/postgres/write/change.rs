@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::{PendingWrite, ReceiptKey};
 use crate::config::Method;
 use crate::model::{Condition, Key, Names};
 use crate::postgres::{SourceId, Target};
@@ -48,6 +50,25 @@ pub struct Announcement {
     pub source: SourceId,
     /// The columns that hold a resource's key.
     pub column: Option<Names>,
+}
+
+/// An entry of the write-behind queue, and so a stored format.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Queued {
+    #[serde(rename = "claim")]
+    pub receipt_key: ReceiptKey,
+    /// Release 0.1.0 stored it as `change`.
+    #[serde(rename = "write", alias = "change")]
+    pub change: Change,
+    /// By Redis's clock, for an entry that was read from there.
+    #[serde(skip)]
+    pub queued_at: Option<SystemTime>,
+}
+
+impl Queued {
+    pub fn pending(&self) -> PendingWrite<'_> {
+        PendingWrite { change: &self.change, receipt_key: Some(&self.receipt_key), queued_at: self.queued_at }
+    }
 }
 
 impl Change {

@@ -3,18 +3,17 @@
 
 use std::ops::RangeInclusive;
 
-use futures_util::FutureExt;
 use sqlx::AssertSqlSafe;
 
 use super::receipts::Receipts;
-use super::table::Table;
-use super::transaction::{Transaction, Turn};
-use super::{Announcement, Applied, Claim, Committed, Receipt, Refusal};
+use super::table::LockedTable;
+use super::transaction::{AdvisoryLock, Transaction};
+use super::{Announcement, Applied, Receipt, ReceiptKey, Refusal};
 use crate::model::{Key, KeyKind};
-use crate::postgres::{Cause, Error, Target, Writes, quote};
+use crate::postgres::{Changes, Error, Target, quote};
 
 /// One column of one row.
-pub struct Counter<'a> {
+pub struct CounterColumn<'a> {
     pub resource: &'a str,
     pub target: &'a Target,
     pub announce: &'a [Announcement],
@@ -23,69 +22,44 @@ pub struct Counter<'a> {
 }
 
 #[derive(Debug, Clone)]
-pub struct Order {
+pub struct CounterOrder {
     /// Negative for a decrement.
     pub delta: i64,
-    pub claim: Option<Claim>,
+    pub receipt_key: Option<ReceiptKey>,
     /// If not, it is refused unless it has a receipt.
     pub is_admitted: bool,
 }
 
-#[derive(Debug)]
-pub enum Settlement {
-    Done {
-        /// One for each order.
-        outcomes: Vec<Applied>,
-        /// The counter afterwards, if it was read and only the orders have moved it.
-        value: Option<i64>,
-    },
-    /// A constraint or a trigger objected to the orders' sum, or changed it. Nothing was done, and
-    /// each order has to be settled by itself.
-    Separately,
+pub struct Settlement {
+    /// One for each order.
+    pub outcomes: Vec<Applied>,
+    /// The counter afterwards, if it was read and only the orders have moved it.
+    pub value: Option<i64>,
+    pub changes: Changes,
 }
 
 /// A counter's value, or the refusal that every order gets.
 type Stock = Result<i64, Applied>;
 
-impl Writes {
-    pub async fn count(
-        &self,
-        counter: &Counter<'_>,
-        orders: &[Order],
-    ) -> Result<Committed<Settlement>, Error> {
-        let work = self
-            .pool
-            .transaction(|db| counter.settle(Transaction::new(&mut db.conn, &self.tables), orders).boxed());
-        match work.await {
-            Err(error) if orders.len() == 1 => {
-                Ok(Committed::unchanged(Settlement::of_one(Applied::verdict(error)?)))
-            }
-            Err(error) if !matches!(error.cause(), Cause::Schema | Cause::Server) => {
-                Ok(Committed::unchanged(Settlement::Separately))
-            }
-            settled => settled,
-        }
-    }
-}
-
 impl Settlement {
-    fn of_one(outcome: Applied) -> Self {
-        Self::Done { outcomes: vec![outcome], value: None }
+    pub(super) fn of_one(outcome: Applied) -> Self {
+        Self { outcomes: vec![outcome], value: None, changes: Changes::none() }
     }
 }
 
-impl Counter<'_> {
-    async fn settle(
+impl CounterColumn<'_> {
+    /// `None` if each order has to be settled by itself.
+    pub(super) async fn settle(
         &self,
         mut transaction: Transaction<'_>,
-        orders: &[Order],
-    ) -> Result<Committed<Settlement>, Error> {
-        let claims: Vec<_> = orders.iter().filter_map(|order| order.claim.as_ref()).collect();
+        orders: &[CounterOrder],
+    ) -> Result<Option<Settlement>, Error> {
+        let ids: Vec<_> =
+            orders.iter().flat_map(|order| &order.receipt_key).flat_map(ReceiptKey::ids).collect();
         // A repeat waits here for the first request to end, even if it was not admitted to the row.
-        let name = format!("{} {} {}", self.target.relation(), self.key, self.column);
-        let turn = (!claims.is_empty()).then(|| Turn::of(&name));
-        let table = transaction.begin_write(self.target, turn).await?;
-        let mut receipts = Receipts::find(transaction.conn, claims).await?;
+        let lock = AdvisoryLock::of(&format!("{} {} {}", self.target.relation(), self.key, self.column));
+        let mut receipts = Receipts::find(transaction.conn, &ids, &[lock], true).await?;
+        let table = transaction.begin_write(self.target, None).await?;
         let before = if orders.iter().any(|order| order.is_admitted) {
             self.lock(&mut transaction, &table).await?
         } else {
@@ -97,10 +71,13 @@ impl Counter<'_> {
             _ => 0..=0,
         };
         let (mut stock, mut outcomes, mut is_granted) = (before.clone(), Vec::new(), false);
-        let mut repeats = Vec::new();
+        let mut changes = Changes::none();
         for order in orders {
-            if let Some(reply) = receipts.replay(order.claim.as_ref()).reply() {
-                repeats.push(reply.clone());
+            if let Some(reply) = receipts.replay(order.receipt_key.as_ref()).reply() {
+                if !reply.is_refusal() {
+                    // The first request's keys are not known here, and may not have been polled.
+                    changes = Changes::Unknown;
+                }
                 outcomes.push(reply);
                 continue;
             }
@@ -112,33 +89,28 @@ impl Counter<'_> {
             outcomes.push(outcome);
         }
         let Some(after) = stock.clone().ok().filter(|_| is_granted) else {
-            let done = Settlement::Done { outcomes, value: stock.ok() };
-            return Ok(Committed::unchanged(done).repeating(&repeats));
+            return Ok(Some(Settlement { outcomes, value: stock.ok(), changes }));
         };
 
-        let stored = self.update(&mut transaction, &table, &before, after).await?;
-        let settlement = match (stored, orders) {
-            (Ok(stored), _) if stored == after => Settlement::Done { outcomes, value: Some(after) },
+        let (outcomes, value) = match (self.update(&mut transaction, &table, &before, after).await?, orders) {
+            (Ok(stored), _) if stored == after => (outcomes, Some(after)),
             (Ok(value), [order]) => {
                 receipts = Receipts::default();
                 self.issue(&mut receipts, order, &Applied::Counted { value });
-                Settlement::of_one(Applied::Counted { value })
+                (vec![Applied::Counted { value }], None)
             }
-            (Err(refusal), [_]) => {
+            (stored, _) => {
                 transaction.undo().await?;
-                return Ok(Committed::unchanged(Settlement::of_one(refusal)));
-            }
-            _ => {
-                transaction.undo().await?;
-                return Ok(Committed::unchanged(Settlement::Separately));
+                return Ok(stored.err().filter(|_| orders.len() == 1).map(Settlement::of_one));
             }
         };
         transaction.announce(self.target, self.announce, Some(self.key)).await?;
         receipts.store(transaction.conn).await?;
-        Ok(transaction.finish(self.target, 1, settlement).await?.repeating(&repeats))
+        changes.add(transaction.own_changes(self.target, 1).await?);
+        Ok(Some(Settlement { outcomes, value, changes }))
     }
 
-    fn grant(&self, stock: &Stock, order: &Order, range: &RangeInclusive<i64>) -> Applied {
+    fn grant(&self, stock: &Stock, order: &CounterOrder, range: &RangeInclusive<i64>) -> Applied {
         let value = match stock {
             Ok(value) => value,
             Err(refusal) => return refusal.clone(),
@@ -153,13 +125,13 @@ impl Counter<'_> {
         }
     }
 
-    fn issue(&self, receipts: &mut Receipts, order: &Order, outcome: &Applied) {
-        if let Some(claim) = &order.claim {
-            receipts.issue(Receipt::direct(claim, self.resource, outcome));
+    fn issue(&self, receipts: &mut Receipts, order: &CounterOrder, outcome: &Applied) {
+        if let Some(key) = &order.receipt_key {
+            receipts.issue(Receipt::direct(key, self.resource, outcome));
         }
     }
 
-    async fn lock(&self, transaction: &mut Transaction<'_>, table: &Table) -> Result<Stock, Error> {
+    async fn lock(&self, transaction: &mut Transaction<'_>, table: &LockedTable) -> Result<Stock, Error> {
         let target = self.target;
         let (column, relation, row) = (target.column(self.column), target.relation(), target.matches_key());
         let sql = format!("SELECT {column}::int8 FROM {relation} WHERE {row} FOR NO KEY UPDATE");
@@ -178,7 +150,7 @@ impl Counter<'_> {
     async fn update(
         &self,
         transaction: &mut Transaction<'_>,
-        table: &Table,
+        table: &LockedTable,
         before: &Stock,
         after: i64,
     ) -> Result<Stock, Error> {

@@ -5,7 +5,7 @@
 use sqlx::PgConnection;
 
 use super::expiry::RECEIPT_LIFE;
-use super::{Applied, Claim, Refusal};
+use super::{Applied, ReceiptKey, Refusal};
 use crate::postgres::Error;
 
 /// Writes that are under way together do not see each other's, so a user can get a few more.
@@ -14,11 +14,11 @@ const MOST_RECEIPTS_OF_USER: i64 = 10_000;
 const MOST_REFUSED_WRITES: i64 = 100_000;
 const MOST_REFUSED_MIB: i64 = 256;
 
-/// What the user who makes `claim` gets if they may have no more receipts.
-pub async fn refusal_of_user(conn: &mut PgConnection, claim: &Claim) -> Result<Option<Applied>, Error> {
+/// What the user who sends `key` gets if they may have no more receipts.
+pub async fn refusal_of_user(conn: &mut PgConnection, key: &ReceiptKey) -> Result<Option<Applied>, Error> {
     let sql = "SELECT greatest(ceil(extract(epoch FROM min(created_at) + $4::interval - now())), 1)::int \
                FROM levee.receipts WHERE id BETWEEN $1::uuid AND $2::uuid HAVING count(*) >= $3";
-    let [lowest, highest] = claim.ids_of_its_user();
+    let [lowest, highest] = key.ids_of_its_user();
     // Planned each time: a plan made while the table was empty would scan it for ever.
     let query = sqlx::query_scalar::<_, i32>(sql).persistent(false).bind(lowest).bind(highest);
     let wait = query.bind(MOST_RECEIPTS_OF_USER).bind(RECEIPT_LIFE).fetch_optional(conn).await?;

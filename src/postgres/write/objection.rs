@@ -6,7 +6,7 @@ use std::slice;
 
 use sqlx::AssertSqlSafe;
 
-use super::apply::Attempt;
+use super::apply::ChangeAttempt;
 use super::assignment::NewValue;
 use super::{Applied, Refusal, statements};
 use crate::config::Method;
@@ -18,92 +18,91 @@ use crate::postgres::{Cause, Column, Error};
 pub const NO_SUCH_ROW: &str = "must name a row that exists";
 pub const BROKEN_REFERENCE: &str = "another row refers to this one, or this one to a row that does not exist";
 
-impl Attempt<'_, '_> {
-    /// Says whose fault `error` is. Postgres names no column when a type refuses a value, and some
-    /// types do so with the code of a broken server, so each value is tried by itself.
-    pub(super) async fn judge(&mut self, error: Error) -> Result<Applied, Error> {
-        if matches!(error.cause(), Cause::Conflict | Cause::Forbidden) {
-            return self.refusal(error).await;
-        }
-        for assignment in &self.assignments {
-            let NewValue::Given(column, _) = assignment.value else { continue };
-            let alone = slice::from_ref(assignment);
-            let trial = sqlx::query(AssertSqlSafe(statements::conversion(alone))).persistent(false);
-            let trial =
-                trial.bind("").bind(statements::values_json(alone)).execute(&mut *self.transaction.conn);
-            let Err(objection) = trial.await.map_err(Error::from) else { continue };
-            let is_its_fault = match objection.cause() {
-                Cause::Server => false,
-                // A value of `regclass` or the like can itself name something that is missing.
-                Cause::Schema => matches!(column.form.innermost(), Form::Internal),
-                _ => true,
-            };
-            return match &objection {
-                Error::Sql(sql) if is_its_fault => {
-                    self.transaction.undo().await?;
-                    let flaw = match self.rights {
-                        None => format!("cannot hold its value: {}", sql.message),
-                        Some(_) if objection.is_untranslatable() => "cannot hold its value".into(),
-                        Some(_) => expectation(column),
-                    };
-                    let hint = match objection.is_untranslatable() {
-                        true => " (text cannot hold NUL, or what the database's encoding lacks)",
-                        false => "",
-                    };
-                    Ok(Applied::invalid(&column.name, &format!("{flaw}{hint}")))
-                }
-                _ => Err(objection),
-            };
-        }
-        self.refusal(error).await
+/// Says whose fault `error` is. Postgres names no column when a type refuses a value, and some
+/// types do so with the code of a broken server, so each value is tried by itself.
+pub async fn judge(attempt: &mut ChangeAttempt<'_, '_>, error: Error) -> Result<Applied, Error> {
+    if matches!(error.cause(), Cause::Conflict | Cause::Forbidden) {
+        return refusal(attempt, error).await;
     }
-
-    /// It stays an error unless it is a verdict on the write itself.
-    async fn refusal(&mut self, error: Error) -> Result<Applied, Error> {
-        let (Error::Sql(sql), Some(reason)) = (&error, Refusal::of(&error)) else { return Err(error) };
-        let columns = self.objected_columns(sql).await?;
-        let (flaw, without_fields) = match sql.violation() {
-            Violation::NotNull => ("is required", "a column that cannot be set here needs a value"),
-            Violation::Unique => ("is already taken", "another row already has a value that must be unique"),
-            Violation::Exclusion => ("clashes with another row", "the row clashes with another"),
-            Violation::ForeignKey => (NO_SUCH_ROW, BROKEN_REFERENCE),
-            Violation::Other if reason == Refusal::Forbidden => {
-                ("may not be set so", "this write is not allowed")
-            }
-            Violation::Other => {
-                ("has a value that is not allowed", "the row has a value that is not allowed")
-            }
+    for assignment in &attempt.assignments {
+        let NewValue::Given(column, _) = assignment.value else { continue };
+        let alone = slice::from_ref(assignment);
+        let trial = sqlx::query(AssertSqlSafe(statements::conversion(alone))).persistent(false);
+        let trial =
+            trial.bind("").bind(statements::values_json(alone)).execute(&mut *attempt.transaction.conn);
+        let Err(objection) = trial.await.map_err(Error::from) else { continue };
+        let is_its_fault = match objection.cause() {
+            Cause::Server => false,
+            // A value of `regclass` or the like can itself name something that is missing.
+            Cause::Schema => matches!(column.form.innermost(), Form::Internal),
+            _ => true,
         };
-        let refusal = match &self.fields_among(&columns)[..] {
-            [] => Applied::refused(reason, without_fields),
-            fields => Applied::about(reason, fields, flaw),
+        return match &objection {
+            Error::Sql(sql) if is_its_fault => {
+                attempt.transaction.undo().await?;
+                let flaw = match attempt.rights {
+                    None => format!("cannot hold its value: {}", sql.message),
+                    Some(_) if objection.is_untranslatable() => "cannot hold its value".into(),
+                    Some(_) => expectation(column),
+                };
+                let hint = match objection.is_untranslatable() {
+                    true => " (text cannot hold NUL, or what the database's encoding lacks)",
+                    false => "",
+                };
+                Ok(Applied::invalid(&column.name, &format!("{flaw}{hint}")))
+            }
+            _ => Err(objection),
         };
-        Ok(if self.rights.is_none() { refusal.with_detail(&sql.message) } else { refusal })
     }
+    refusal(attempt, error).await
+}
 
-    async fn objected_columns(&mut self, error: &SqlError) -> Result<Vec<String>, Error> {
-        let place = &error.place;
-        if self.change.method == Method::Delete {
-            return Ok(Vec::new());
+/// It stays an error unless it is a verdict on the write itself.
+async fn refusal(attempt: &mut ChangeAttempt<'_, '_>, error: Error) -> Result<Applied, Error> {
+    let (Error::Sql(sql), Some(reason)) = (&error, Refusal::of(&error)) else { return Err(error) };
+    let columns = objected_columns(attempt, sql).await?;
+    let (flaw, without_fields) = match sql.violation() {
+        Violation::NotNull => ("is required", "a column that cannot be set here needs a value"),
+        Violation::Unique => ("is already taken", "another row already has a value that must be unique"),
+        Violation::Exclusion => ("clashes with another row", "the row clashes with another"),
+        Violation::ForeignKey => (NO_SUCH_ROW, BROKEN_REFERENCE),
+        Violation::Other if reason == Refusal::Forbidden => {
+            ("may not be set so", "this write is not allowed")
         }
-        if place.table.is_none() {
-            // A trigger may name a column, with `RAISE ... USING COLUMN`.
-            return Ok(place.column.iter().cloned().collect());
-        }
-        let query = sqlx::query_scalar(include_str!("sql/objected.sql")).bind(self.table.state.oid);
-        let query = query.bind(&place.schema).bind(&place.table).bind(&place.column).bind(&place.constraint);
-        Ok(query.fetch_all(&mut *self.transaction.conn).await?)
-    }
+        Violation::Other => ("has a value that is not allowed", "the row has a value that is not allowed"),
+    };
+    let refusal = match &fields_among(attempt, &columns)[..] {
+        [] => Applied::refused(reason, without_fields),
+        fields => Applied::about(reason, fields, flaw),
+    };
+    Ok(if attempt.rights.is_none() { refusal.with_detail(&sql.message) } else { refusal })
+}
 
-    /// Those of a constraint's `columns` that the client can do something about: the ones that it set, or
-    /// else could have. A user's owner counts only where there is no other.
-    pub(super) fn fields_among<'n>(&self, columns: &'n [String]) -> Vec<&'n str> {
-        let is_owner = |name: &str| self.rights.is_some_and(|rights| rights.rule.owner == name);
-        let distance = |name: &str| (is_owner(name), self.given(name).is_none());
-        let settable = columns.iter().map(String::as_str).filter(|name| self.change.target.is_writable(name));
-        let nearest = settable.clone().map(distance).min();
-        settable.filter(|name| Some(distance(name)) == nearest).collect()
+async fn objected_columns(
+    attempt: &mut ChangeAttempt<'_, '_>,
+    error: &SqlError,
+) -> Result<Vec<String>, Error> {
+    let place = &error.place;
+    if attempt.change.method == Method::Delete {
+        return Ok(Vec::new());
     }
+    if place.table.is_none() {
+        // A trigger may name a column, with `RAISE ... USING COLUMN`.
+        return Ok(place.column.iter().cloned().collect());
+    }
+    let query = sqlx::query_scalar(include_str!("sql/objected.sql")).bind(attempt.table.state.oid);
+    let query = query.bind(&place.schema).bind(&place.table).bind(&place.column).bind(&place.constraint);
+    Ok(query.fetch_all(&mut *attempt.transaction.conn).await?)
+}
+
+/// Those of a constraint's `columns` that the client can do something about: the ones that it set, or
+/// else could have. A user's owner counts only where there is no other.
+pub fn fields_among<'n>(attempt: &ChangeAttempt, columns: &'n [String]) -> Vec<&'n str> {
+    let is_owner = |name: &str| attempt.rights.is_some_and(|rights| rights.rule.owner == name);
+    let distance = |name: &str| (is_owner(name), attempt.given(name).is_none());
+    let settable = columns.iter().map(String::as_str).filter(|name| attempt.change.target.is_writable(name));
+    let nearest = settable.clone().map(distance).min();
+    settable.filter(|name| Some(distance(name)) == nearest).collect()
 }
 
 /// What the type of `column` takes, in words for a form. A domain may take less than the type under it.

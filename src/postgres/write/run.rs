@@ -6,19 +6,16 @@
 //! A run refuses nothing. It stops before a change that finds no row, fails or has to wait, and that
 //! one is then applied by itself, which gives it its verdict.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::assignment::{Assignment, Current};
+use super::assignment::{Assignment, Current, assignments, needs_row};
 use super::statements::{self, Statements};
-use super::table::{Table, Tables};
+use super::table::{LockedTable, SeenTables};
 use super::transaction::Transaction;
 use super::{Applied, Change};
 use crate::config::Method;
 use crate::model::Key;
 use crate::postgres::Error;
-
-/// The rows that one transaction returns are all in memory, so it ends once they reach this size.
-pub const ROW_BYTES: usize = 2 << 20;
 
 /// Whether changes may get the same `now()` from their defaults.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,46 +43,45 @@ struct Run<'a> {
     bodies: Vec<String>,
 }
 
-impl Change {
-    /// Whether it was plain when its table was last seen.
-    pub(super) fn seems_plain(&self, tables: &Tables, time: Time) -> bool {
-        tables.last_seen(&self.target).is_some_and(|table| self.plain_assignments(&table, time).is_some())
-    }
+/// Whether a change was plain when its table was last seen.
+pub fn seems_plain(change: &Change, tables: &SeenTables, time: Time) -> bool {
+    tables.last_seen(&change.target).is_some_and(|table| plain_assignments(change, &table, time).is_some())
+}
 
-    /// Its statement may be a SELECT, of which a run would not notice that it finds several rows.
-    fn sets_nothing(&self) -> bool {
-        matches!(self.method, Method::Put | Method::Patch) && self.values.is_empty()
+/// `None` if the change is not plain.
+fn plain_assignments<'a>(
+    change: &'a Change,
+    table: &'a LockedTable,
+    time: Time,
+) -> Option<Vec<Assignment<'a>>> {
+    // Its statement may then be a SELECT, of which a run would not notice that it finds several rows.
+    let sets_nothing = matches!(change.method, Method::Put | Method::Patch) && change.values.is_empty();
+    if table.has_side_effects() || !change.announce.is_empty() || needs_row(change, table) || sets_nothing {
+        return None;
     }
-
-    /// `None` if the change is not plain.
-    fn plain_assignments<'a>(&'a self, table: &'a Table, time: Time) -> Option<Vec<Assignment<'a>>> {
-        if table.has_side_effects()
-            || !self.announce.is_empty()
-            || self.needs_row(table)
-            || self.sets_nothing()
-        {
-            return None;
-        }
-        if time == Time::Own && (Statements { change: self, table, owner: None }).takes_timed_default() {
-            return None;
-        }
-        let assignments = self.assignments(table, &Current::default()).ok()?;
-        let needs_check = |assignment: &Assignment| {
-            let is_numbered = self.target.is_key(assignment.name) && table.may_have_sequence(assignment.name);
-            is_numbered || !assignment.amounts().is_empty()
-        };
-        (!assignments.iter().any(needs_check)).then_some(assignments)
+    if time == Time::Own && (Statements { change, table, owner: None }).takes_timed_default() {
+        return None;
     }
+    let assignments = assignments(change, table, &Current::default()).ok()?;
+    let needs_check = |assignment: &Assignment| {
+        let is_numbered = change.target.is_key(assignment.name) && table.may_have_sequence(assignment.name);
+        is_numbered || !assignment.amounts().is_empty()
+    };
+    (!assignments.iter().any(needs_check)).then_some(assignments)
 }
 
 impl Runs {
-    pub fn new(time: Time, until: Instant) -> Self {
-        Self { time, until, most: usize::MAX }
+    pub fn new(time: Time, budget: Duration) -> Self {
+        Self { time, until: Instant::now() + budget, most: usize::MAX }
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        Instant::now() >= self.until
     }
 
     /// Whether a run of this many changes may follow.
     pub fn has_room_for(&self, changes: usize) -> bool {
-        changes <= self.most && Instant::now() < self.until
+        changes <= self.most
     }
 
     /// Applies the first of `changes`, as far as they are plain and go well, and gives their outcomes. It
@@ -101,7 +97,7 @@ impl Runs {
         transaction.runs += 1;
         let mut run = Run::default();
         for change in changes.iter().take(self.most).take_while(|change| change.target == first.target) {
-            let Some(assignments) = change.plain_assignments(&table, self.time) else { break };
+            let Some(assignments) = plain_assignments(change, &table, self.time) else { break };
             run.push(change, &table, &assignments);
         }
         let outcomes = match run.execute(transaction, self.until, most_bytes).await {
@@ -117,7 +113,7 @@ impl Runs {
 }
 
 impl<'a> Run<'a> {
-    fn push(&mut self, change: &'a Change, table: &Table, assignments: &[Assignment]) {
+    fn push(&mut self, change: &'a Change, table: &LockedTable, assignments: &[Assignment]) {
         let has_its_statement =
             |other: &&Change| other.is_like(change) && other.is_unseen == change.is_unseen;
         let place = self.examples.iter().position(has_its_statement).unwrap_or_else(|| {

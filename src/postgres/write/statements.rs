@@ -4,7 +4,7 @@
 use super::Change;
 use super::assignment::{Assignment, NewValue};
 use super::rights::{as_text, is_among};
-use super::table::Table;
+use super::table::LockedTable;
 use crate::config::Method;
 use crate::postgres::value::{Form, Literal};
 use crate::postgres::{Column, quote};
@@ -13,7 +13,7 @@ pub const PARAMETERS: usize = 3;
 
 pub struct Statements<'a> {
     pub change: &'a Change,
-    pub table: &'a Table,
+    pub table: &'a LockedTable,
     /// In a user's write, the column that must hold a value of their scope.
     pub owner: Option<&'a str>,
 }

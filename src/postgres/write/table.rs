@@ -16,7 +16,7 @@ use crate::postgres::{Column, Error, Target, quote};
 
 /// What `levee.table_state` returns.
 #[derive(Deserialize)]
-pub struct State {
+pub struct TableState {
     pub oid: i64,
     version: String,
     /// A prepared statement would come to have one plan for all keys, which locks every partition.
@@ -29,8 +29,8 @@ pub struct State {
     pub update_returns: bool,
 }
 
-pub struct Table {
-    pub state: State,
+pub struct LockedTable {
+    pub state: TableState,
     definition: Arc<Definition>,
 }
 
@@ -42,9 +42,9 @@ struct Definition {
 
 /// Each written table as it was last seen, by its name.
 #[derive(Default)]
-pub struct Tables(Mutex<HashMap<String, Arc<Table>>>);
+pub struct SeenTables(Mutex<HashMap<String, Arc<LockedTable>>>);
 
-impl Table {
+impl LockedTable {
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.definition.columns.iter().find(|column| column.name == name)
     }
@@ -66,13 +66,13 @@ impl Table {
     }
 }
 
-impl Tables {
+impl SeenTables {
     /// The table may have changed since, so this can only suggest what is worth trying.
-    pub(super) fn last_seen(&self, target: &Target) -> Option<Arc<Table>> {
+    pub(super) fn last_seen(&self, target: &Target) -> Option<Arc<LockedTable>> {
         self.0.lock().get(&target.relation()).cloned()
     }
 
-    /// Statements that take a writer's lock, and then select the [`State`]. The lock waits for whatever is
+    /// Statements that take a writer's lock, and then select the [`TableState`]. The lock waits for whatever is
     /// changing the state, and keeps the next change out. A reader's lock would let CREATE TRIGGER pass.
     pub(super) fn state_sql(&self, target: &Target) -> String {
         let table = target.relation();
@@ -90,9 +90,9 @@ impl Tables {
         &self,
         conn: &mut PgConnection,
         target: &Target,
-        state: State,
-    ) -> Result<Arc<Table>, Error> {
-        let is_same = |known: &State| known.oid == state.oid && known.version == state.version;
+        state: TableState,
+    ) -> Result<Arc<LockedTable>, Error> {
+        let is_same = |known: &TableState| known.oid == state.oid && known.version == state.version;
         let definition = match self.last_seen(target).filter(|known| is_same(&known.state)) {
             Some(known) => known.definition.clone(),
             None => {
@@ -101,7 +101,7 @@ impl Tables {
                 Arc::new(Definition { columns, composites, timed_defaults: timed.fetch_all(conn).await? })
             }
         };
-        let table = Arc::new(Table { state, definition });
+        let table = Arc::new(LockedTable { state, definition });
         self.0.lock().insert(target.relation(), table.clone());
         Ok(table)
     }

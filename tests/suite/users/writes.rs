@@ -525,13 +525,15 @@ fn users_whose_writes_wait_leave_a_connection_for_the_service() {
     let world = teams();
     let levee = Levee::start(config(&world, "resources.tasks.methods = ['DELETE']\nserver.workers = 1"));
     let mut holder = world.session();
-    holder.run("BEGIN; SELECT FROM tasks, reviews WHERE tasks.id = 1 AND reviews.id = 1 FOR UPDATE");
+    world.sql("INSERT INTO reviews (user_id, stars) VALUES (3, 1)");
+    holder.run("BEGIN; SELECT FROM tasks, reviews WHERE tasks.id = 1 AND reviews.id = 3 FOR UPDATE");
     let mut stuck = Vec::new();
-    for (line, body, waiting, deleted) in [
-        ("PATCH /tasks/1", json!({ "name": "mine" }), 3, "/tasks/2"),
-        ("PATCH /reviews/1", json!({ "stars": 5 }), 4, "/tasks/3"),
+    // One user alone cannot take this many connections.
+    for (users, line, body, waiting, deleted) in [
+        ([1, 2], "PATCH /tasks/1", json!({ "name": "mine" }), 3, "/tasks/2"),
+        ([3, 3], "PATCH /reviews/3", json!({ "stars": 5 }), 4, "/tasks/3"),
     ] {
-        stuck.extend((0..6).map(|_| levee.begin(request(1, line, body.clone()))));
+        stuck.extend((0..6).map(|n| levee.begin(request(users[n % 2], line, body.clone()))));
         eventually("they wait", || world.connections(WRITE, "wait_event_type = 'Lock'") >= waiting);
         levee.strict("/products/1").is(200);
         assert_eq!(world.connections(WRITE, "wait_event_type = 'Lock'"), waiting);

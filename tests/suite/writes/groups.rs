@@ -5,10 +5,10 @@ use crate::writes::behind::rename;
 use crate::writes::triggers::{DEFERRED, trigger};
 
 /// The products get one connection, so a third write at a time makes a crowd.
-pub const CROWDED: &str = "database.write_pool_size = 2\nserver.workers = 1";
+pub const CROWDED: &str = "database.write_pool_size = 1\nserver.workers = 1";
 
 /// Sends a write, and returns once the gateway has taken it in.
-fn begin_in_order(levee: &Levee, request: Request) -> Client {
+pub fn begin_in_order(levee: &Levee, request: Request) -> Client {
     let client = levee.begin(request);
     // The one worker has taken in the write by the time that it has answered this.
     levee.strict("/users/1").is(200);

@@ -3,6 +3,7 @@
 pub mod behind;
 mod counters;
 mod direct;
+mod fairness;
 pub mod groups;
 mod preconditions;
 mod queue_recovery;

@@ -81,7 +81,7 @@ async fn apply(
         Write::Count { id, column, direction } => {
             let (key, amount) = (shape.key.parse_escaped(id)?, request::amount(&headers, body).await?);
             let delta = if *direction == Direction::Increment { amount } else { -amount };
-            let counted = resource.writer.count(key, column, delta, idempotency_key).await;
+            let counted = resource.writer.counters.count(key, column, delta, idempotency_key).await;
             return respond(config, column, counted.map(Written::Applied));
         }
     };

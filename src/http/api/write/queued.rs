@@ -16,7 +16,8 @@ use crate::http::access::Requester;
 use crate::http::problem::Problem;
 use crate::http::route::Queue;
 use crate::postgres::{Applied, Receipt, Refusal};
-use crate::write::{Intervention, WriteState, Writer};
+use crate::write::Writer;
+use crate::write::behind::{self, Intervention, WriteState};
 
 const PAGE: i64 = 100;
 
@@ -67,8 +68,8 @@ pub async fn handle(
     let (intervention, id) = match asked {
         Queue::List => return list(&writer, head.uri.query().unwrap_or_default()).await,
         Queue::Show(id) => return report(&writer, write_id(&id)?).await,
-        Queue::Retry(id) => (writer.retry(write_id(&id)?).await?, id),
-        Queue::Skip(id) => (writer.skip(&write_id(&id)?).await?, id),
+        Queue::Retry(id) => (behind::retry(&writer, &write_id(&id)?).await?, id),
+        Queue::Skip(id) => (behind::skip(&writer, &write_id(&id)?).await?, id),
     };
     match intervention {
         Intervention::Done => report(&writer, write_id(&id)?).await,
@@ -77,7 +78,7 @@ pub async fn handle(
 }
 
 async fn report(writer: &Writer, id: String) -> Result<Response, Problem> {
-    match writer.state(&id).await? {
+    match behind::state(writer, &id).await? {
         WriteState::Queued => Ok(uncached(Report { write_id: id, state: "queued", ..Report::default() })),
         WriteState::Done(receipt) => Ok(uncached(Report::of(receipt, writer))),
         WriteState::Unknown => {
@@ -95,7 +96,7 @@ async fn list(writer: &Writer, query: &str) -> Result<Response, Problem> {
         ));
     }
     let after = parameter("after").map(write_id).transpose()?;
-    let receipts = writer.refusals(after.as_deref(), PAGE).await?;
+    let receipts = behind::refusals(writer, after.as_deref(), PAGE).await?;
     Ok(uncached(receipts.into_iter().map(|receipt| Report::of(receipt, writer)).collect::<Vec<_>>()))
 }
 

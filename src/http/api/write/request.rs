@@ -10,7 +10,7 @@ use crate::config::Method;
 use crate::http::problem::Problem;
 use crate::model::{BadKey, Condition, Key, KeyKind};
 use crate::postgres::{Edit, Form, Refusal, Shape, Target, Values, whole};
-use crate::write::Request;
+use crate::write::WriteRequest;
 
 /// `target` says what the client may set, and what it is served.
 pub async fn change(
@@ -20,7 +20,7 @@ pub async fn change(
     key: Option<Key>,
     headers: &HeaderMap,
     body: Body,
-) -> Result<Request, Problem> {
+) -> Result<WriteRequest, Problem> {
     let (mut values, mut memory) = (Values::new(), None);
     if method != Method::Delete {
         memory = Some(body::reserve(body.size_hint()).await?);
@@ -61,7 +61,7 @@ pub async fn change(
     let edit =
         if method == Method::Patch && body::is_merge_patch(headers) { Edit::Merge } else { Edit::Replace };
     let (if_match, if_none_match) = (condition(headers, IF_MATCH), condition(headers, IF_NONE_MATCH));
-    Ok(Request { method, key, values, edit, if_match, if_none_match, memory })
+    Ok(WriteRequest { method, key, values, edit, if_match, if_none_match, memory })
 }
 
 /// The value is judged again when it is applied, but a queued write's client hears of it only now.

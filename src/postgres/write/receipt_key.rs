@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Claim {
+pub struct ReceiptKey {
     /// A UUID. For a user, its first half stands for the user, so that the table's key finds all of theirs.
     pub id: String,
     /// Tells the request from another that has the same id. It is empty without an `Idempotency-Key`.
@@ -17,7 +17,7 @@ pub struct Claim {
     former_id: Option<String>,
 }
 
-impl Claim {
+impl ReceiptKey {
     pub(super) fn new(id: String, digest: String) -> Self {
         Self { id, digest, former_id: None }
     }
