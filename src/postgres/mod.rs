@@ -37,7 +37,7 @@ pub use self::query::{Answered, Queried, Queries};
 pub use self::read::{BATCH_BYTES, FoundRow, Loaded, Reads};
 pub use self::sqlstate::Cause;
 pub use self::target::Target;
-pub use self::value::{Form, Members, Spelling, whole};
+pub use self::value::{Members, ValueForm, ValueSpelling, whole};
 pub use self::write::{
     Announcement, Applied, BatchKind, Change, Committed, CounterColumn, CounterOrder, Edit, FieldError,
     PendingWrite, Queued, Readable, Receipt, ReceiptKey, Refusal, Replay, Rights, Rule, Served, Settlement,

@@ -15,12 +15,12 @@ pub struct SqlError {
     pub message: String,
     /// The function in Postgres's source that reported it. Unlike the message, it is never translated.
     routine: String,
-    pub(super) place: Box<Place>,
+    pub(super) place: Box<ErrorSubject>,
 }
 
 /// What an error says that it is about.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Place {
+pub(super) struct ErrorSubject {
     pub schema: Option<String>,
     pub table: Option<String>,
     pub column: Option<String>,
@@ -207,7 +207,7 @@ impl From<sqlx::Error> for Error {
             code: reported.code().into(),
             message: reported.message().into(),
             routine: reported.routine().unwrap_or_default().into(),
-            place: Box::new(Place {
+            place: Box::new(ErrorSubject {
                 schema: reported.schema().map(Into::into),
                 table: reported.table().map(Into::into),
                 column: reported.column().map(Into::into),

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Relation, Spelling, quote};
+use super::{Column, Relation, ValueSpelling, quote};
 use crate::admission::TableId;
 use crate::config::ResourceConfig;
 use crate::model::{KeyKind, Names};
@@ -87,8 +87,8 @@ impl Target {
         self.served().find(|(name, _)| *name == column).map_or("", |(_, cast)| cast)
     }
 
-    pub fn spelling(&self, column: &str) -> Spelling {
-        if self.cast(column).is_empty() { Spelling::Json } else { Spelling::Text }
+    pub fn spelling(&self, column: &str) -> ValueSpelling {
+        if self.cast(column).is_empty() { ValueSpelling::Json } else { ValueSpelling::Text }
     }
 
     pub fn writable(&self) -> impl Iterator<Item = &str> {

@@ -9,7 +9,7 @@ use sqlx::types::Json;
 use sqlx::{Encode, PgConnection, Type};
 
 use crate::model::KeyKind;
-use crate::postgres::value::{CatalogType, Form, Types};
+use crate::postgres::value::{CatalogType, Types, ValueForm};
 use crate::postgres::{Catalog, Error, quote};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -47,7 +47,7 @@ pub struct Column {
     pub(in crate::postgres) type_oid: i64,
     type_modifier: i32,
     #[serde(skip)]
-    pub form: Form,
+    pub form: ValueForm,
     #[serde(skip)]
     pub(in crate::postgres) type_under_domain: Option<String>,
     /// The type as declared, such as `character varying(20)[]`.

@@ -7,7 +7,7 @@ use super::facts;
 use super::inspect::Inspection;
 use crate::model::KeyKind;
 use crate::postgres::value::Temporal;
-use crate::postgres::{Column, Error, Form, Relation, quote};
+use crate::postgres::{Column, Error, Relation, ValueForm, quote};
 use crate::query::{End, Field, Link, ValueKind};
 
 /// Among a fingerprint's objects, these catalogs stand for their rows that concern the resource.
@@ -121,15 +121,17 @@ fn value_kind(column: &Column) -> ValueKind {
             is_padded: column.base == "bpchar",
         },
         (Some(kind), _) => ValueKind::Key(kind),
-        (None, Form::Boolean) => ValueKind::Boolean,
-        (None, Form::Numeric { .. }) => ValueKind::Decimal,
-        (None, Form::Float) => ValueKind::Float,
-        (None, Form::Temporal { kind: Temporal::Time, .. }) => ValueKind::Time,
-        (None, Form::Temporal { kind: Temporal::Timestamp, .. }) => ValueKind::Timestamp,
-        (None, Form::Temporal { kind: Temporal::ZonedTimestamp, .. }) => ValueKind::ZonedTimestamp,
-        (None, Form::Json { is_binary: true, .. }) => ValueKind::Jsonb,
-        (None, Form::Tsvector) if !column.is_array => ValueKind::Tsvector,
-        (None, Form::Other | Form::Cidr | Form::Interval { .. } | Form::Money) => ValueKind::Other,
+        (None, ValueForm::Boolean) => ValueKind::Boolean,
+        (None, ValueForm::Numeric { .. }) => ValueKind::Decimal,
+        (None, ValueForm::Float) => ValueKind::Float,
+        (None, ValueForm::Temporal { kind: Temporal::Time, .. }) => ValueKind::Time,
+        (None, ValueForm::Temporal { kind: Temporal::Timestamp, .. }) => ValueKind::Timestamp,
+        (None, ValueForm::Temporal { kind: Temporal::ZonedTimestamp, .. }) => ValueKind::ZonedTimestamp,
+        (None, ValueForm::Json { is_binary: true, .. }) => ValueKind::Jsonb,
+        (None, ValueForm::Tsvector) if !column.is_array => ValueKind::Tsvector,
+        (None, ValueForm::Other | ValueForm::Cidr | ValueForm::Interval { .. } | ValueForm::Money) => {
+            ValueKind::Other
+        }
         // A range or a composite may hold a time, and Postgres would take `now` for that.
         (None, _) => return ValueKind::Opaque,
     };
@@ -147,7 +149,7 @@ impl Column {
     /// operators. Integers need no cast, and those of a foreign key may differ in width.
     pub(in crate::postgres) fn comparable(&self, value: &str) -> String {
         match self.form {
-            Form::Integer => value.into(),
+            ValueForm::Integer => value.into(),
             _ => format!("{value}::{}", self.type_under_domains()),
         }
     }

@@ -5,7 +5,7 @@ use std::mem::discriminant;
 use super::facts;
 use super::inspect::Inspection;
 use crate::model::KeyKind;
-use crate::postgres::{Column, Error, Form, Relation, RelationKind};
+use crate::postgres::{Column, Error, Relation, RelationKind, ValueForm};
 
 impl Inspection<'_> {
     /// Whether `root` can be the resource's table. That of a `member` rule must be one whose own trigger sees
@@ -32,8 +32,10 @@ impl Inspection<'_> {
         let Some(owner) = columns.iter().find(|column| resource.owner.as_ref() == Some(&column.name)) else {
             return Ok(());
         };
-        let is_scalar =
-            matches!(owner.form, Form::Numeric { .. } | Form::Unsigned { .. } | Form::Name | Form::Other);
+        let is_scalar = matches!(
+            owner.form,
+            ValueForm::Numeric { .. } | ValueForm::Unsigned { .. } | ValueForm::Name | ValueForm::Other
+        );
         if owner.is_array || owner.base_key_kind().is_none() && !is_scalar {
             self.refuse(format!(
                 "{}: {:?} is {}, which no claim can equal. Name an integer, uuid or text column",

@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Row};
 
-use self::sql::{Collations, Writer};
+use self::sql::{Collations, PlainSql};
 use super::connection::Pool;
 use super::{Error, Postgres, Shape};
 use crate::admission::Charge;
@@ -44,7 +44,7 @@ impl Postgres {
 impl Plain<'_> {
     /// At most `most` of the keys that follow `after`, in order.
     pub async fn keys(&self, shape: &Shape, after: Option<&str>, most: usize) -> Result<Vec<String>, Error> {
-        let mut writer = Writer::default();
+        let mut writer = PlainSql::default();
         let sql = writer.keys(shape, after.map(Key::printed).as_ref(), most);
         let key = |row: &PgRow| Ok(Key::join(&row.try_get::<Vec<String>, _>(0)?).to_string());
         self.fetch(sql, &writer.values).await?.iter().map(key).collect()
@@ -68,7 +68,7 @@ impl Plain<'_> {
     /// The JSON of the row that has each of `keys`, if there is one.
     pub async fn rows(&self, shape: &Shape, keys: &[String]) -> Result<Vec<Option<String>>, Error> {
         let (mut writer, keys) =
-            (Writer::default(), Vec::from_iter(keys.iter().map(|key| Key::printed(key))));
+            (PlainSql::default(), Vec::from_iter(keys.iter().map(|key| Key::printed(key))));
         let sql = writer.by_keys(shape, &sql::whole_row(shape), &keys);
         let rows = self.one_for_each_key(sql, &writer.values).await?;
         rows.ok_or_else(|| Error::Unsuitable("several rows have one key: choose a key that is unique".into()))
@@ -76,7 +76,7 @@ impl Plain<'_> {
 
     /// `shapes` has one for each of the query's tables. It gives `None` if several rows have one of its keys.
     pub async fn answer(&self, query: &Query, shapes: &[Arc<Shape>]) -> Result<Option<PlainAnswer>, Error> {
-        let (document, mut writer) = (&query.document, Writer::default());
+        let (document, mut writer) = (&query.document, PlainSql::default());
         let mut collations = Vec::new();
         for shape in shapes {
             collations.push(self.collations(shape).await?);
@@ -108,7 +108,7 @@ impl Plain<'_> {
         rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
     }
 
-    /// Runs what [`Writer::by_keys`] wrote. It gives `None` if some key has several rows.
+    /// Runs what [`PlainSql::by_keys`] wrote. It gives `None` if some key has several rows.
     async fn one_for_each_key(
         &self,
         sql: String,

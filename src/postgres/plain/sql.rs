@@ -28,7 +28,7 @@ pub struct Tree<'a> {
 }
 
 #[derive(Default)]
-pub struct Writer {
+pub struct PlainSql {
     /// What `$1` and the rest stand for.
     pub values: Vec<String>,
 }
@@ -188,7 +188,7 @@ impl Tree<'_> {
     }
 }
 
-impl Writer {
+impl PlainSql {
     /// Binds `value`, and gives the expression that reads it as the type `base`.
     fn value(&mut self, value: &str, base: &str) -> String {
         self.values.push(value.into());

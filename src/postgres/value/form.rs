@@ -1,14 +1,15 @@
-//! What a type is made of, down to the scalars, with the lengths and precisions that apply there.
+//! What a type is made of, down to the scalars, and how a value in JSON becomes its text.
 
-use std::collections::HashMap;
+use serde_json::value::RawValue;
 
-use serde::Deserialize;
-
-use super::time::Temporal;
+use super::{
+    FieldPath, Literal, Members, Temporal, ValueFindings, ValueFlaw, ValueSpelling, is_same, json, literal,
+    whole,
+};
 
 /// A domain has the form of the type under it.
 #[derive(Debug, Clone, Default)]
-pub enum Form {
+pub enum ValueForm {
     Boolean,
     Integer,
     Float,
@@ -48,12 +49,12 @@ pub enum Form {
     /// `int2vector` or `oidvector`.
     Vector,
     Array {
-        element: Box<Form>,
+        element: Box<ValueForm>,
         delimiter: char,
     },
-    Composite(Vec<(String, Form)>),
+    Composite(Vec<(String, ValueForm)>),
     /// A range or a multirange of these.
-    Range(Box<Form>),
+    Range(Box<ValueForm>),
     /// It has its own cast to JSON, as PostGIS's `geometry` does.
     Custom,
     /// It may not be able to read what it prints.
@@ -63,45 +64,7 @@ pub enum Form {
     Other,
 }
 
-/// A row of `sql/forms.sql`.
-#[derive(Debug, Deserialize)]
-pub struct CatalogType {
-    oid: i64,
-    name: String,
-    kind: Kind,
-    /// The type under a domain, or of an array's elements or a range's bounds.
-    inner: Option<i64>,
-    /// The type under a domain, as it is declared.
-    inner_sql: Option<String>,
-    modifier: i32,
-    is_required: bool,
-    delimiter: char,
-    has_json_cast: bool,
-    /// The relation that has a composite type's fields.
-    relation: Option<i64>,
-    /// The name, type and modifier of each.
-    fields: Vec<(String, i64, i32)>,
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Kind {
-    Domain,
-    Array,
-    Composite,
-    Range,
-    Enum,
-    Base,
-}
-
-/// All the types that one table's columns use.
-pub struct Types(HashMap<i64, CatalogType>);
-
-/// A length modifier counts the four bytes of the value's header.
-const HEADER: i32 = 4;
-const MICROSECOND_DIGITS: usize = 6;
-
-impl Form {
+impl ValueForm {
     /// The form under any arrays.
     pub fn innermost(&self) -> &Self {
         match self {
@@ -109,78 +72,192 @@ impl Form {
             _ => self,
         }
     }
-}
 
-impl Types {
-    pub fn new(types: Vec<CatalogType>) -> Self {
-        Self(types.into_iter().map(|found| (found.oid, found)).collect())
+    pub fn literal(&self, value: &RawValue, spelling: ValueSpelling) -> Result<Literal, ValueFlaw> {
+        let mut findings = ValueFindings::default();
+        let text = self.text_of(value, spelling, &mut findings)?;
+        Ok(Literal { text, findings })
     }
 
-    /// The relations that define the composite types.
-    pub fn composites(&self) -> Vec<i64> {
-        self.0.values().filter_map(|found| found.relation).collect()
-    }
-
-    /// If `oid` is a domain, the first type under it that is none, with its length or precision.
-    pub fn under_domains(&self, oid: i64) -> Option<String> {
-        let domain = self.0.get(&oid)?;
-        let inner_sql = domain.inner_sql.clone()?;
-        Some(self.under_domains(domain.inner?).unwrap_or(inner_sql))
-    }
-
-    pub fn form(&self, oid: i64, modifier: i32, is_required: bool) -> Form {
-        let Some(found) = self.0.get(&oid) else { return Form::Other };
-        let inner = |modifier, is_required| self.form(found.inner.unwrap_or_default(), modifier, is_required);
-        match found.kind {
-            Kind::Domain => inner(found.modifier, is_required || found.is_required),
-            Kind::Array => {
-                let delimiter =
-                    found.inner.and_then(|oid| self.0.get(&oid)).map_or(',', |inner| inner.delimiter);
-                Form::Array { element: Box::new(inner(modifier, false)), delimiter }
+    fn text_of(
+        &self,
+        value: &RawValue,
+        spelling: ValueSpelling,
+        findings: &mut ValueFindings,
+    ) -> Result<Option<String>, ValueFlaw> {
+        let source = value.get();
+        let first = source.chars().next().unwrap_or_default();
+        let is_spelled = first == '"' && spelling == ValueSpelling::Text;
+        let text = match (self, first) {
+            (Self::Json { is_required: true, .. }, 'n') => source.into(),
+            (_, 'n') => return Ok(None),
+            _ if is_spelled => json::string(value)?,
+            (Self::Json { .. }, _) => source.into(),
+            (Self::Array { element, delimiter }, '[') => {
+                return Ok(Some(element.array(value, *delimiter, spelling, findings)?.0));
             }
-            Kind::Composite => {
-                let field = |(name, oid, modifier): &(String, i64, i32)| {
-                    (name.clone(), self.form(*oid, *modifier, false))
-                };
-                Form::Composite(found.fields.iter().map(field).collect())
+            (Self::Composite(fields), '{') => return composite(fields, value, findings).map(Some),
+            (Self::Hstore, '{') => return hstore(value).map(Some),
+            (Self::Vector, '[') => vector(value)?,
+            (Self::Boolean, 't' | 'f') | (Self::Float | Self::Numeric { .. }, '-' | '0'..='9') => {
+                source.into()
             }
-            Kind::Range => Form::Range(Box::new(inner(-1, false))),
-            Kind::Enum => Form::Other,
-            Kind::Base => scalar(found, modifier, is_required),
+            (Self::Integer, '-' | '0'..='9') => {
+                whole(source).map_or(source.into(), |whole| whole.to_string())
+            }
+            (Self::Array { .. } | Self::Vector | Self::Boolean, _) => return Err(self.expected()),
+            (_, '"') => json::string(value)?,
+            (Self::Custom, _) => source.into(),
+            _ => return Err(self.expected()),
+        };
+        literal::check(self, &text, findings)?;
+        Ok(Some(text))
+    }
+
+    fn expected(&self) -> ValueFlaw {
+        match self {
+            Self::Array { .. } | Self::Vector => "takes an array",
+            Self::Composite(_) | Self::Hstore => "takes an object",
+            Self::Integer | Self::Float | Self::Numeric { .. } => "takes a number",
+            Self::Boolean => "takes true or false",
+            _ => "takes a string",
+        }
+        .into()
+    }
+
+    /// The literal of an array of these, and the length of each of its dimensions.
+    fn array(
+        &self,
+        value: &RawValue,
+        delimiter: char,
+        spelling: ValueSpelling,
+        findings: &mut ValueFindings,
+    ) -> Result<(String, Vec<usize>), ValueFlaw> {
+        // Where an element can be an array itself, an inner array is an element and not a dimension.
+        let has_dimensions = !self.may_be_an_array() || spelling == ValueSpelling::Text;
+        let (mut parts, mut inner_lengths) = (Vec::new(), None);
+        for item in json::items(value)? {
+            let (part, lengths) = if has_dimensions && item.get().starts_with('[') {
+                self.array(item, delimiter, spelling, findings)?
+            } else {
+                let text = self.text_of(item, spelling, findings)?;
+                (text.as_deref().map_or("NULL".into(), literal::quoted), Vec::new())
+            };
+            if lengths.contains(&0) || *inner_lengths.get_or_insert(lengths.clone()) != lengths {
+                return Err("takes inner arrays only if all have one length, which is not 0".into());
+            }
+            parts.push(part);
+        }
+        let lengths = [vec![parts.len()], inner_lengths.unwrap_or_default()].concat();
+        Ok((format!("{{{}}}", parts.join(&delimiter.to_string())), lengths))
+    }
+
+    /// The parts of the value `before` that a merge `patch` sets, each as the names of the composite
+    /// fields that lead to it. An empty path is the whole value.
+    pub fn patched_paths(&self, before: &RawValue, patch: &RawValue) -> Result<Vec<FieldPath>, ValueFlaw> {
+        let are_objects = before.get().starts_with('{') && patch.get().starts_with('{');
+        let (Self::Composite(fields), true) = (self, are_objects) else { return Ok(vec![FieldPath::new()]) };
+        let (before, patch) = (Members::of(before)?.by_name()?, Members::of(patch)?.by_name()?);
+        let mut paths = Vec::new();
+        for (name, form) in fields {
+            let Some(patch) = patch.get(name) else { continue };
+            for inner in form.patched_paths(before.get(name).unwrap_or(&RawValue::NULL), patch)? {
+                paths.push([vec![name.clone()], inner].concat());
+            }
+        }
+        Ok(paths)
+    }
+
+    /// Whether `value` may be how a read renders a stored value that converting it would not give
+    /// back. JSON shows no array's bounds, for example, and shows NULL and JSON's null alike.
+    pub fn may_hide_a_part(&self, value: &RawValue, spelling: ValueSpelling) -> bool {
+        match self {
+            Self::Json { is_binary, .. } => !is_binary || value.get() == "null",
+            Self::Array { .. } | Self::Composite(_) | Self::Custom | Self::Internal => true,
+            Self::Text { .. } => spelling == ValueSpelling::Text,
+            _ => false,
         }
     }
+
+    /// Whether `sent` is what a read renders as `served`, in any spelling that this type stores alike.
+    pub fn is_unchanged(&self, sent: &RawValue, served: &RawValue, spelling: ValueSpelling) -> bool {
+        if sent.get() == served.get() {
+            return true;
+        }
+        if spelling == ValueSpelling::Text {
+            return is_same(sent, served);
+        }
+        match (self, sent.get().chars().next()) {
+            // These keep their text, so another order, spacing or scale is another value.
+            (Self::Json { is_binary: false, .. } | Self::Numeric { has_scale: false }, _) => false,
+            (Self::Json { .. }, Some('[')) => {
+                json::items_match(sent, served, |a, b| self.is_unchanged(a, b, spelling))
+            }
+            (Self::Json { .. }, Some('{')) => {
+                json::members_match(sent, served, |_, a, b| self.is_unchanged(a, b, spelling))
+            }
+            // A number in `jsonb` keeps its scale too.
+            (Self::Json { .. }, Some('-' | '0'..='9')) => false,
+            (Self::Array { element, .. }, _) => json::items_match(sent, served, |a, b| {
+                let is_dimension = a.get().starts_with('[') && !element.may_be_an_array();
+                let form = if is_dimension { self } else { element };
+                form.is_unchanged(a, b, spelling)
+            }),
+            (Self::Composite(fields), _) => json::members_match(sent, served, |name, a, b| {
+                fields.iter().any(|(field, form)| field == name && form.is_unchanged(a, b, spelling))
+            }),
+            // A float tells -0 from 0.
+            (Self::Float, first) => {
+                is_same(sent, served) && (first == Some('-')) == served.get().starts_with('-')
+            }
+            _ => is_same(sent, served),
+        }
+    }
+
+    /// Whether a read may render one such value as a JSON array.
+    fn may_be_an_array(&self) -> bool {
+        matches!(self, Self::Json { .. } | Self::Array { .. } | Self::Vector)
+    }
 }
 
-fn scalar(found: &CatalogType, modifier: i32, is_required: bool) -> Form {
-    let temporal = |kind| Form::Temporal { kind, digits: modifier.try_into().unwrap_or(MICROSECOND_DIGITS) };
-    match found.name.as_str() {
-        "bool" => Form::Boolean,
-        "int2" | "int4" | "int8" => Form::Integer,
-        "float4" | "float8" => Form::Float,
-        "numeric" => Form::Numeric { has_scale: modifier >= HEADER },
-        "oid" | "xid" | "cid" => Form::Unsigned { most: u32::MAX.into() },
-        "xid8" => Form::Unsigned { most: u64::MAX },
-        "money" => Form::Money,
-        "varchar" | "bpchar" => Form::Text { most: (modifier - HEADER).try_into().ok() },
-        "name" => Form::Name,
-        "char" => Form::Byte,
-        "cidr" => Form::Cidr,
-        "date" => temporal(Temporal::Date),
-        "time" => temporal(Temporal::Time),
-        "timetz" => temporal(Temporal::ZonedTime),
-        "timestamp" => temporal(Temporal::Timestamp),
-        "timestamptz" => temporal(Temporal::ZonedTimestamp),
-        "interval" => Form::Interval { modifier },
-        "json" => Form::Json { is_binary: false, is_required },
-        "jsonb" => Form::Json { is_binary: true, is_required },
-        "hstore" => Form::Hstore,
-        "tsvector" => Form::Tsvector,
-        "tid" => Form::Tid,
-        "int2vector" | "oidvector" => Form::Vector,
-        name if found.has_json_cast || name == "geography" => Form::Custom,
-        name if name.starts_with("pg_") || name.starts_with("reg") || ["xml", "aclitem"].contains(&name) => {
-            Form::Internal
-        }
-        _ => Form::Other,
+fn composite(
+    fields: &[(String, ValueForm)],
+    value: &RawValue,
+    findings: &mut ValueFindings,
+) -> Result<String, ValueFlaw> {
+    let mut members = Members::of(value)?.by_name()?;
+    let mut parts = Vec::new();
+    for (name, form) in fields {
+        let text = match members.remove(name) {
+            Some(member) => form.text_of(member, ValueSpelling::Json, findings),
+            None => Ok(None),
+        };
+        let text = text.map_err(|flaw| format!("has a field {name:?} that {flaw}"))?;
+        parts.push(text.as_deref().map(literal::quoted).unwrap_or_default());
     }
+    match members.keys().next() {
+        Some(unknown) => Err(format!("has no field \"{unknown:.64}\"")),
+        None => Ok(format!("({})", parts.join(","))),
+    }
+}
+
+fn hstore(value: &RawValue) -> Result<String, ValueFlaw> {
+    let mut pairs = Vec::new();
+    for (key, member) in Members::of(value)?.by_name()? {
+        let text = ValueForm::Other.text_of(member, ValueSpelling::Json, &mut ValueFindings::default());
+        let text = text.map_err(|_| "takes an object of strings")?;
+        pairs.push(format!(
+            "{}=>{}",
+            literal::quoted(&key),
+            text.as_deref().map_or("NULL".into(), literal::quoted)
+        ));
+    }
+    Ok(pairs.join(","))
+}
+
+fn vector(value: &RawValue) -> Result<String, ValueFlaw> {
+    let items = json::items(value)?;
+    let numbers: Option<Vec<_>> = items.iter().map(|item| whole(item.get().trim_matches('"'))).collect();
+    let numbers = numbers.ok_or("takes an array of whole numbers")?;
+    Ok(numbers.iter().map(i64::to_string).collect::<Vec<_>>().join(" "))
 }

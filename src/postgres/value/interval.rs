@@ -3,7 +3,7 @@
 //! Postgres would also guess the unit of `5` and `1:30`, spread the sign of `-1 day 2 hours` by
 //! the session's style, take half a month for 15 days, and drop the fields that a column leaves out.
 
-use super::Flaw;
+use super::ValueFlaw;
 use crate::model::is_digits;
 
 const SECOND: i128 = 1_000_000;
@@ -30,7 +30,7 @@ struct Interval {
     microseconds: i128,
 }
 
-pub(super) fn check(text: &str, modifier: i32) -> Result<(), Flaw> {
+pub(super) fn check(text: &str, modifier: i32) -> Result<(), ValueFlaw> {
     if ["infinity", "-infinity"].contains(&text) {
         return Ok(());
     }

@@ -9,7 +9,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::Flaw;
+use super::ValueFlaw;
 use crate::model::is_digits;
 
 const MOST_DEPTH: usize = 64;
@@ -18,11 +18,11 @@ const MOST_DEPTH: usize = 64;
 pub struct Members<'a>(pub Vec<(String, &'a RawValue)>);
 
 impl<'a> Members<'a> {
-    pub fn of(value: &'a RawValue) -> Result<Self, Flaw> {
+    pub fn of(value: &'a RawValue) -> Result<Self, ValueFlaw> {
         parse(value.get())
     }
 
-    pub fn by_name(self) -> Result<BTreeMap<String, &'a RawValue>, Flaw> {
+    pub fn by_name(self) -> Result<BTreeMap<String, &'a RawValue>, ValueFlaw> {
         let mut members = BTreeMap::new();
         for (name, value) in self.0 {
             if members.contains_key(&name) {
@@ -55,19 +55,19 @@ impl<'de> Visitor<'de> for Members<'de> {
     }
 }
 
-fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Flaw> {
+fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, ValueFlaw> {
     serde_json::from_str(text).map_err(|error| format!("is not valid: {error}"))
 }
 
-pub fn string(value: &RawValue) -> Result<String, Flaw> {
+pub fn string(value: &RawValue) -> Result<String, ValueFlaw> {
     parse(value.get())
 }
 
-pub fn items(value: &RawValue) -> Result<Vec<&RawValue>, Flaw> {
+pub fn items(value: &RawValue) -> Result<Vec<&RawValue>, ValueFlaw> {
     parse(value.get())
 }
 
-pub fn named_twice(name: &str) -> Flaw {
+pub fn named_twice(name: &str) -> ValueFlaw {
     format!("names {:?} twice", name.chars().take(64).collect::<String>())
 }
 
@@ -101,9 +101,9 @@ pub fn exponents(text: &str) -> u64 {
 }
 
 /// Refuses an object with two members of one name, of which `jsonb` would keep only the last.
-pub fn check_names(text: &str) -> Result<(), Flaw> {
+pub fn check_names(text: &str) -> Result<(), ValueFlaw> {
     // JSON that came inside a string has not been held to a body's depth yet.
-    fn check(value: &RawValue, depth: usize) -> Result<(), Flaw> {
+    fn check(value: &RawValue, depth: usize) -> Result<(), ValueFlaw> {
         let inner = match value.get().chars().next() {
             Some('{' | '[') if depth == MOST_DEPTH => {
                 return Err(format!("is nested more than {MOST_DEPTH} deep"));
@@ -160,7 +160,7 @@ fn decimal(number: &str) -> Option<(String, i64)> {
 }
 
 /// Applies a JSON merge patch (RFC 7396).
-pub fn merge(target: &RawValue, patch: &RawValue) -> Result<Box<RawValue>, Flaw> {
+pub fn merge(target: &RawValue, patch: &RawValue) -> Result<Box<RawValue>, ValueFlaw> {
     if !patch.get().starts_with('{') {
         return Ok(patch.to_owned());
     }

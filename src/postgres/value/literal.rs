@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Findings, Flaw, Form, interval, json, words};
+use super::{ValueFindings, ValueFlaw, ValueForm, interval, json, words};
 
 const NAME_BYTES: usize = 63;
 
@@ -11,62 +11,59 @@ pub fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
-impl Form {
-    pub(super) fn check(&self, text: &str, findings: &mut Findings) -> Result<(), Flaw> {
-        match self {
-            // Postgres refuses a text that is too long, unless the excess is spaces.
-            Self::Text { most: Some(most) }
-                if text.chars().count() > *most && text.trim_end_matches(' ').chars().count() <= *most =>
-            {
-                Err(format!("takes at most {most} characters"))
-            }
-            Self::Name if text.len() > NAME_BYTES => Err(format!("takes at most {NAME_BYTES} bytes")),
-            Self::Byte if !is_one_byte(text) => Err("takes a single byte".into()),
-            Self::Unsigned { most } if !is_unsigned(text, *most) => {
-                Err(format!("takes a whole number from 0 to {most}"))
-            }
-            Self::Cidr if !text.contains('/') && text.parse::<IpAddr>().is_err() => {
-                Err("takes a network with its length, such as \"10.0.0.0/8\"".into())
-            }
-            Self::Temporal { kind, digits } => kind.check(text.trim(), *digits),
-            Self::Interval { modifier } => interval::check(text.trim(), *modifier),
-            Self::Numeric { .. } => {
-                findings.exponents += json::exponent(text);
-                Ok(())
-            }
-            Self::Json { is_binary, .. } => {
-                findings.exponents += json::exponents(text);
-                if *is_binary { json::check_names(text) } else { Ok(()) }
-            }
-            Self::Hstore => words::check_hstore(text),
-            Self::Tsvector => words::check_tsvector(text),
-            Self::Tid if !is_tid(text) => Err("takes a block and an offset, such as \"(0,1)\"".into()),
-            Self::Money => {
-                findings.amounts.push(text.into());
-                Ok(())
-            }
-            Self::Array { element, delimiter } => {
-                let elements = &text[text.find('{').unwrap_or_default()..];
-                let parts = split(elements, &['{', '}', *delimiter]);
-                let mut given = parts.iter().filter(|part| !part.is_blank() && !part.is_word("NULL"));
-                given.try_for_each(|part| element.check(part.trimmed(), findings))
-            }
-            Self::Range(bound) => {
-                let parts = split(text, &['{', '}', '[', ']', '(', ')', ',']);
-                let mut given = parts.iter().filter(|part| !part.is_blank() && !part.is_word("empty"));
-                given.try_for_each(|part| bound.check(&part.text, findings))
-            }
-            Self::Composite(fields) => {
-                let parts = split(text.trim_start().trim_start_matches('('), &[',', ')']);
-                let mut given =
-                    fields.iter().zip(&parts).filter(|(_, part)| part.is_quoted || !part.text.is_empty());
-                given.try_for_each(|((name, form), part)| {
-                    form.check(&part.text, findings)
-                        .map_err(|flaw| format!("has a field {name:?} that {flaw}"))
-                })
-            }
-            _ => Ok(()),
+pub fn check(form: &ValueForm, text: &str, findings: &mut ValueFindings) -> Result<(), ValueFlaw> {
+    match form {
+        // Postgres refuses a text that is too long, unless the excess is spaces.
+        ValueForm::Text { most: Some(most) }
+            if text.chars().count() > *most && text.trim_end_matches(' ').chars().count() <= *most =>
+        {
+            Err(format!("takes at most {most} characters"))
         }
+        ValueForm::Name if text.len() > NAME_BYTES => Err(format!("takes at most {NAME_BYTES} bytes")),
+        ValueForm::Byte if !is_one_byte(text) => Err("takes a single byte".into()),
+        ValueForm::Unsigned { most } if !is_unsigned(text, *most) => {
+            Err(format!("takes a whole number from 0 to {most}"))
+        }
+        ValueForm::Cidr if !text.contains('/') && text.parse::<IpAddr>().is_err() => {
+            Err("takes a network with its length, such as \"10.0.0.0/8\"".into())
+        }
+        ValueForm::Temporal { kind, digits } => kind.check(text.trim(), *digits),
+        ValueForm::Interval { modifier } => interval::check(text.trim(), *modifier),
+        ValueForm::Numeric { .. } => {
+            findings.exponents += json::exponent(text);
+            Ok(())
+        }
+        ValueForm::Json { is_binary, .. } => {
+            findings.exponents += json::exponents(text);
+            if *is_binary { json::check_names(text) } else { Ok(()) }
+        }
+        ValueForm::Hstore => words::check_hstore(text),
+        ValueForm::Tsvector => words::check_tsvector(text),
+        ValueForm::Tid if !is_tid(text) => Err("takes a block and an offset, such as \"(0,1)\"".into()),
+        ValueForm::Money => {
+            findings.amounts.push(text.into());
+            Ok(())
+        }
+        ValueForm::Array { element, delimiter } => {
+            let elements = &text[text.find('{').unwrap_or_default()..];
+            let parts = split(elements, &['{', '}', *delimiter]);
+            let mut given = parts.iter().filter(|part| !part.is_blank() && !part.is_word("NULL"));
+            given.try_for_each(|part| check(element, part.trimmed(), findings))
+        }
+        ValueForm::Range(bound) => {
+            let parts = split(text, &['{', '}', '[', ']', '(', ')', ',']);
+            let mut given = parts.iter().filter(|part| !part.is_blank() && !part.is_word("empty"));
+            given.try_for_each(|part| check(bound, &part.text, findings))
+        }
+        ValueForm::Composite(fields) => {
+            let parts = split(text.trim_start().trim_start_matches('('), &[',', ')']);
+            let mut given =
+                fields.iter().zip(&parts).filter(|(_, part)| part.is_quoted || !part.text.is_empty());
+            given.try_for_each(|((name, form), part)| {
+                check(form, &part.text, findings).map_err(|flaw| format!("has a field {name:?} that {flaw}"))
+            })
+        }
+        _ => Ok(()),
     }
 }
 
@@ -89,12 +86,12 @@ fn is_tid(text: &str) -> bool {
 
 /// The text between two separators, without its quotes and backslashes.
 #[derive(Default)]
-struct Part {
+struct LiteralPart {
     text: String,
     is_quoted: bool,
 }
 
-impl Part {
+impl LiteralPart {
     fn trimmed(&self) -> &str {
         if self.is_quoted { &self.text } else { self.text.trim() }
     }
@@ -109,8 +106,8 @@ impl Part {
 }
 
 /// Splits as arrays, ranges and composites do. Text that is malformed is left for Postgres to refuse.
-fn split(text: &str, separators: &[char]) -> Vec<Part> {
-    let (mut parts, mut part, mut is_in_quotes) = (Vec::new(), Part::default(), false);
+fn split(text: &str, separators: &[char]) -> Vec<LiteralPart> {
+    let (mut parts, mut part, mut is_in_quotes) = (Vec::new(), LiteralPart::default(), false);
     let mut characters = text.chars().peekable();
     while let Some(character) = characters.next() {
         match character {

@@ -3,7 +3,7 @@
 //! Postgres takes much more. It reads `03.04.2024` by the session's date style and `today` by its
 //! clock, gives a time without an offset the session's zone, and drops what a type has no room for.
 
-use super::Flaw;
+use super::ValueFlaw;
 use crate::model::WrittenTime;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub enum Temporal {
 }
 
 impl Temporal {
-    pub(super) fn check(self, text: &str, digits: usize) -> Result<(), Flaw> {
+    pub(super) fn check(self, text: &str, digits: usize) -> Result<(), ValueFlaw> {
         let written = match self {
             Self::Time | Self::ZonedTime => WrittenTime::without_date(text),
             _ if ["infinity", "-infinity"].contains(&text) => return Ok(()),
@@ -34,7 +34,7 @@ impl Temporal {
         }
     }
 
-    fn expected(self) -> Flaw {
+    fn expected(self) -> ValueFlaw {
         let (what, example) = match self {
             Self::Date => ("date without a time", "2024-03-04"),
             Self::Time => ("time without an offset", "10:30:00"),

@@ -6,14 +6,14 @@ use std::collections::{HashMap, HashSet};
 use std::iter::{self, Peekable};
 use std::str::Chars;
 
-use super::{Flaw, json};
+use super::{ValueFlaw, json};
 
 const LAST_POSITION: u16 = 16_383;
 const MOST_POSITIONS: usize = 256;
 
 /// Of two pairs with one key, Postgres keeps only one.
-pub fn check_hstore(text: &str) -> Result<(), Flaw> {
-    let (mut reader, mut keys) = (Reader(text.chars().peekable()), HashSet::new());
+pub fn check_hstore(text: &str) -> Result<(), ValueFlaw> {
+    let (mut reader, mut keys) = (WordReader(text.chars().peekable()), HashSet::new());
     while let Some(key) = reader.word('"', '=') {
         if let Some(key) = keys.replace(key) {
             return Err(json::named_twice(&key));
@@ -26,8 +26,8 @@ pub fn check_hstore(text: &str) -> Result<(), Flaw> {
 }
 
 /// Postgres lowers a position that is too high, and drops those of a word that has too many.
-pub fn check_tsvector(text: &str) -> Result<(), Flaw> {
-    let mut reader = Reader(text.chars().peekable());
+pub fn check_tsvector(text: &str) -> Result<(), ValueFlaw> {
+    let mut reader = WordReader(text.chars().peekable());
     let mut words: HashMap<String, HashSet<u16>> = HashMap::new();
     while let Some(word) = reader.word('\'', ':') {
         if reader.0.next_if_eq(&':').is_none() {
@@ -47,9 +47,9 @@ pub fn check_tsvector(text: &str) -> Result<(), Flaw> {
     Ok(())
 }
 
-struct Reader<'a>(Peekable<Chars<'a>>);
+struct WordReader<'a>(Peekable<Chars<'a>>);
 
-impl Reader<'_> {
+impl WordReader<'_> {
     /// The next word, without its quotes and backslashes. A bare one ends before a space or `end`.
     fn word(&mut self, quote: char, end: char) -> Option<String> {
         while self.0.next_if(|next| is_space(*next)).is_some() {}

@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use super::table::LockedTable;
 use super::{Applied, Change, Refusal, Values};
 use crate::config::Method;
-use crate::postgres::value::{Literal, Path};
+use crate::postgres::value::{FieldPath, Literal};
 use crate::postgres::{Column, value};
 
 /// Postgres prints the 8 bytes of `1e131071` as 131,072 digits. Exponents may add as much as a body may hold.
@@ -15,7 +15,7 @@ pub struct Assignment<'a> {
     pub name: &'a str,
     pub value: NewValue<'a>,
     /// The parts of the column that an UPDATE sets. A merge patch leaves a composite's other fields alone.
-    pub paths: Vec<Path>,
+    pub paths: Vec<FieldPath>,
 }
 
 pub enum NewValue<'a> {
@@ -99,7 +99,7 @@ pub fn assignments<'a>(
             (Some(column), Some(before)) => {
                 column.form.patched_paths(before, sent).map_err(|flaw| Applied::invalid(name, &flaw))?
             }
-            _ => vec![Path::new()],
+            _ => vec![FieldPath::new()],
         };
         assignments.push(Assignment { name, value, paths });
     }

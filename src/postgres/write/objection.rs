@@ -12,7 +12,7 @@ use super::{Applied, Refusal, statements};
 use crate::config::Method;
 use crate::model::KeyKind;
 use crate::postgres::sqlstate::{SqlError, Violation};
-use crate::postgres::value::Form;
+use crate::postgres::value::ValueForm;
 use crate::postgres::{Cause, Column, Error};
 
 pub const NO_SUCH_ROW: &str = "must name a row that exists";
@@ -34,7 +34,7 @@ pub async fn judge(attempt: &mut ChangeAttempt<'_, '_>, error: Error) -> Result<
         let is_its_fault = match objection.cause() {
             Cause::Server => false,
             // A value of `regclass` or the like can itself name something that is missing.
-            Cause::Schema => matches!(column.form.innermost(), Form::Internal),
+            Cause::Schema => matches!(column.form.innermost(), ValueForm::Internal),
             _ => true,
         };
         return match &objection {
@@ -110,7 +110,7 @@ fn expectation(column: &Column) -> String {
     match (column.key_kind().filter(|_| column.type_under_domain.is_none()), &column.form) {
         (Some(KeyKind::Integer { min, max }), _) => format!("must be a whole number from {min} to {max}"),
         (Some(KeyKind::Enum(labels)), _) => format!("must be one of {}", labels.join(", ")),
-        (Some(KeyKind::Text), Form::Text { most: Some(most) }) => {
+        (Some(KeyKind::Text), ValueForm::Text { most: Some(most) }) => {
             format!("must have at most {most} characters")
         }
         _ => format!("must be a valid {}", column.type_sql),

@@ -8,7 +8,7 @@ use super::rights::spelled_as;
 use super::{Applied, Refusal, statements};
 use crate::config::Method;
 use crate::model::Key;
-use crate::postgres::value::{Literal, Path};
+use crate::postgres::value::{FieldPath, Literal};
 
 /// An owner that the body names must be one of the user's. A new row without one gets their only one.
 ///
@@ -38,7 +38,7 @@ pub async fn settle(attempt: &mut ChangeAttempt<'_, '_>) -> Result<(), EarlyEnd>
                 }
             };
             let value = NewValue::Given(column, literal);
-            attempt.assignments.push(Assignment { name: owner, value, paths: vec![Path::new()] });
+            attempt.assignments.push(Assignment { name: owner, value, paths: vec![FieldPath::new()] });
         }
         _ => {}
     }

@@ -6,7 +6,7 @@ use super::assignment::{Assignment, NewValue};
 use super::rights::{as_text, is_among};
 use super::table::LockedTable;
 use crate::config::Method;
-use crate::postgres::value::{Form, Literal};
+use crate::postgres::value::{Literal, ValueForm};
 use crate::postgres::{Column, quote};
 
 pub const PARAMETERS: usize = 3;
@@ -206,7 +206,7 @@ pub fn field(place: usize, value: &NewValue) -> String {
 fn input_type(column: &Column) -> &str {
     match column.form {
         // `json_to_record` would take the literal for a JSON string.
-        Form::Json { .. } => "text",
+        ValueForm::Json { .. } => "text",
         // It fails on a domain over a type that has no binary format.
         _ => column.type_under_domain.as_ref().unwrap_or(&column.type_sql),
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::cache::Failure;
 use crate::http::problem::Problem;
 use crate::model::{BadKey, Key, KeyKind};
-use crate::postgres::{Column, Form, Refusal, Shape};
+use crate::postgres::{Column, ValueForm, Refusal, Shape};
 
 /// JavaScript keeps a number of up to this many digits exact.
 const EXACT_DIGITS: usize = 15;
@@ -43,10 +43,10 @@ pub fn new_key(column: &Column) -> Value {
 pub fn value(column: &Column) -> Value {
     let scalar = match (column.form.innermost(), column.base.as_str()) {
         _ if !column.labels.is_empty() => json!(column.labels.first()),
-        (Form::Boolean, _) => json!(true),
-        (Form::Integer | Form::Float | Form::Numeric { .. }, _) => json!(1),
-        (Form::Json { .. } | Form::Hstore, _) => json!({ "key": "value" }),
-        (Form::Composite(_), _) => json!({}),
+        (ValueForm::Boolean, _) => json!(true),
+        (ValueForm::Integer | ValueForm::Float | ValueForm::Numeric { .. }, _) => json!(1),
+        (ValueForm::Json { .. } | ValueForm::Hstore, _) => json!({ "key": "value" }),
+        (ValueForm::Composite(_), _) => json!({}),
         (_, "uuid") => json!("00000000-0000-4000-8000-000000000001"),
         (_, "date") => json!("2024-03-04"),
         (_, "time") => json!("09:30:00"),
@@ -56,8 +56,8 @@ pub fn value(column: &Column) -> Value {
         (_, "interval") => json!("01:30:00"),
         (_, "inet" | "cidr") => json!("192.0.2.0/24"),
         (_, "bytea") => json!("\\x00ff"),
-        (Form::Range(_), _) => json!("empty"),
-        (Form::Money | Form::Unsigned { .. }, _) => json!("1"),
+        (ValueForm::Range(_), _) => json!("empty"),
+        (ValueForm::Money | ValueForm::Unsigned { .. }, _) => json!("1"),
         _ => json!(text(column)),
     };
     if column.is_array { json!([scalar]) } else { scalar }

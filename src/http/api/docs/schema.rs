@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::model::{KeyKind, MAX_TEXT_KEY};
-use crate::postgres::{Column, Form};
+use crate::postgres::{Column, ValueForm};
 
 /// Postgres takes any text but NUL.
 const NO_NUL: &str = "^[^\\u0000]*$";
@@ -19,10 +19,10 @@ enum JsonKind {
 
 fn kind(column: &Column) -> JsonKind {
     match column.form.innermost() {
-        Form::Integer => JsonKind::Integer,
-        Form::Float | Form::Numeric { .. } => JsonKind::Number,
-        Form::Boolean => JsonKind::Boolean,
-        Form::Json { .. } | Form::Hstore | Form::Custom | Form::Composite(_) | Form::Vector => JsonKind::Any,
+        ValueForm::Integer => JsonKind::Integer,
+        ValueForm::Float | ValueForm::Numeric { .. } => JsonKind::Number,
+        ValueForm::Boolean => JsonKind::Boolean,
+        ValueForm::Json { .. } | ValueForm::Hstore | ValueForm::Custom | ValueForm::Composite(_) | ValueForm::Vector => JsonKind::Any,
         _ => JsonKind::String,
     }
 }

@@ -9,7 +9,7 @@ use super::body;
 use crate::config::Method;
 use crate::http::problem::Problem;
 use crate::model::{BadKey, Condition, Key, KeyKind};
-use crate::postgres::{Edit, Form, Refusal, Shape, Target, Values, whole};
+use crate::postgres::{Edit, Refusal, Shape, Target, ValueForm, Values, whole};
 use crate::write::WriteRequest;
 
 /// `target` says what the client may set, and what it is served.
@@ -69,7 +69,7 @@ fn admit(shape: &Shape, target: &Target, name: &str, value: &mut Box<RawValue>) 
     let Some(column) = shape.column(name) else { return Ok(()) };
     column.form.literal(value, target.spelling(name))?;
     // So that 2.0 and 2 make one request, for its Idempotency-Key.
-    if let (Form::Integer, Some(Ok(respelled))) =
+    if let (ValueForm::Integer, Some(Ok(respelled))) =
         (&column.form, whole(value.get()).as_ref().map(to_raw_value))
     {
         *value = respelled;
