@@ -91,3 +91,22 @@ pub fn answer<R>(senders: Vec<ResultSender<R>>, results: impl IntoIterator<Item 
         let _ = sender.send(result);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn work_that_has_waited_too_long_is_refused_only_if_no_batch_has_it() {
+        let combiner = Combiner::new(1, 1);
+        let mut taken = combiner.submit(&(), "taken", Duration::ZERO, || {}).boxed();
+        assert!((&mut taken).now_or_never().is_none());
+        let (batch, senders) = combiner.take(&());
+        assert!(combiner.submit(&(), "late", Duration::ZERO, || {}).await.is_err());
+        assert!((&mut taken).now_or_never().is_none() && !combiner.keeps_task(&()));
+        answer(senders, batch.into_iter().map(Ok));
+        assert_eq!(taken.await.ok(), Some("taken"));
+    }
+}
