@@ -61,7 +61,8 @@ BEGIN
         END IF;
     END LOOP;
     SELECT coalesce(json_agg(levee.json_of(r)::json), '[]') INTO receipts FROM levee.receipts r WHERE id = ANY (ids);
-    SELECT max(digest::bigint) INTO newest_expired FROM levee.receipts WHERE refused IS NULL AND created_at = 'infinity';
+    SELECT max(digest::bigint) INTO newest_expired FROM levee.receipts
+    WHERE refused IS NULL AND created_at = 'infinity';
 END $$;
 
 -- Takes the lock that a write to the table `quoted_name` takes, until the transaction ends.

@@ -35,7 +35,7 @@ pub use self::error::Error;
 pub use self::plain::PlainAnswer;
 pub use self::query::{Answered, Queried, Queries};
 pub use self::read::{BATCH_BYTES, FoundRow, Loaded, Reads};
-pub use self::sqlstate::Cause;
+pub use self::sqlstate::ErrorCause;
 pub use self::target::Target;
 pub use self::value::{Members, ValueForm, ValueSpelling, whole};
 pub use self::write::{

@@ -40,7 +40,7 @@ pub(super) enum Violation {
 
 /// Why a write failed, as far as the error tells.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
+pub enum ErrorCause {
     /// The write holds a value that a type, a constraint or a trigger does not take.
     Value,
     /// The write clashes with another row.
@@ -122,25 +122,25 @@ impl SqlError {
         }
     }
 
-    fn cause(&self) -> Cause {
+    fn cause(&self) -> ErrorCause {
         let routine = self.routine.as_str();
         let is_raised = RAISED_ON_PURPOSE.contains(&routine);
         if self.is(SERVER) || REPORT_EXHAUSTION.contains(&routine) {
-            Cause::Server
+            ErrorCause::Server
         } else if self.is(CONFLICTS) {
-            Cause::Conflict
+            ErrorCause::Conflict
         } else if self.is(&[INSUFFICIENT_PRIVILEGE]) && (is_raised || routine == CHECKS_POLICIES) {
-            Cause::Forbidden
+            ErrorCause::Forbidden
         } else if routine == FINDS_PARTITION || (self.is(&[SEQUENCE_HAS_RUN_OUT]) && !is_raised) {
-            Cause::Schema
+            ErrorCause::Schema
         } else if is_raised
             || self.is(&[DATA, OBJECTIONS, &[GENERATED_ALWAYS, PROGRAM_LIMIT_EXCEEDED]].concat())
         {
-            Cause::Value
+            ErrorCause::Value
         } else if self.is(SCHEMA) && !self.is(&[SYNTAX_ERROR]) {
-            Cause::Schema
+            ErrorCause::Schema
         } else {
-            Cause::Unclear
+            ErrorCause::Unclear
         }
     }
 }
@@ -150,10 +150,10 @@ impl Error {
         matches!(self, Self::Sql(error) if error.is(prefixes))
     }
 
-    pub fn cause(&self) -> Cause {
+    pub fn cause(&self) -> ErrorCause {
         match self {
             Self::Sql(error) => error.cause(),
-            _ => Cause::Server,
+            _ => ErrorCause::Server,
         }
     }
 
@@ -183,7 +183,7 @@ impl Error {
 
     /// A type could not read a value. Some report that as a syntax error, or as a fault of Postgres's own.
     pub(super) fn is_about_value(&self) -> bool {
-        matches!(self.cause(), Cause::Value | Cause::Unclear)
+        matches!(self.cause(), ErrorCause::Value | ErrorCause::Unclear)
     }
 
     pub(super) fn is_duplicate(&self) -> bool {
@@ -237,19 +237,19 @@ mod tests {
     #[test]
     fn one_code_has_different_causes_by_who_reported_it() {
         for (code, routine, cause) in [
-            ("42501", "exec_stmt_raise", Cause::Forbidden),
-            ("42501", "aclcheck_error", Cause::Schema),
-            ("23514", "ExecConstraints", Cause::Value),
-            ("23514", "ExecFindPartition", Cause::Schema),
-            ("55000", "exec_stmt_raise", Cause::Value),
-            ("55000", "CheckCmdReplicaIdentity", Cause::Schema),
-            ("40001", "exec_stmt_raise", Cause::Server),
-            ("2200H", "nextval_internal", Cause::Schema),
-            ("2200H", "exec_stmt_raise", Cause::Value),
-            ("54000", "index_form_tuple_context", Cause::Value),
-            ("54000", "GetNewTransactionId", Cause::Server),
-            ("54000", "PreCommit_Notify", Cause::Server),
-            ("XX000", "get_val", Cause::Unclear),
+            ("42501", "exec_stmt_raise", ErrorCause::Forbidden),
+            ("42501", "aclcheck_error", ErrorCause::Schema),
+            ("23514", "ExecConstraints", ErrorCause::Value),
+            ("23514", "ExecFindPartition", ErrorCause::Schema),
+            ("55000", "exec_stmt_raise", ErrorCause::Value),
+            ("55000", "CheckCmdReplicaIdentity", ErrorCause::Schema),
+            ("40001", "exec_stmt_raise", ErrorCause::Server),
+            ("2200H", "nextval_internal", ErrorCause::Schema),
+            ("2200H", "exec_stmt_raise", ErrorCause::Value),
+            ("54000", "index_form_tuple_context", ErrorCause::Value),
+            ("54000", "GetNewTransactionId", ErrorCause::Server),
+            ("54000", "PreCommit_Notify", ErrorCause::Server),
+            ("XX000", "get_val", ErrorCause::Unclear),
         ] {
             let error = SqlError {
                 code: code.into(),

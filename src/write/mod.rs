@@ -26,7 +26,7 @@ pub use self::resource::{Author, ResourceWriter, WriteRequest};
 use crate::admission::{Charge, Shares, Ticket};
 use crate::config::Config;
 use crate::feed::{Feed, FeedState};
-use crate::postgres::{self, Applied, BatchKind, Cause, PendingWrite, Postgres};
+use crate::postgres::{self, Applied, BatchKind, ErrorCause, PendingWrite, Postgres};
 use crate::redis::{self, Queue, Redis};
 
 const MOST_WRITES_IN_FLIGHT: usize = 4096;
@@ -82,7 +82,7 @@ impl From<postgres::Error> for WriteError {
             postgres::Error::Busy => Self::Overloaded,
             postgres::Error::ReadOnly => Self::ReadOnly,
             postgres::Error::NotBegun(cause) => Self::NotBegun(*cause),
-            _ if error.cause() == Cause::Schema => Self::Schema(error),
+            _ if error.cause() == ErrorCause::Schema => Self::Schema(error),
             _ => Self::Postgres(error),
         }
     }

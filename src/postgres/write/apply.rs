@@ -12,7 +12,7 @@ use super::{Applied, Change, Refusal, Rights, objection, owner, references, stat
 use crate::config::Method;
 use crate::model::Key;
 use crate::postgres::catalog::facts::Reference;
-use crate::postgres::{Cause, Error};
+use crate::postgres::{Error, ErrorCause};
 
 /// An amount is exact if it is as Postgres prints it, or is a plain number that keeps its value.
 const INEXACT_MONEY: &str = r"SELECT EXISTS (SELECT FROM unnest($1::text[]) amount WHERE amount::money::text <> amount
@@ -73,7 +73,7 @@ pub async fn apply(
         let mut attempt = ChangeAttempt::new(change, &table, transaction, rights);
         let stop = match attempt.run().await {
             Ok(applied) => return Ok(applied),
-            Err(EarlyEnd::Failed(error)) if error.cause() == Cause::Server => return Err(error),
+            Err(EarlyEnd::Failed(error)) if error.cause() == ErrorCause::Server => return Err(error),
             Err(stop) => stop,
         };
         attempt.transaction.undo().await?;

@@ -13,7 +13,7 @@ use super::receipts::{self, Receipts};
 use super::run::{self, Runs, Time};
 use super::transaction::{AdvisoryLock, Transaction};
 use super::{Applied, Change, Receipt, ReceiptKey, Refusal, Replay, Rights, apply, limits};
-use crate::postgres::{Cause, Changes, Error};
+use crate::postgres::{Changes, Error, ErrorCause};
 
 /// The rows that one transaction returns are all in memory, so it ends once they reach this size.
 const ROW_BYTES: usize = 2 << 20;
@@ -270,7 +270,7 @@ impl<'a> WriteBatch<'a> {
         let transaction = &mut self.transaction;
         let mut applied = undone_on_error(change, transaction).await?;
         if !self.has_begun
-            && applied.as_ref().is_err_and(|error| error.cause() == Cause::Unclear)
+            && applied.as_ref().is_err_and(|error| error.cause() == ErrorCause::Unclear)
             && let Some((_, next)) = self.left.iter().skip(1).find(|(_, next)| next.change.is_like(change))
         {
             applied = judge_beside(change, next.change, transaction).await?;
@@ -337,7 +337,7 @@ async fn judge_beside(
     let next_succeeds = undone_on_error(next, transaction).await?.is_ok_and(|outcome| !outcome.is_refusal());
     transaction.undo().await?;
     Ok(match undone_on_error(change, transaction).await? {
-        Err(error) if next_succeeds && error.cause() == Cause::Unclear => {
+        Err(error) if next_succeeds && error.cause() == ErrorCause::Unclear => {
             Ok(Applied::refused(Refusal::InvalidValue, error.to_string()))
         }
         applied => applied,

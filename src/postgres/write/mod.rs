@@ -38,7 +38,7 @@ use self::table::SeenTables;
 use self::transaction::Transaction;
 use super::connection::{Mode, Pool};
 use super::sweep::Sweep;
-use super::{Cause, Error, Installation};
+use super::{Error, ErrorCause, Installation};
 use crate::admission::{Charge, Ticket};
 
 /// Commits writes, and keeps their receipts.
@@ -73,7 +73,7 @@ impl Writes {
         });
         match (work.await, kind) {
             // Each write gets its own verdict when it goes on by itself.
-            (Err(error), BatchKind::Group) if error.cause() != Cause::Server => {
+            (Err(error), BatchKind::Group) if error.cause() != ErrorCause::Server => {
                 Ok(Committed::nothing(writes.len()))
             }
             (committed, _) => committed,
@@ -98,7 +98,7 @@ impl Writes {
         });
         match work.await {
             Err(error) if orders.len() == 1 => Ok(Some(Settlement::of_one(Applied::verdict(error)?))),
-            Err(error) if !matches!(error.cause(), Cause::Schema | Cause::Server) => Ok(None),
+            Err(error) if !matches!(error.cause(), ErrorCause::Schema | ErrorCause::Server) => Ok(None),
             settled => settled,
         }
     }

@@ -13,7 +13,7 @@ use crate::config::Method;
 use crate::model::KeyKind;
 use crate::postgres::sqlstate::{SqlError, Violation};
 use crate::postgres::value::ValueForm;
-use crate::postgres::{Cause, Column, Error};
+use crate::postgres::{Column, Error, ErrorCause};
 
 pub const NO_SUCH_ROW: &str = "must name a row that exists";
 pub const BROKEN_REFERENCE: &str = "another row refers to this one, or this one to a row that does not exist";
@@ -21,7 +21,7 @@ pub const BROKEN_REFERENCE: &str = "another row refers to this one, or this one 
 /// Says whose fault `error` is. Postgres names no column when a type refuses a value, and some
 /// types do so with the code of a broken server, so each value is tried by itself.
 pub async fn judge(attempt: &mut ChangeAttempt<'_, '_>, error: Error) -> Result<Applied, Error> {
-    if matches!(error.cause(), Cause::Conflict | Cause::Forbidden) {
+    if matches!(error.cause(), ErrorCause::Conflict | ErrorCause::Forbidden) {
         return refusal(attempt, error).await;
     }
     for assignment in &attempt.assignments {
@@ -32,9 +32,9 @@ pub async fn judge(attempt: &mut ChangeAttempt<'_, '_>, error: Error) -> Result<
             trial.bind("").bind(statements::values_json(alone)).execute(&mut *attempt.transaction.conn);
         let Err(objection) = trial.await.map_err(Error::from) else { continue };
         let is_its_fault = match objection.cause() {
-            Cause::Server => false,
+            ErrorCause::Server => false,
             // A value of `regclass` or the like can itself name something that is missing.
-            Cause::Schema => matches!(column.form.innermost(), ValueForm::Internal),
+            ErrorCause::Schema => matches!(column.form.innermost(), ValueForm::Internal),
             _ => true,
         };
         return match &objection {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::{ETag, Key};
-use crate::postgres::{Cause, Error};
+use crate::postgres::{Error, ErrorCause};
 
 /// A receipt keeps a row of up to this size.
 const MOST_KEPT_ROW_BYTES: usize = 2 << 10;
@@ -67,10 +67,10 @@ impl Refusal {
     /// The refusal that `error` stands for, if it is a verdict on the write itself.
     pub(super) fn of(error: &Error) -> Option<Self> {
         match error.cause() {
-            Cause::Value => Some(Self::InvalidValue),
-            Cause::Conflict => Some(Self::Conflict),
-            Cause::Forbidden => Some(Self::Forbidden),
-            Cause::Schema | Cause::Server | Cause::Unclear => None,
+            ErrorCause::Value => Some(Self::InvalidValue),
+            ErrorCause::Conflict => Some(Self::Conflict),
+            ErrorCause::Forbidden => Some(Self::Forbidden),
+            ErrorCause::Schema | ErrorCause::Server | ErrorCause::Unclear => None,
         }
     }
 }
