@@ -40,6 +40,7 @@ pub(super) enum Holder {
 /// How much of what the others leave a holder may take. Whoever holds nothing may take one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Part {
+    /// This one is of all there is, and never the whole of that.
     TwoThirds,
     Half,
     Third,

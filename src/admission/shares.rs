@@ -55,7 +55,7 @@ impl Holdings {
         let unreserved = free.saturating_sub(self.reserve);
         let is_within_part = |(holder, part): &(Holder, Part)| {
             self.held.get(holder).is_none_or(|&held| match part {
-                Part::TwoThirds => held < unreserved.saturating_mul(2),
+                Part::TwoThirds => 3 * held < 2 * self.capacity && held + 1 < self.capacity,
                 Part::Half => held < unreserved,
                 Part::Third => 2 * held < unreserved,
                 Part::AtMost(most) => held < *most,

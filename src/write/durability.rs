@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::Writer;
 use crate::config::{ResourceConfig, WritePolicy};
 use crate::redis;
-use crate::redis::{Queue, Usage};
+use crate::redis::{RedisQueue, Usage};
 
 const RISK_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -51,7 +51,7 @@ pub async fn queue_risk(writer: &Writer) -> Result<Option<String>, redis::Error>
     Ok(risk)
 }
 
-async fn risk_to(writer: &Writer, queue: Queue<'_>) -> Result<Option<String>, redis::Error> {
+async fn risk_to(writer: &Writer, queue: RedisQueue<'_>) -> Result<Option<String>, redis::Error> {
     let risks = queue.settings().await?.risks(&writer.config.redis);
     if risks.is_empty() { queue_denial(writer).await } else { Ok(Some(risks.join("; "))) }
 }

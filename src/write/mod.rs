@@ -27,7 +27,7 @@ use crate::admission::{Charge, Shares, Ticket};
 use crate::config::Config;
 use crate::feed::{Feed, FeedState};
 use crate::postgres::{self, Applied, BatchKind, ErrorCause, PendingWrite, Postgres};
-use crate::redis::{self, Queue, Redis};
+use crate::redis::{self, Redis, RedisQueue};
 
 const MOST_WRITES_IN_FLIGHT: usize = 4096;
 
@@ -153,7 +153,7 @@ impl Writer {
         self.redis.as_deref().ok_or(redis::Error::Down)
     }
 
-    fn queue<'a>(&'a self, state: &'a FeedState) -> Result<Queue<'a>, redis::Error> {
+    fn queue<'a>(&'a self, state: &'a FeedState) -> Result<RedisQueue<'a>, redis::Error> {
         match state.installation.id.as_str() {
             "" => Err(redis::Error::Failed("the queue has no name until `levee migrate` has run".into())),
             id => Ok(self.redis()?.queue(id)),

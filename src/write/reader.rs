@@ -10,7 +10,7 @@ use secrecy::ExposeSecret;
 
 use crate::admission::Charge;
 use crate::postgres::{BatchKind, Installation, Queued, Receipt, Writes};
-use crate::redis::{Queue, QueueEntry, QueueSize, Redis};
+use crate::redis::{QueueEntry, QueueSize, Redis, RedisQueue};
 use crate::{postgres, redis};
 
 /// How many entries are read at a time. Redis does nothing else meanwhile.
@@ -33,7 +33,7 @@ pub enum QueuePause {
 }
 
 pub struct QueueReader<'a> {
-    queue: Queue<'a>,
+    queue: RedisQueue<'a>,
     key: hmac::Key,
     resource: &'a str,
     /// How many entries the next read asks for.

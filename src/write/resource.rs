@@ -1,7 +1,6 @@
 //! Sends each write of one resource on its way: to Postgres at once, to a queue, or to a counter.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use serde::Serialize;
 
@@ -11,7 +10,7 @@ use super::{WriteError, Writer, Written, aftermath, behind};
 use crate::admission::{Charge, Client, Share};
 use crate::cache::{ResourceCache, Subject};
 use crate::config::{Method, ResourceConfig, WritePolicy};
-use crate::model::{Condition, Consistency, Key};
+use crate::model::{Condition, Key};
 use crate::postgres::{Applied, BatchKind, Change, Edit, Error, ReceiptKey, Rights, Target, Values};
 
 pub struct ResourceWriter {
@@ -142,7 +141,9 @@ impl ResourceWriter {
         if self.resource.write == WritePolicy::Through
             && let Some(key) = applied.key()
         {
-            self.cache.read(&Subject::Row(key.clone()), Consistency::Bounded, Instant::now()).await;
+            self.cache
+                .read(&Subject::Row(key.clone()), self.cache.bounded(&self.writer.feed.kept_state()))
+                .await;
         }
         Ok(applied)
     }

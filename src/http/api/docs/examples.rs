@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::cache::Failure;
 use crate::http::problem::Problem;
 use crate::model::{BadKey, Key, KeyKind};
-use crate::postgres::{Column, ValueForm, Refusal, Shape};
+use crate::postgres::{Column, Refusal, Shape, ValueForm};
 
 /// JavaScript keeps a number of up to this many digits exact.
 const EXACT_DIGITS: usize = 15;

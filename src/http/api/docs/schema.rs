@@ -22,7 +22,11 @@ fn kind(column: &Column) -> JsonKind {
         ValueForm::Integer => JsonKind::Integer,
         ValueForm::Float | ValueForm::Numeric { .. } => JsonKind::Number,
         ValueForm::Boolean => JsonKind::Boolean,
-        ValueForm::Json { .. } | ValueForm::Hstore | ValueForm::Custom | ValueForm::Composite(_) | ValueForm::Vector => JsonKind::Any,
+        ValueForm::Json { .. }
+        | ValueForm::Hstore
+        | ValueForm::Custom
+        | ValueForm::Composite(_)
+        | ValueForm::Vector => JsonKind::Any,
         _ => JsonKind::String,
     }
 }
