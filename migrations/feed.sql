@@ -89,8 +89,20 @@ RETURNS TABLE (source bigint, changed bigint, before text, after text) LANGUAGE 
     SELECT source, changed, before, after FROM levee.changes WHERE xid >= first
 $$;
 
--- Up to `most` of those rows, from the sources that are `wanted`, with an array for each column. Where
--- there are more, the busiest sources are left out and named in `unlisted`.
+-- The first `most` rows of the transactions `listed`, from the sources that are `wanted` or else from all. `bytes`
+-- is a running total of their values, and no row follows the one that takes it past `most_bytes`.
+CREATE OR REPLACE FUNCTION levee.first_changes(listed xid8[], wanted bigint[], most integer, most_bytes integer)
+RETURNS TABLE (source bigint, changed bigint, before text, after text, bytes bigint) LANGUAGE sql STABLE AS $$
+    SELECT source, changed, before, after, bytes FROM (
+        SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
+        FROM (SELECT *, coalesce(octet_length(before) + octet_length(after), 0) AS size FROM levee.changes) sized
+        WHERE xid = ANY (listed) AND (wanted IS NULL OR source = ANY (wanted)) LIMIT most
+    ) c WHERE bytes - size <= most_bytes
+$$;
+
+-- The rows of `changes_by` from the sources that are `wanted`, with an array for each column. There are up to
+-- `most`, and their values take up to 64 bytes on average. The sources that do not fit, which are the largest,
+-- are named in `unlisted`. So are all, if there are over twenty times as many rows to look at.
 CREATE OR REPLACE FUNCTION levee.list_changes(
     listed xid8[], first xid8, wanted bigint[], most integer,
     OUT sources bigint[], OUT masks bigint[], OUT befores text[], OUT afters text[], OUT unlisted bigint[]
@@ -99,24 +111,28 @@ SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmap
 SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
-    most_counted CONSTANT integer := 2000000;
-    counted bigint;
+    row_bytes CONSTANT integer := 64;
+    most_counted CONSTANT integer := least(20 * most, 2000000);
+    is_complete boolean;
 BEGIN
     -- The usual poll is done in one pass.
     IF first IS NULL THEN
-        SELECT count(*), array_agg(source), array_agg(changed), array_agg(before), array_agg(after)
-        INTO counted, sources, masks, befores, afters
-        FROM (SELECT * FROM levee.changes WHERE xid = ANY (listed) AND source = ANY (wanted) LIMIT most) c;
-        IF counted < most THEN
+        SELECT count(*) < most AND coalesce(max(bytes), 0) <= most * row_bytes,
+            array_agg(source), array_agg(changed), array_agg(before), array_agg(after)
+        INTO is_complete, sources, masks, befores, afters
+        FROM levee.first_changes(listed, wanted, most, most * row_bytes);
+        IF is_complete THEN
             RETURN;
         END IF;
     END IF;
 
     WITH counts AS (
-        SELECT source, count(*) FROM (SELECT source FROM levee.changes_by(listed, first) LIMIT most_counted) c
-        GROUP BY source
+        SELECT source, count(*), greatest(count(*), sum(size) / row_bytes) AS weight FROM (
+            SELECT source, octet_length(before) + octet_length(after) AS size
+            FROM levee.changes_by(listed, first) LIMIT most_counted
+        ) c GROUP BY source
     ), totals AS (
-        SELECT source, sum(count) OVER (ORDER BY count, source) FROM counts WHERE source = ANY (wanted)
+        SELECT source, sum(weight) OVER (ORDER BY weight, source) FROM counts WHERE source = ANY (wanted)
     )
     SELECT CASE WHEN sum(count) >= most_counted THEN wanted ELSE ARRAY(SELECT source FROM totals WHERE sum > most) END
     INTO unlisted FROM counts;
@@ -127,7 +143,8 @@ BEGIN
 END $$;
 
 -- What was logged since the snapshot `since` of the incarnation `known`, or all of the log if that
--- incarnation is over. `is_listed` is false where that cannot be told, as after a gap.
+-- incarnation is over. `is_listed` is false where that cannot be told, as after a gap. If `most` is 0,
+-- the log is not read, so the time that this takes does not depend on it.
 -- STABLE, so that every statement in it shares the caller's snapshot.
 CREATE OR REPLACE FUNCTION levee.poll(
     known uuid, since pg_snapshot, wanted bigint[], most integer,
@@ -155,11 +172,15 @@ BEGIN
         RETURN;
     END IF;
 
-    is_listed := token IS DISTINCT FROM known OR levee.position_of(since) >= horizon;
-    IF token IS DISTINCT FROM known THEN
-        first := '0';
-    ELSIF snapshot::text = since::text OR NOT is_listed THEN
+    IF token = known AND snapshot::text = since::text THEN
+        is_listed := true;
         RETURN;
+    END IF;
+    is_listed := most > 0 AND (token IS DISTINCT FROM known OR levee.position_of(since) >= horizon);
+    IF NOT is_listed THEN
+        RETURN;
+    ELSIF token IS DISTINCT FROM known THEN
+        first := '0';
     ELSE
         -- By equality where they are few: a range would wade through the rows of open transactions.
         IF pg_snapshot_xmax(snapshot)::text::bigint - pg_snapshot_xmax(since)::text::bigint > 10000 THEN
@@ -183,7 +204,7 @@ BEGIN
     END IF;
 END $$;
 
--- What the calling transaction has logged, in the same form.
+-- What the calling transaction has logged, in the same form, unless that is `most` rows or over 4 MiB.
 CREATE OR REPLACE FUNCTION levee.own_changes(
     most integer, OUT is_listed boolean,
     OUT sources bigint[], OUT masks bigint[], OUT befores text[], OUT afters text[], OUT unlisted bigint[]
@@ -191,11 +212,15 @@ CREATE OR REPLACE FUNCTION levee.own_changes(
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan
 AS $$
+DECLARE
+    most_bytes CONSTANT integer := 4 << 20;
+    own xid8[] := ARRAY[pg_current_xact_id()];
 BEGIN
     IF EXISTS (SELECT FROM levee.current WHERE overflow = (SELECT last_value FROM levee.overflow)) THEN
-        SELECT count(*) < most, array_agg(source), array_agg(changed), array_agg(before), array_agg(after)
+        SELECT count(*) < most AND coalesce(max(bytes), 0) <= most_bytes,
+            array_agg(source), array_agg(changed), array_agg(before), array_agg(after)
         INTO is_listed, sources, masks, befores, afters
-        FROM (SELECT * FROM levee.changes WHERE xid = pg_current_xact_id() LIMIT most) c;
+        FROM levee.first_changes(own, NULL, most, most_bytes);
     END IF;
 END $$;
 

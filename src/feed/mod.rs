@@ -91,7 +91,12 @@ impl Feed {
 
     /// Makes the first poll, and goes on polling, repairing and pruning for as long as `tasks` run.
     pub async fn start(self: &Arc<Self>, tasks: &mut Tasks) -> Result<(), postgres::Error> {
-        self.poll(Instant::now()).await?;
+        let mut retries = 0..postgres::TIMEOUTS_BEFORE_GAP;
+        while let Err(error) = self.poll(Instant::now()).await {
+            if !error.is_out_of_time() || retries.next().is_none() {
+                return Err(error);
+            }
+        }
         let feed = self.clone();
         tasks.spawn(async move {
             tokio::join!(

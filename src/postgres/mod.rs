@@ -21,7 +21,8 @@ use std::sync::Arc;
 
 pub use self::capture::{
     Affected, Capture, ChangeLog, Changes, Cursor, Effect, Install, Installation, Installer, Interest,
-    Logged, Others, Poll, Question, ReadColumns, Schema, SchemaState, Source, SourceId, Trigger, Unused,
+    Logged, Others, Poll, Question, ReadColumns, Schema, SchemaState, Source, SourceId, TIMEOUTS_BEFORE_GAP,
+    Trigger, Unused,
 };
 #[cfg(test)]
 pub use self::capture::{Layout, Wanted};
@@ -94,6 +95,7 @@ impl Postgres {
                 primary,
                 role: greeting.role.clone(),
                 pruning: Default::default(),
+                timeouts: Default::default(),
             }),
             catalog: Arc::new(Catalog { upkeep: upkeep.clone() }),
             installer: Arc::new(Installer { upkeep, role: greeting.role }),

@@ -67,13 +67,14 @@ const UNTRANSLATABLE_CHARACTER: &str = "22P05";
 const SEQUENCE_HAS_RUN_OUT: &str = "2200H";
 const GENERATED_ALWAYS: &str = "428C9";
 const PROGRAM_LIMIT_EXCEEDED: &str = "54000";
+const LOCK_NOT_AVAILABLE: &str = "55P03";
 /// Types such as hstore, ltree and tsquery report a malformed value so.
 const SYNTAX_ERROR: &str = "42601";
 
 const CONFLICTS: &[&str] =
     &[UNIQUE_VIOLATION, FOREIGN_KEY_VIOLATION, RESTRICT_VIOLATION, EXCLUSION_VIOLATION];
 /// A lock timeout, a cancelled statement and a deadlock.
-const TIMEOUTS: &[&str] = &["55P03", "57014", "40P01"];
+const TIMEOUTS: &[&str] = &[LOCK_NOT_AVAILABLE, "57014", "40P01"];
 /// No such schema, table or function.
 const MISSING_OBJECTS: &[&str] = &["3F000", "42P01", "42883"];
 /// No such column, table or type. A table is also the type of its rows.
@@ -160,6 +161,15 @@ impl Error {
     /// A statement gave up waiting, for a lock or otherwise.
     pub fn is_timeout(&self) -> bool {
         matches!(self, Self::Occupied(_)) || self.is(TIMEOUTS)
+    }
+
+    /// Postgres gave up on a statement, or did not answer it.
+    pub fn is_out_of_time(&self) -> bool {
+        self.is_timeout() || matches!(self, Self::Silent)
+    }
+
+    pub fn is_lock_timeout(&self) -> bool {
+        self.is(&[LOCK_NOT_AVAILABLE])
     }
 
     pub fn is_denied(&self) -> bool {

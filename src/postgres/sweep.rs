@@ -41,7 +41,7 @@ impl Sweep {
         while started.elapsed() < RUN_TIME {
             let (halvings, sent) = (self.halvings.load(Relaxed), Instant::now());
             let is_more_left = batch(Portion { halvings }).await.inspect_err(|error| {
-                if error.is_timeout() || matches!(error, Error::Silent) {
+                if error.is_out_of_time() {
                     self.halvings.store((halvings + 2).min(MOST_HALVINGS), Relaxed);
                 }
             })?;

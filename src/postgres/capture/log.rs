@@ -1,6 +1,7 @@
 //! The statements that read and prune the log. Their logic is in `migrations/`.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -13,10 +14,13 @@ use crate::model::{Position, ResourceId};
 use crate::postgres::connection::{FOLLOWED, Settings};
 use crate::postgres::{Error, Incarnation, Plan};
 
-/// Past this many changes, a poll says of the busiest tables only that any row may have changed.
+/// Past this many changes, or 64 bytes of values for each, a poll says of the busiest tables only that any row
+/// may have changed.
 const MOST_CHANGES: i32 = 100_000;
 /// The same for a first poll, which reads the whole log.
 const MOST_FIRST_CHANGES: i32 = 500_000;
+/// After this many polls in a row have timed out, the next one lists nothing, and so is a gap.
+pub const TIMEOUTS_BEFORE_GAP: u32 = 2;
 const PRUNE_BATCH: i32 = 10_000;
 
 /// Names this database's write-behind queue among those that may share a Redis. The id is empty
@@ -69,11 +73,19 @@ pub struct Poll {
 
 impl ChangeLog {
     /// It fails on a server that takes no writes, where it would prove nothing.
+    ///
+    /// The backlog only grows, so a poll that has timed out would fail for ever. The next one asks for less.
     pub async fn poll(&self, question: Question<'_>) -> Result<Poll, Error> {
         let Question { cursor, sources, checks, checked_at, knows_installation, wants_log_size } = question;
         if self.primary.take_move() {
             self.polls.close_all();
         }
+        let most = match (self.timeouts.load(Relaxed), cursor) {
+            (0, Some(_)) => MOST_CHANGES,
+            (0, None) => MOST_FIRST_CHANGES,
+            (1..TIMEOUTS_BEFORE_GAP, _) => MOST_CHANGES / 10,
+            (TIMEOUTS_BEFORE_GAP.., _) => 0,
+        };
         let oids = |oids: &[i64]| format!("{oids:?}").replace('[', "{").replace(']', "}");
         let sql = "SELECT /* levee poll */ p.token::text, p.snapshot::text, p.reached, p.horizon, p.overflowed, \
              p.is_listed, p.sources, p.masks, p.befores, p.afters, p.unlisted, levee.is_writable(), \
@@ -87,7 +99,7 @@ impl ChangeLog {
             .bind(cursor.map(|cursor| &cursor.incarnation.0))
             .bind(cursor.map(|cursor| &cursor.snapshot))
             .bind(sources.iter().map(|source| source.0).collect::<Vec<_>>())
-            .bind(if cursor.is_some() { MOST_CHANGES } else { MOST_FIRST_CHANGES })
+            .bind(most)
             .bind(checks.iter().map(|(_, plan)| oids(&plan.definition.relations)).collect::<Vec<_>>())
             .bind(checks.iter().map(|(_, plan)| oids(&plan.definition.objects)).collect::<Vec<_>>())
             .bind(checked_at.map(|position| position.0.cast_signed()))
@@ -95,8 +107,16 @@ impl ChangeLog {
             .bind(wants_log_size)
             .bind(FOLLOWED)
             .bind(&self.role);
-        let row =
-            self.polls.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed()).await?;
+        // A wait for a connection says nothing of the poll's size.
+        let mut was_sent = false;
+        let answered = self.polls.statement(|db| {
+            was_sent = true;
+            async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed()
+        });
+        let row = answered.await.inspect_err(|error| {
+            self.timeouts.fetch_add((was_sent && error.is_out_of_time()).into(), Relaxed);
+        })?;
+        self.timeouts.store(0, Relaxed);
         if !row.try_get::<bool, _>("is_writable")? {
             return Err(Error::ReadOnly);
         }

@@ -10,6 +10,7 @@ mod schema;
 mod source;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use futures_util::FutureExt;
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
@@ -19,7 +20,7 @@ pub(super) use self::function::printed;
 pub use self::layout::ReadColumns;
 #[cfg(test)]
 pub use self::layout::{Layout, Wanted};
-pub use self::log::{Cursor, Installation, Poll, Question};
+pub use self::log::{Cursor, Installation, Poll, Question, TIMEOUTS_BEFORE_GAP};
 pub use self::repair::{Others, Unused};
 pub use self::schema::{Install, Schema, SchemaState};
 pub use self::source::{Capture, Report, Source, SourceId, Trigger};
@@ -35,6 +36,8 @@ pub struct ChangeLog {
     /// The role whose settings are followed. The polls may log in as another.
     pub(super) role: String,
     pub(super) pruning: Sweep,
+    /// How many polls have timed out since the last that was answered.
+    pub(super) timeouts: AtomicU32,
 }
 
 /// Installs, repairs and removes the schema and the triggers.

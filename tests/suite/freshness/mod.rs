@@ -4,6 +4,7 @@ mod capture;
 mod changes;
 mod columns;
 mod log;
+mod polls;
 mod promise;
 mod settings;
 mod shipped;
