@@ -189,7 +189,8 @@ impl FeedState {
     pub fn advance(&self, poll: &Poll, watched: &[Inspected], sent: Instant) -> Self {
         let incarnation = poll.cursor.as_ref().map(|cursor| &cursor.incarnation);
         let is_new = incarnation != self.incarnation();
-        let ledger = if is_new { Arc::new(self.ledger.cleared()) } else { self.ledger.clone() };
+        let has_old_marks = is_new && self.position != Position::default();
+        let ledger = if has_old_marks { Arc::new(self.ledger.cleared()) } else { self.ledger.clone() };
 
         let mut marked = Vec::new();
         let mut mark = |tag| {
@@ -359,7 +360,8 @@ impl ResourceState {
         self.written_at.clone_from(&before.written_at);
         // Changes in which it had no interest were passed over. And a catalog can
         // change back, which must not revive what was loaded in between.
-        let has_same_interests = before.inspected.plan.interests == self.inspected.plan.interests;
+        let (earlier, plan) = (&before.inspected.plan, &self.inspected.plan);
+        let has_same_interests = Arc::ptr_eq(earlier, plan) || earlier.interests == plan.interests;
         if has_same_interests && before.fingerprint() == self.fingerprint() {
             self.floor = before.floor;
         }
