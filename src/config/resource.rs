@@ -1,5 +1,6 @@
 //! The settings of a resource: one `[resources.NAME]` section, which is served at `/NAME/{id}`.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -214,6 +215,11 @@ impl ResourceConfig {
 
     pub fn has_lists(&self) -> bool {
         !self.filter.is_empty() || !self.sort.is_empty()
+    }
+
+    /// The columns that its lists can be filtered or sorted by.
+    pub fn listed_columns(&self) -> BTreeSet<&str> {
+        self.filter.iter().chain(&self.sort).chain(&self.owner).map(String::as_str).collect()
     }
 
     /// Whether the two differ in nothing but their ids.

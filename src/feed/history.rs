@@ -117,15 +117,14 @@ impl Polled {
         let depends_on_all = tags.contains(&resource.tags.any_row());
         let drops_it = |source: SourceId, logged: &Logged| {
             let mut drops_it = depends_on_all;
-            for interest in interests.iter().filter(|interest| interest.source == source) {
-                interest.for_each_affected(logged, |affected| {
-                    drops_it |= match affected {
-                        Affected::Key(key) => tags.contains(&resource.tags.key(&key)),
-                        Affected::Tag(tag) => tags.contains(&tag),
-                        Affected::Everything => true,
-                    };
-                });
-            }
+            let own = interests.iter().filter(|interest| interest.source == source);
+            logged.for_each_affected(own, |affected| {
+                drops_it |= match affected {
+                    Affected::Key(key) => tags.contains(&resource.tags.key(&key)),
+                    Affected::Tag(tag) => tags.contains(&tag),
+                    Affected::Everything => true,
+                };
+            });
             drops_it
         };
         self.changes.by_source(interests).into_iter().find_map(|(source, logged)| {

@@ -6,7 +6,7 @@ use metrics::{counter, gauge};
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::{Feed, FeedState, Inspected};
-use crate::postgres::{Changes, Error, Poll, Question};
+use crate::postgres::{Changes, Error, Interest, Poll, Question};
 use crate::telemetry::metrics as names;
 
 /// However many reads and writes wait for a poll, Postgres gets at most 1,000 a second.
@@ -105,10 +105,12 @@ impl Feed {
             is_all_due || awaited.contains(&inspected.resource.id) || before.check(inspected).is_none()
         };
         let due: Vec<_> = watched.iter().filter(is_due).collect();
-        let interests = watched.iter().flat_map(|inspected| &inspected.plan.interests);
         Question {
             cursor: before.cursor.as_ref(),
-            sources: interests.map(|interest| interest.source).collect(),
+            sources: watched
+                .iter()
+                .flat_map(|inspected| Interest::sources(&inspected.plan.interests))
+                .collect(),
             checks: due.iter().map(|inspected| (inspected.resource.id, &*inspected.plan)).collect(),
             checked_at: due.iter().map(|inspected| Some(before.check(inspected)?.position)).min().flatten(),
             wants_log_size: is_all_due || before.cursor.is_none(),
@@ -171,7 +173,9 @@ fn report(before: &FeedState, poll: &Poll, is_new: bool) {
         Changes::Unknown => (0, !poll.overflowed && !is_new),
     };
     if is_gap {
-        tracing::warn!("the changes since the last poll are too old to list; all entries are dropped");
+        tracing::warn!(
+            "the changes since the last poll are too old or too many to list; all entries are dropped"
+        );
     }
     counter!(names::FEED_POLLS).increment(1);
     counter!(names::FEED_GAPS).increment(is_gap.into());

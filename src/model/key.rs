@@ -177,9 +177,12 @@ impl Key {
 
     /// The key whose parts are at `places` among the values that a trigger has `logged`.
     pub fn of_logged(logged: &str, places: &[usize]) -> Self {
-        let part = |place: &usize| {
-            percent_decode_str(logged.split('/').nth(*place).unwrap_or_default()).decode_utf8_lossy()
-        };
+        Self::of_values(|place| logged.split('/').nth(place), places)
+    }
+
+    /// The same, where `value` gives the logged value at a place.
+    pub fn of_values<'a>(value: impl Fn(usize) -> Option<&'a str>, places: &[usize]) -> Self {
+        let part = |place: &usize| percent_decode_str(value(*place).unwrap_or_default()).decode_utf8_lossy();
         match places {
             [only] => Self::printed(&part(only)),
             _ => Self::join(&places.iter().map(part).collect::<Vec<_>>()),

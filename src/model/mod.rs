@@ -21,5 +21,5 @@ pub use self::nearest::nearest;
 pub use self::row::{Page, Row};
 pub use self::scope::Scope;
 pub use self::stamp::{Epoch, Need, Position, Stamp};
-pub use self::tag::{ResourceTags, Tag, TagFamily};
+pub use self::tag::{ResourceTags, Tag, TagFamily, UpdateGroup};
 pub use self::time::{WrittenTime, is_digits};

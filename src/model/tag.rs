@@ -3,9 +3,14 @@
 //! Tags follow from names and values alone, so they are the same on every instance, and entries in
 //! Redis can hold them.
 
+use std::collections::BTreeSet;
+
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Key;
+
+/// A row of the log has a bit for each of 62 groups of columns. This leaves some for the key, `where` and the rest.
+const MOST_UPDATE_GROUPS: usize = 56;
 
 /// A hash. A collision costs only a load.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,6 +23,23 @@ pub struct TagFamily(u64);
 /// Names the tags of one resource. Each stands only for changes to columns that the resource reads.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ResourceTags(u64);
+
+/// Columns whose updates are not told apart, by the name of the first. Each pin has tags for each group, so the
+/// number of groups is limited, or the work for a change would grow as the square of the columns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct UpdateGroup<'a>(&'a str);
+
+impl<'a> UpdateGroup<'a> {
+    /// `listed` are all the columns that the resource's lists can use. If they are few, each is a group.
+    pub fn of(column: &'a str, listed: &BTreeSet<&'a str>) -> Self {
+        let place = listed.iter().position(|name| *name == column);
+        Self(
+            place
+                .and_then(|place| listed.iter().nth(place % MOST_UPDATE_GROUPS))
+                .map_or(column, |first| first),
+        )
+    }
+}
 
 impl ResourceTags {
     pub fn of(resource: &str) -> Self {
@@ -48,9 +70,9 @@ impl ResourceTags {
         self.family(&["arrivals", pin.unwrap_or_default()])
     }
 
-    /// Updates of `column`, by the value of `pin`.
-    pub fn updates(self, pin: Option<&str>, column: &str) -> TagFamily {
-        self.family(&["updates", pin.unwrap_or_default(), column])
+    /// Updates of a column in `group`, by the value of `pin`.
+    pub fn updates(self, pin: Option<&str>, group: UpdateGroup) -> TagFamily {
+        self.family(&["updates", pin.unwrap_or_default(), group.0])
     }
 
     /// Any change, by the values of the `columns` that another resource joins on.

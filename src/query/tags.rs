@@ -13,7 +13,7 @@
 //! any change in category 8.
 
 use super::{Condition, Field, Form, Query, ValueKind};
-use crate::model::{Key, KeyKind, Scope, Tag, TagFamily};
+use crate::model::{Key, KeyKind, Scope, Tag, TagFamily, UpdateGroup};
 
 /// Each tag that an entry has may be checked on a read. Past this many, it depends on its whole tables.
 const MOST_TAGS: usize = 2000;
@@ -64,11 +64,12 @@ impl Query {
     }
 
     fn list_tags(&self) -> Vec<Tag> {
-        let tags = self.document.table(self.document.root()).resource.tags;
+        let resource = &self.document.table(self.document.root()).resource;
+        let (tags, listed) = (resource.tags, resource.listed_columns());
         let (pin, columns) = self.pin_and_columns();
         let pinned = pin.as_ref().map(|(column, _)| column.as_str());
-        let families =
-            columns.iter().map(|column| tags.updates(pinned, column)).chain([tags.arrivals(pinned)]);
+        let updates = columns.iter().map(|column| tags.updates(pinned, UpdateGroup::of(column, &listed)));
+        let families = updates.chain([tags.arrivals(pinned)]);
         match &pin {
             Some((_, values)) => families
                 .flat_map(|family| values.iter().map(move |value| family.tag(&Key::printed(value))))

@@ -15,7 +15,7 @@ pub(super) const INSERT_OR_DELETE: i64 = -1;
 #[derive(Debug, Clone, Default)]
 pub enum Changes {
     Listed(HashMap<SourceId, Vec<Logged>>),
-    /// They are too old to list, so anything may have changed.
+    /// They are too old or too many to list, so anything may have changed.
     #[default]
     Unknown,
 }
@@ -116,9 +116,9 @@ impl Changes {
     /// Calls `take` with each thing that they make old in a resource that has these interests.
     pub fn for_each_affected(&self, interests: &[Interest], mut take: impl FnMut(Affected)) {
         let Self::Listed(sources) = self else { return take(Affected::Everything) };
-        for interest in interests {
-            for logged in sources.get(&interest.source).into_iter().flatten() {
-                interest.for_each_affected(logged, &mut take);
+        for interests in of_one_source(interests) {
+            for logged in sources.get(&interests[0].source).into_iter().flatten() {
+                logged.for_each_affected(interests, &mut take);
             }
         }
     }
@@ -156,11 +156,32 @@ impl Changes {
 
     /// Whether anything may have been logged for the source of one of these interests.
     pub fn concern(&self, interests: &[Interest]) -> bool {
-        matches!(self, Self::Unknown) || interests.iter().any(|interest| self.lists(interest.source))
+        matches!(self, Self::Unknown) || Interest::sources(interests).any(|source| self.lists(source))
     }
 }
 
+/// A table may have thousands of interests, and they stand together.
+fn of_one_source(interests: &[Interest]) -> impl Iterator<Item = &[Interest]> {
+    interests.chunk_by(|one, next| one.source == next.source)
+}
+
 impl Logged {
+    /// Calls `take` with each thing that it makes old by these interests, which are in its source.
+    pub fn for_each_affected<'a>(
+        &self,
+        interests: impl IntoIterator<Item = &'a Interest>,
+        mut take: impl FnMut(Affected),
+    ) {
+        let Self::Row { before, after, .. } = self else { return take(Affected::Everything) };
+        let [before, after] = [before, after].map(|values| Vec::from_iter(values.split('/')));
+        for interest in interests.into_iter().filter(|interest| interest.hears(self)) {
+            take(interest.affected_by(&after));
+            if interest.values.iter().any(|place| before.get(*place) != after.get(*place)) {
+                take(interest.affected_by(&before));
+            }
+        }
+    }
+
     /// The length of its values.
     pub fn size(&self) -> usize {
         match self {
@@ -182,6 +203,10 @@ impl Interest {
         Self { source, changed: -1, values: (0..parts).collect(), effect, is_for_updates: false }
     }
 
+    pub fn sources(interests: &[Self]) -> impl Iterator<Item = SourceId> {
+        of_one_source(interests).map(|interests| interests[0].source)
+    }
+
     fn hears(&self, logged: &Logged) -> bool {
         match logged {
             Logged::All => true,
@@ -190,22 +215,8 @@ impl Interest {
         }
     }
 
-    /// `logged` is of this interest's source.
-    pub fn for_each_affected(&self, logged: &Logged, mut take: impl FnMut(Affected)) {
-        match logged {
-            _ if !self.hears(logged) => {}
-            Logged::All => take(Affected::Everything),
-            Logged::Row { before, after, .. } => {
-                take(self.affected_by(after));
-                if before != after && !self.values.is_empty() {
-                    take(self.affected_by(before));
-                }
-            }
-        }
-    }
-
-    fn affected_by(&self, logged: &str) -> Affected {
-        let values = || Key::of_logged(logged, &self.values);
+    fn affected_by(&self, logged: &[&str]) -> Affected {
+        let values = || Key::of_values(|place| logged.get(place).copied(), &self.values);
         match self.effect {
             Effect::Key => Affected::Key(values()),
             Effect::Tag(family) => Affected::Tag(family.tag(&values())),

@@ -80,6 +80,26 @@ impl<'a> FromIterator<&'a String> for ReadColumns {
     }
 }
 
+impl Wanted {
+    /// Many families of tags want the same, and each thing is kept once.
+    pub fn add<'a>(
+        &mut self,
+        reads: impl IntoIterator<Item = &'a ReadColumns>,
+        values: impl IntoIterator<Item = &'a String>,
+    ) {
+        add_new(&mut self.reads, reads);
+        add_new(&mut self.values, values);
+    }
+}
+
+fn add_new<'a, T: Clone + PartialEq + 'a>(list: &mut Vec<T>, items: impl IntoIterator<Item = &'a T>) {
+    for item in items {
+        if !list.contains(item) {
+            list.push(item.clone());
+        }
+    }
+}
+
 impl Layout {
     /// This layout with all that is `wanted` too, for the table's `columns` as they are now.
     pub fn with(&self, wanted: &Wanted, columns: &[Column]) -> Self {
@@ -95,13 +115,9 @@ impl Layout {
         let mut groups: Vec<Vec<_>> = groups.iter().map(compared).collect();
         groups.retain(|group| !group.is_empty());
 
-        let mut values = Vec::new();
-        let names = self.values.iter().map(|value| &value.name).chain(&wanted.values);
-        for value in names.filter_map(column).map(LoggedValue::of) {
-            if !values.contains(&value) {
-                values.push(value);
-            }
-        }
+        let mut names = Vec::new();
+        add_new(&mut names, self.values.iter().map(|value| &value.name).chain(&wanted.values));
+        let values = names.iter().filter_map(column).map(LoggedValue::of).collect();
         let logs_every_update = self.logs_every_update || wanted.reads.contains(&ReadColumns::WholeRow);
         Self { logs_every_update, groups, values }
     }

@@ -111,10 +111,10 @@ impl Source {
             {
                 *reads = ReadColumns::WholeRow;
             }
-            wanted.reads.push(reads.clone());
+            wanted.add([&*reads], []);
         }
         let values = key.iter().flatten().chain(reports.iter().flat_map(|report| &report.values));
-        wanted.values = values.map(|column| column.name.clone()).collect();
+        wanted.add([], values.map(|column| &column.name));
         Ok(Self { trigger: Trigger::inspect(conn, family, columns, wanted).await?, key, reads, reports })
     }
 
@@ -126,10 +126,11 @@ impl Source {
     /// How the trigger's rows affect the resource, where the columns of its key lead to `keyed`. Some are
     /// missing unless the source [is captured](Self::is_captured).
     pub(in crate::postgres) fn interests(&self, keyed: Effect) -> Vec<Interest> {
+        let source = self.trigger.source();
         let interest = |reads: &ReadColumns, values: &[Column], effect, is_for_updates| {
             let layout = self.trigger.installed.as_ref()?;
             let (changed, values) = (layout.mask(reads)?, layout.places(values)?);
-            Some(Interest { source: self.trigger.source(), changed, values, effect, is_for_updates })
+            Some(Interest { source, changed, values, effect, is_for_updates })
         };
         let of_key = match &self.key {
             Some(key) => interest(&self.reads, key, keyed, false),
@@ -183,10 +184,7 @@ impl Trigger {
         let mut merged: Vec<Self> = Vec::new();
         for trigger in triggers {
             match merged.iter_mut().find(|known| known.table.oid == trigger.table.oid) {
-                Some(known) => {
-                    known.wanted.reads.extend_from_slice(&trigger.wanted.reads);
-                    known.wanted.values.extend_from_slice(&trigger.wanted.values);
-                }
+                Some(known) => known.wanted.add(&trigger.wanted.reads, &trigger.wanted.values),
                 None => merged.push(trigger.clone()),
             }
         }

@@ -1,7 +1,10 @@
 //! What a resource's own table must report, beside its keys, for the tags of lists and embedded rows.
 //! `query/tags.rs` says which of these tags an entry has.
 
+use std::collections::BTreeMap;
+
 use crate::config::ResourceConfig;
+use crate::model::UpdateGroup;
 use crate::postgres::capture::Report;
 use crate::postgres::{Column, ReadColumns};
 use crate::query::Link;
@@ -18,12 +21,19 @@ pub fn reports(
     let is_filter = |column: &&Column| {
         resource.filter.contains(&column.name) || resource.owner.as_ref() == Some(&column.name)
     };
-    let is_used = |column: &&Column| is_filter(column) || resource.sort.contains(&column.name);
     if resource.has_lists() {
+        let listed = resource.listed_columns();
+        let mut groups = BTreeMap::<_, Vec<&String>>::new();
+        for Column { name, .. } in columns.iter().filter(|column| listed.contains(column.name.as_str())) {
+            groups.entry(UpdateGroup::of(name, &listed)).or_default().push(name);
+        }
         let pins = columns.iter().filter(is_filter).filter(|column| column.has_one_spelling());
         for pin in pins.map(Some).chain([None]) {
             let (name, values) = (pin.map(|pin| pin.name.as_str()), Vec::from_iter(pin.cloned()));
-            let mut reads: ReadColumns = resource.key.iter().chain(pin.map(|pin| &pin.name)).collect();
+            // With the pin's whole group, so that the trigger need not compare the pin by itself.
+            let own_group = name.and_then(|name| groups.get(&UpdateGroup::of(name, &listed)));
+            let mut reads: ReadColumns =
+                own_group.into_iter().flatten().copied().chain(&*resource.key).collect();
             reads.add(filtered.clone());
             reports.push(Report {
                 family: tags.arrivals(name),
@@ -32,11 +42,9 @@ pub fn reports(
                 is_for_updates: false,
             });
 
-            let is_other =
-                |column: &&Column| Some(column.name.as_str()) != name && !resource.key.contains(&column.name);
-            for column in columns.iter().filter(is_used).filter(is_other) {
-                let (family, reads) =
-                    (tags.updates(name, &column.name), [&column.name].into_iter().collect());
+            let is_other = |column: &&String| Some(column.as_str()) != name && !resource.key.contains(column);
+            for (group, members) in groups.iter().filter(|(_, members)| members.iter().any(is_other)) {
+                let (family, reads) = (tags.updates(name, *group), members.iter().copied().collect());
                 reports.push(Report { family, reads, values: values.clone(), is_for_updates: true });
             }
         }
@@ -55,4 +63,35 @@ pub fn reports(
         }
     }
     reports
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::postgres::{Layout, Wanted};
+
+    /// How many families of tags a change is checked against, and the most that an update of one column marks.
+    fn work(filters: usize) -> (usize, usize) {
+        let names: Vec<_> = (0..filters).map(|nth| format!("c{nth}")).collect();
+        let resource =
+            toml::from_str(&format!("read = 'public'\nkey = 'id'\ncolumns = {names:?}\nfilter = {names:?}"))
+                .unwrap();
+        let columns: Vec<_> =
+            names.iter().map(|name| Column::integer(name)).chain([Column::integer("id")]).collect();
+        let families = reports(&resource, &columns, &[], &[].into_iter().collect(), &names.iter().collect());
+        let mut wanted = Wanted::default();
+        wanted.add(families.iter().map(|family| &family.reads), []);
+        let layout = Layout::default().with(&wanted, &columns);
+        let bits = |reads: &ReadColumns| layout.mask(reads).unwrap() & i64::MAX;
+        let masks: Vec<_> = families.iter().map(|family| bits(&family.reads)).collect();
+        let updates = names.iter().map(|name| bits(&[name].into_iter().collect()));
+        let marked = updates.map(|update| masks.iter().filter(|mask| *mask & update != 0).count());
+        (families.len(), marked.max().unwrap())
+    }
+
+    #[test]
+    fn the_work_for_a_change_grows_in_step_with_the_filter_columns() {
+        let (narrow, wide) = (work(40), work(160));
+        assert!(wide.0 < 6 * narrow.0 && 10 * wide.1 < 42 * narrow.1, "{narrow:?} became {wide:?}");
+    }
 }
