@@ -8,7 +8,7 @@ use sqlx::{AssertSqlSafe, Connection, Executor, Row as _};
 
 use super::connection::{Answer, Mode, Pool, Session};
 use super::select::LoadSql;
-use super::{Error, Incarnation, Locking, Shape, Trust};
+use super::{Error, Incarnation, Shape, Trust};
 use crate::admission::Charge;
 use crate::breaker::Breaker;
 use crate::model::{Key, Position, Row};
@@ -73,7 +73,8 @@ impl Reads {
         result
     }
 
-    /// Loads `keys` in one query. There may be no more than [`Locking::most_keys`], and at least one.
+    /// Loads `keys` in one query. There may be no more than [`super::Locking::most_keys`], and at least one.
+    /// Where the key tells the partition, the query hardly waits for a lock, as that may concern only some keys.
     ///
     /// If the connection is broken, or is old and leads to anything but the primary of the incarnation
     /// `followed`, the query is sent once more on another.
@@ -84,17 +85,16 @@ impl Reads {
         followed: Option<&Incarnation>,
     ) -> Result<Loaded, Error> {
         let mut charge = Charge::rows(&shape.table.locked);
-        if let Locking::All = shape.locking {
+        if shape.locking.has_many_locks && !shape.locking.is_by_key() {
             charge = charge.locking_all_of(&shape.table.locked);
         }
         let ticket = self.pool.admit(charge, self.pool.timeout()).await?;
         let LoadSql { head, prepared, selection, .. } = &shape.load;
-        let (mode, sql) = match shape.locking {
-            Locking::ByKey { .. } => {
-                let rows = selection.of_each(&shape.target, "$1::text[]", keys.len());
-                (Mode::CustomPlan, format!("{head} UNION ALL {rows}").into())
-            }
-            Locking::Few | Locking::All => (Mode::Statement, prepared.clone()),
+        let (mode, sql) = if shape.locking.is_by_key() {
+            let rows = selection.of_each(&shape.target, "$1::text[]", keys.len());
+            (Mode::CustomPlan, format!("{head} UNION ALL {rows}").into())
+        } else {
+            (Mode::Statement, prepared.clone())
         };
         let send = || self.pool.run(&ticket, mode, |db| fetch(db, sql.clone(), keys, followed).boxed());
         let loaded = match send().await {

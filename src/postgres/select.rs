@@ -56,7 +56,7 @@ impl Selection {
     pub fn of_each(&self, target: &Target, keys: &str, count: usize) -> String {
         let select = |nth| {
             let key = format!("({keys})[{nth}]");
-            self.select(target, &key, &target.has_the_key(&key))
+            self.select(target, &key, &target.has_the_parsed_key(&key))
         };
         // Not UNION ALL: a key may be there twice.
         format!("({})", (1..=count).map(select).collect::<Vec<_>>().join(" UNION "))

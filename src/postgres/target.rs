@@ -178,14 +178,25 @@ impl Target {
 
     /// Matches the row that has the key in the text expression `key`, whatever the resource's `where` says.
     pub(super) fn has_the_key(&self, key: &str) -> String {
+        self.has_parts(key, |place| self.key_part(&self.key[place], key))
+    }
+
+    /// The same for a key that was parsed from a request, in a form that the planner can find the partition by.
+    /// A cast to a date depends on a setting, so it would be made only once all partitions are locked.
+    pub(super) fn has_the_parsed_key(&self, key: &str) -> String {
+        self.has_parts(key, |place| {
+            let number = |nth| format!("split_part({}, '-', {nth})::int", self.key_text(place, key));
+            match self.key_type[place].as_str() {
+                "date" => format!("make_date({})", quote::list([1, 2, 3].map(number))),
+                _ => self.key_part(&self.key[place], key),
+            }
+        })
+    }
+
+    fn has_parts(&self, key: &str, part: impl Fn(usize) -> String) -> String {
         let mut tests = Vec::new();
         for (place, name) in self.key.iter().enumerate() {
-            tests.push(format!(
-                "{} {} {}",
-                self.key_column(name),
-                self.operator(name, "="),
-                self.key_part(name, key)
-            ));
+            tests.push(format!("{} {} {}", self.key_column(name), self.operator(name, "="), part(place)));
             // Equality ignores its trailing spaces, but a key has one spelling.
             if self.key_type[place] == "bpchar" {
                 tests.push(format!("rtrim({0}) = {0} COLLATE \"C\"", self.key_text(place, key)));

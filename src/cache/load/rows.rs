@@ -14,6 +14,8 @@ use crate::postgres::{self, FoundRow, Loaded, Shape, Tagging};
 enum RowsError {
     /// Postgres could not render one of the rows, which fails its whole query.
     OneRow,
+    /// The partition of one of the rows is locked.
+    Locked,
     All(Failure),
 }
 
@@ -34,14 +36,25 @@ pub async fn load(batch: &Batch<'_>, shape: &Shape, loads: Vec<Load>) {
                 populate(batch, loads, findings, trust, position, None).await;
             }
             // Halving finds that row, and spares the others.
-            Err(RowsError::OneRow) if loads.len() > 1 => {
+            Err(RowsError::OneRow | RowsError::Locked) if loads.len() > 1 => {
                 parts.push(loads.split_off(loads.len() / 2));
                 parts.push(loads);
             }
             Err(RowsError::OneRow) => batch.fail(loads, Failure::Postgres).await,
+            Err(RowsError::Locked) => try_later(batch, loads).await,
             Err(RowsError::All(failure)) => batch.fail(loads, failure).await,
         }
     }
+}
+
+/// These wait for a lock in the queue, where they take no connection from the keys of other partitions.
+async fn try_later(batch: &Batch<'_>, loads: Vec<Load>) {
+    let waited = loads.iter().map(|load| load.asked_at.elapsed()).max().unwrap_or_default();
+    if waited > batch.patience {
+        return batch.fail(loads, Failure::Timeout).await;
+    }
+    batch.unlock(&loads).await;
+    loads.into_iter().for_each(|load| batch.loader.defer(load, waited.min(batch.patience / 4)));
 }
 
 async fn send(batch: &Batch<'_>, shape: &Shape, loads: &[Load]) -> Result<Loaded, RowsError> {
@@ -66,6 +79,9 @@ async fn send(batch: &Batch<'_>, shape: &Shape, loads: &[Load]) -> Result<Loaded
     tracing::debug!(resource = batch.resource.name, cause = error.to_string(), "a load failed");
     if error.is_about_data() {
         return Err(RowsError::OneRow);
+    }
+    if error.is_lock_timeout() && shape.locking.is_by_key() {
+        return Err(RowsError::Locked);
     }
     if let postgres::Error::Sql(_) = error {
         loader.cache.feed.check_soon(batch.resource.id);

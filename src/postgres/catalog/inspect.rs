@@ -113,10 +113,7 @@ impl Inspection<'_> {
         if !self.plan.faults.is_empty() {
             return Ok(None);
         }
-        let locking = match self.many_locks(&family).await? {
-            Some(all_locks) => self.locking(&family, all_locks, &trial).await?,
-            None => Locking::Few,
-        };
+        let locking = Locking::of(self.conn, &family, &trial).await?;
         let languages = self.languages(&fields).await?;
         let definition = definition(resource, &selection.of_any(&target), &columns, &links);
         let read_tables = family.iter().filter(|table| table.is_read && table.kind != RelationKind::View);
@@ -139,7 +136,7 @@ impl Inspection<'_> {
         // The gate knows a key by its spelling.
         let has_gate = !table.is_case_blind;
         let scanned_tables =
-            if has_gate { self.scanned_tables(&family, &locking).await? } else { Vec::new() };
+            if has_gate { locking.scanned_tables(self.conn, &family).await? } else { Vec::new() };
         let has_default_partition = family.iter().any(|table| table.has_default_partition);
         Ok(Some(Shape {
             key: format,

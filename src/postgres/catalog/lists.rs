@@ -5,6 +5,7 @@ use sqlx::types::Json;
 
 use super::facts;
 use super::inspect::Inspection;
+use super::proof::rehearse;
 use crate::model::KeyKind;
 use crate::postgres::value::Temporal;
 use crate::postgres::{Column, Error, Relation, ValueForm, quote};
@@ -63,7 +64,7 @@ impl Inspection<'_> {
         let value = format!("(NULL::{})", column.type_under_domains());
         let trial = format!("SELECT '' WHERE {value} {} {value} ORDER BY {value}", column.operator("<"));
         // A type in a schema that the role may not use cannot be judged, and that right is asked for anyway.
-        Ok(self.rehearse(&[trial]).await?.err().is_none_or(|error| error.is_denied()))
+        Ok(rehearse(self.conn, &[trial]).await?.err().is_none_or(|error| error.is_denied()))
     }
 
     /// The text search configurations, if any of `fields` needs them.

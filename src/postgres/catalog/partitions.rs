@@ -1,79 +1,74 @@
-//! How to read a table with many partitions without locking them all.
+//! How to read a partitioned table without locking all of its partitions.
 //!
-//! A statement locks each partition that its plan may read, and each index of those. All sessions
-//! share one table of locks, and when that is full the application's statements fail too. A plan
-//! that is prepared for any key locks every partition, so past a certain size none is used.
+//! A statement locks each partition that its plan may read, and each index of those. A plan that is prepared for any
+//! key locks them all, so a lock on one partition would stop every read. And all sessions share one table of locks:
+//! when that is full, the application's statements fail too.
 
-use super::inspect::Inspection;
+use sqlx::{AssertSqlSafe, PgConnection};
+
+use super::proof::rehearse;
 use crate::postgres::{Error, Relation, RelationKind, quote};
 
-/// A statement that takes no more locks than this needs no care.
+/// A statement that takes no more locks than this is no burden to other sessions.
 const FEW_LOCKS: usize = 128;
 const MOST_PRUNED_KEYS: usize = 16;
 
-/// The tables `$1` and their indexes.
-const LOCKABLE: &str = "SELECT unnest($1::int8[]::oid[]) \
-                        UNION ALL SELECT indexrelid FROM pg_index WHERE indrelid = ANY ($1::int8[]::oid[])";
-
-#[derive(Debug)]
-pub enum Locking {
-    /// One prepared statement serves all loads.
-    Few,
-    /// The key tells the partition. Each load is planned for its keys, of which it has at most this many.
-    ByKey { most_keys: usize },
-    /// Any statement locks all partitions, so only one is out at a time.
-    All,
+/// The default is that of a table without partitions.
+#[derive(Debug, Default)]
+pub struct Locking {
+    /// A statement that reads the whole table takes many locks, so only one such is out at a time.
+    pub has_many_locks: bool,
+    /// Where the key tells the partition, each load is planned for its keys, and has at most this many.
+    most_planned_keys: Option<usize>,
 }
 
 impl Locking {
-    pub fn most_keys(&self) -> usize {
-        match self {
-            Self::ByKey { most_keys } => *most_keys,
-            Self::Few | Self::All => usize::MAX,
-        }
-    }
-}
-
-impl Inspection<'_> {
-    /// How many locks a statement takes that reads all of `family`, if that is many.
-    pub async fn many_locks(&mut self, family: &[Relation]) -> Result<Option<usize>, Error> {
+    /// Runs `trial`, which reads one key, and sees how many locks of `family` it took.
+    pub(super) async fn of(conn: &mut PgConnection, family: &[Relation], trial: &str) -> Result<Self, Error> {
         if family.iter().all(|relation| relation.kind != RelationKind::Partitioned) {
-            return Ok(None);
+            return Ok(Self::default());
         }
-        let count = sqlx::query_scalar(sqlx::AssertSqlSafe(format!("SELECT count(*) FROM ({LOCKABLE}) l")));
-        let locks: i64 = count.bind(oids(family)).fetch_one(&mut *self.conn).await?;
-        Ok(usize::try_from(locks).ok().filter(|locks| *locks > FEW_LOCKS))
+        let tables = format!("ARRAY{:?}::int8[]::oid[]", oids(family));
+        let lockable = format!(
+            "SELECT unnest({tables}) UNION ALL SELECT indexrelid FROM pg_index WHERE indrelid = ANY ({tables})"
+        );
+        let count = sqlx::query_scalar(AssertSqlSafe(format!("SELECT count(*) FROM ({lockable}) l")));
+        let all: i64 = count.persistent(false).fetch_one(&mut *conn).await?;
+        let (all, has_many_locks) = (all as usize, all as usize > FEW_LOCKS);
+
+        let locks = format!("FROM pg_locks WHERE pid = pg_backend_pid() AND relation IN ({lockable})");
+        // Of few locks, the parent's may be most. So there it is enough that some table is spared.
+        let spares_any =
+            format!("count(DISTINCT relation) FILTER (WHERE relation = ANY ({tables})) < {}", family.len());
+        let prunes = if has_many_locks { format!("count(*) <= {}", all / 2) } else { spares_any };
+        let steps = [trial.to_owned(), format!("SELECT count(*)::text {locks} HAVING {prunes}")];
+        let taken = rehearse(conn, &steps).await?.unwrap_or_default().concat().parse::<usize>().ok();
+        let most_planned_keys = taken.map(|taken| (FEW_LOCKS / taken.max(1)).clamp(1, MOST_PRUNED_KEYS));
+        Ok(Self { has_many_locks, most_planned_keys })
     }
 
-    /// Runs `trial`, which reads one key, and sees how many of `all_locks` it took.
-    pub async fn locking(
-        &mut self,
-        family: &[Relation],
-        all_locks: usize,
-        trial: &str,
-    ) -> Result<Locking, Error> {
-        let lockable = LOCKABLE.replace("$1", &format!("ARRAY{:?}", oids(family)));
-        let count = format!(
-            "SELECT count(*)::text FROM pg_locks WHERE pid = pg_backend_pid() AND relation IN ({lockable})"
-        );
-        let counted = self.rehearse(&[trial.to_owned(), count]).await?.unwrap_or_default();
-        Ok(match counted.concat().parse::<usize>() {
-            Ok(locks) if locks <= all_locks / 2 => {
-                Locking::ByKey { most_keys: (FEW_LOCKS / locks.max(1)).clamp(1, MOST_PRUNED_KEYS) }
-            }
-            _ => Locking::All,
-        })
+    pub fn is_by_key(&self) -> bool {
+        self.most_planned_keys.is_some()
+    }
+
+    /// Whether a plan that is prepared for any values would lock more than it should.
+    pub fn needs_custom_plans(&self) -> bool {
+        self.has_many_locks || self.is_by_key()
+    }
+
+    pub fn most_keys(&self) -> usize {
+        self.most_planned_keys.unwrap_or(usize::MAX)
     }
 
     /// What the gate's scan reads, one after the other. It is empty where a scan would take far more
     /// locks than any read does: under a view, and where the role may not read the partitions by name.
-    pub async fn scanned_tables(
-        &mut self,
+    pub(super) async fn scanned_tables(
+        &self,
+        conn: &mut PgConnection,
         family: &[Relation],
-        locking: &Locking,
     ) -> Result<Vec<String>, Error> {
         let Some(root) = family.first() else { return Ok(Vec::new()) };
-        if !matches!(locking, Locking::ByKey { .. }) {
+        if !self.has_many_locks || !self.is_by_key() {
             return Ok(vec![root.sql()]);
         }
         let leaves: Vec<_> =
@@ -81,7 +76,7 @@ impl Inspection<'_> {
         let sql = "SELECT coalesce(bool_and(has_table_privilege(oid, 'SELECT') \
                    AND has_schema_privilege(relnamespace, 'USAGE')), false) \
                    FROM pg_class WHERE oid = ANY ($1::int8[]::oid[])";
-        let may_read: bool = sqlx::query_scalar(sql).bind(oids(&leaves)).fetch_one(&mut *self.conn).await?;
+        let may_read: bool = sqlx::query_scalar(sql).bind(oids(&leaves)).fetch_one(conn).await?;
         if root.kind != RelationKind::Partitioned || !may_read {
             return Ok(Vec::new());
         }

@@ -2,7 +2,7 @@
 //! changes only by a write which a trigger sees. Where Postgres can decide, it is asked.
 
 use serde::Deserialize;
-use sqlx::{AssertSqlSafe, Executor, Row};
+use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
 
 use super::facts::{self, Function};
 use super::inspect::{Filter, Inspection};
@@ -68,7 +68,7 @@ impl Inspection<'_> {
             format!("CREATE INDEX levee_where ON pg_temp.{name} ((true)) WHERE (\n{filter}\n)"),
             include_str!("sql/filter.sql").into(),
         ];
-        match self.rehearse(&steps).await? {
+        match rehearse(self.conn, &steps).await? {
             Ok(found) => {
                 let Parsed { printed, objects, column_numbers } = serde_json::from_str(&found.concat())
                     .map_err(|error| Error::Unsuitable(error.to_string()))?;
@@ -106,7 +106,7 @@ impl Inspection<'_> {
 
     /// The load must run. With `row_security` off it fails if any policy applies, also under a view.
     pub async fn prove_readable(&mut self, root: &Relation, trial: &str) -> Result<(), Error> {
-        if let Err(error) = self.rehearse(&[trial.to_owned()]).await?
+        if let Err(error) = rehearse(self.conn, &[trial.to_owned()]).await?
             && self.check_readers(root).await?
         {
             self.refuse(format!("it cannot be read: {error}"));
@@ -165,7 +165,7 @@ impl Inspection<'_> {
             target.has_key(),
             target.and_filter()
         );
-        match self.rehearse(&[sql]).await {
+        match rehearse(self.conn, &[sql]).await {
             Err(error) if error.is_timeout() => {
                 self.conn.execute("ROLLBACK TO rehearsal").await?;
                 Ok(None)
@@ -186,31 +186,32 @@ impl Inspection<'_> {
                 target.and_filter()
             ),
         ];
-        match self.rehearse(&steps).await? {
+        match rehearse(self.conn, &steps).await? {
             Ok(plan) => Ok(plan.concat().contains("One-Time Filter: false")),
             // Without the right to ask, the resource is refused already, and the index may well fit.
             Err(error) => Ok(error.is_denied() && !self.plan.faults.is_empty()),
         }
     }
+}
 
-    /// Runs `steps` and undoes them. Gives the last one's rows, or the error that Postgres objected with.
-    pub async fn rehearse(&mut self, steps: &[String]) -> Result<Result<Vec<String>, Error>, Error> {
-        self.conn.execute("SAVEPOINT rehearsal").await?;
-        let mut verdict = Ok(Vec::new());
-        for step in steps {
-            let rows =
-                sqlx::query(AssertSqlSafe(step.as_str())).persistent(false).fetch_all(&mut *self.conn).await;
-            verdict =
-                rows.and_then(|rows| rows.iter().map(|row| row.try_get(0)).collect()).map_err(Error::from);
-            match &verdict {
-                Ok(_) => {}
-                Err(error @ Error::Sql(_)) if !error.is_timeout() => break,
-                Err(error) => return Err(error.clone()),
-            }
+/// Runs `steps` and undoes them. Gives the last one's rows, or the error that Postgres objected with.
+pub async fn rehearse(
+    conn: &mut PgConnection,
+    steps: &[String],
+) -> Result<Result<Vec<String>, Error>, Error> {
+    conn.execute("SAVEPOINT rehearsal").await?;
+    let mut verdict = Ok(Vec::new());
+    for step in steps {
+        let rows = sqlx::query(AssertSqlSafe(step.as_str())).persistent(false).fetch_all(&mut *conn).await;
+        verdict = rows.and_then(|rows| rows.iter().map(|row| row.try_get(0)).collect()).map_err(Error::from);
+        match &verdict {
+            Ok(_) => {}
+            Err(error @ Error::Sql(_)) if !error.is_timeout() => break,
+            Err(error) => return Err(error.clone()),
         }
-        self.conn.execute("ROLLBACK TO rehearsal").await?;
-        Ok(verdict)
     }
+    conn.execute("ROLLBACK TO rehearsal").await?;
+    Ok(verdict)
 }
 
 /// Postgres prints a CASE on several lines. A line end inside quotes is part of a value or a name, and stays.

@@ -31,6 +31,8 @@ pub struct Purpose {
     settings: &'static [&'static str],
     /// Its `plan_cache_mode`, for a statement that does not ask for a plan of its own.
     plans: &'static str,
+    /// Its `lock_timeout` for a statement that does ask for one, where that is not the usual.
+    custom_lock_timeout: Option<&'static str>,
     /// How many times `database.timeout` one use may take.
     patience: u32,
 }
@@ -54,27 +56,37 @@ pub const READS: Purpose = Purpose {
     work: WorkKind::Reading,
     settings: &["row_security = off"],
     plans: "force_generic_plan",
+    // Such a load is of a partitioned table, and a lock on one partition must not hold up the keys of others.
+    custom_lock_timeout: Some("'5ms'"),
     patience: 1,
 };
 
-pub const QUERIES: Purpose = Purpose { application_name: "levee-query", plans: "auto", ..READS };
+pub const QUERIES: Purpose =
+    Purpose { application_name: "levee-query", plans: "auto", custom_lock_timeout: None, ..READS };
 
 pub const WRITES: Purpose = Purpose {
     application_name: "levee-write",
     work: WorkKind::Writing,
     settings: &[],
     plans: "DEFAULT",
+    custom_lock_timeout: None,
     patience: 2,
 };
 
-pub const FEED: Purpose =
-    Purpose { application_name: "levee-feed", work: WorkKind::Polling, settings: &[], ..READS };
+pub const FEED: Purpose = Purpose {
+    application_name: "levee-feed",
+    work: WorkKind::Polling,
+    settings: &[],
+    custom_lock_timeout: None,
+    ..READS
+};
 
 pub const UPKEEP: Purpose = Purpose {
     application_name: "levee-upkeep",
     work: WorkKind::Upkeep,
     settings: &["row_security = off", "lock_timeout = '300ms'"],
     plans: "DEFAULT",
+    custom_lock_timeout: None,
     patience: 5,
 };
 
@@ -109,7 +121,10 @@ impl Purpose {
     }
 
     pub fn plans_sql(self, scope: &str, is_custom: bool) -> String {
-        format!("SET {scope} plan_cache_mode = {};", if is_custom { "force_custom_plan" } else { self.plans })
+        let plans = if is_custom { "force_custom_plan" } else { self.plans };
+        let wait = self.custom_lock_timeout.map(|brief| if is_custom { brief } else { "DEFAULT" });
+        let wait = wait.map(|wait| format!("SET {scope} lock_timeout = {wait};"));
+        format!("SET {scope} plan_cache_mode = {plans};{}", wait.unwrap_or_default())
     }
 
     /// The statement that makes the database's `settings` that it follows, and that gives its backend's process.

@@ -10,7 +10,7 @@ use sqlx::{AssertSqlSafe, Connection, Row};
 
 use self::sql::{Bound, Statement};
 use super::connection::{Answer as Greeting, Mode, Pool, Session};
-use super::{BATCH_BYTES, Error, Incarnation, Locking, Shape, Trust};
+use super::{BATCH_BYTES, Error, Incarnation, Shape, Trust};
 use crate::admission::{Charge, Ticket};
 use crate::model::Position;
 use crate::query::{Answer, Assembly, Query, Unanswerable};
@@ -42,7 +42,7 @@ pub struct Queries {
 impl Queries {
     /// Waits for the right to send one query of the tables with these `shapes`.
     pub async fn admit(&self, charge: Charge, shapes: &[Arc<Shape>]) -> Result<Arc<Ticket>, Error> {
-        let partitioned = shapes.iter().filter(|shape| !matches!(shape.locking, Locking::Few));
+        let partitioned = shapes.iter().filter(|shape| shape.locking.has_many_locks);
         let charge = partitioned.fold(charge, |charge, shape| charge.locking_all_of(&shape.table.locked));
         self.pool.admit(charge, self.pool.timeout() / 4).await
     }
@@ -57,12 +57,12 @@ impl Queries {
         followed: Option<&Incarnation>,
     ) -> Result<Queried, Error> {
         let statement = Statement::new(query, shapes);
-        let has_many_locks = shapes.iter().any(|shape| !matches!(shape.locking, Locking::Few));
+        let is_partitioned = shapes.iter().any(|shape| shape.locking.needs_custom_plans());
         // A plan that was made for any value may read a whole table to find the few rows of a rare one.
         let depends_on_values = query.document.nodes.iter().any(|node| {
             (node.join.is_some() || query.document.is_list()) && !query.conditions(node).is_empty()
         });
-        let mode = if has_many_locks || depends_on_values { Mode::CustomPlan } else { Mode::Statement };
+        let mode = if is_partitioned || depends_on_values { Mode::CustomPlan } else { Mode::Statement };
         let send = || self.pool.run(ticket, mode, |db| fetch(db, query, &statement, followed).boxed());
         let result = match send().await {
             Err(Error::Moved | Error::Connection(_)) => send().await,

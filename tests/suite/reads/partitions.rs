@@ -76,3 +76,52 @@ fn where_the_key_names_no_partition_one_load_is_out_at_a_time() {
     drop(lock);
     clients.iter_mut().for_each(|client| drop(client.reply().is(200)));
 }
+
+/// Twelve partitions of a hundred rows each.
+fn twelve_partitions() -> (World, Levee) {
+    let world = World::new();
+    world.sql(
+        "CREATE TABLE things (id int PRIMARY KEY, name text) PARTITION BY RANGE (id);
+         SELECT format('CREATE TABLE things_%s PARTITION OF things FOR VALUES FROM (%1$s) TO (%s)', n, n + 100)
+         FROM generate_series(0, 1100, 100) n \\gexec
+         INSERT INTO things SELECT n, 'thing ' || n FROM generate_series(0, 1199) n",
+    );
+    let levee = Levee::start(things(&world, "columns = ['id', 'name']").with("database.timeout = '4s'"));
+    levee.await_gate("things");
+    (world, levee)
+}
+
+#[test]
+fn a_locked_partition_holds_up_only_the_reads_of_its_own_keys() {
+    let (world, levee) = twelve_partitions();
+    let lock = world.lock("things_0");
+    assert_eq!(levee.get("/things/700").is(200).name(), "thing 700");
+
+    // More of them wait than the gateway has connections for rows, and each shares a batch with a free key.
+    let mut waiting: Vec<_> = (1..=12).map(|id| levee.begin(batch("things", [id, 500 + id]))).collect();
+    (501..=512).for_each(|id| assert_eq!(levee.get(format!("/things/{id}")).name(), format!("thing {id}")));
+    waiting.iter_mut().for_each(|client| drop(client.reply().is(503)));
+    assert_eq!(levee.metric("levee_resource_breaker_open"), 0.0);
+    assert_eq!(levee.get("/things/800").is(200).name(), "thing 800");
+
+    let failed = levee.metric("levee_origin_errors_total");
+    let mut patient = levee.begin("/things/50");
+    levee.await_metric("levee_origin_errors_total", |now| now > failed);
+    drop(lock);
+    assert_eq!(patient.reply().is(200).name(), "thing 50");
+}
+
+#[test]
+fn a_date_in_the_key_names_its_partition() {
+    let world = World::new();
+    world.sql(
+        "CREATE TABLE things (id int, day date, PRIMARY KEY (id, day)) PARTITION BY RANGE (day);
+         CREATE TABLE earlier PARTITION OF things FOR VALUES FROM (MINVALUE) TO ('2024-01-01');
+         CREATE TABLE later PARTITION OF things FOR VALUES FROM ('2024-01-01') TO (MAXVALUE);
+         INSERT INTO things VALUES (1, '2024-03-04')",
+    );
+    let config = things(&world, "key = ['id', 'day']\ncolumns = ['id', 'day']");
+    let levee = Levee::start(config.with("database.timeout = '4s'"));
+    let _lock = world.lock("earlier");
+    assert_eq!(levee.get("/things/1/2024-03-04").is(200).json(), json!({ "id": 1, "day": "2024-03-04" }));
+}
