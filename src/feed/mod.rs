@@ -10,7 +10,7 @@ mod history;
 pub mod install;
 mod ledger;
 mod poll;
-mod problem;
+mod retry;
 mod scan;
 mod state;
 mod upkeep;
@@ -28,13 +28,12 @@ use self::history::History;
 pub use self::history::{Cause, Dropped};
 use self::install::Needs;
 use self::poll::Attempt;
-use self::problem::Problem;
-pub use self::scan::GateStatus;
+use self::retry::Problem;
 pub use self::state::{FeedState, Inspected};
-pub use self::watch::Watch;
+pub use self::watch::{GateStatus, Watch};
 use crate::config::{self, Config, ResourceConfig};
 use crate::model::{Key, ResourceId};
-use crate::postgres::{self, Changes, Postgres};
+use crate::postgres::{self, Changes, Error, Postgres};
 use crate::tasks::Tasks;
 
 pub struct Feed {
@@ -90,9 +89,9 @@ impl Feed {
     }
 
     /// Makes the first poll, and goes on polling, repairing and pruning for as long as `tasks` run.
-    pub async fn start(self: &Arc<Self>, tasks: &mut Tasks) -> Result<(), postgres::Error> {
+    pub async fn start(self: &Arc<Self>, tasks: &mut Tasks) -> Result<(), Error> {
         let mut retries = 0..postgres::TIMEOUTS_BEFORE_GAP;
-        while let Err(error) = self.poll(Instant::now()).await {
+        while let Err(error) = poll::poll(self, Instant::now()).await {
             if !error.is_out_of_time() || retries.next().is_none() {
                 return Err(error);
             }
@@ -100,14 +99,20 @@ impl Feed {
         let feed = self.clone();
         tasks.spawn(async move {
             tokio::join!(
-                feed.keep_polling(),
-                feed.keep_dialling(),
-                feed.keep_reporting(),
-                feed.keep_repairing(),
-                feed.keep_pruning()
+                poll::keep_polling(&feed),
+                poll::keep_dialling(&feed),
+                poll::keep_reporting(&feed),
+                upkeep::keep_repairing(&feed),
+                upkeep::keep_pruning(&feed)
             );
         });
         Ok(())
+    }
+
+    /// Adds a resource to the polls that are sent from now on. Its upkeep runs for as long as `tasks` do.
+    pub fn watch(self: &Arc<Self>, inspected: Inspected, tasks: &mut Tasks) -> Arc<Watch> {
+        self.watched.rcu(|watched| [watched.as_slice(), std::slice::from_ref(&inspected)].concat());
+        Watch::start(self.clone(), inspected.resource, tasks)
     }
 
     /// For a moment's use. To keep it across an `await`, use [`Self::kept_state`].
@@ -178,7 +183,41 @@ impl Feed {
         self.state().note_reloads(resource, keys, Instant::now());
     }
 
-    fn poll_error(&self) -> Option<postgres::Error> {
+    /// Waits for a poll that is sent from now on, however far behind the feed is.
+    pub async fn next_poll(&self) -> Result<(), Error> {
+        let (now, mut attempts) = (Instant::now(), self.attempts.subscribe());
+        self.poll_now.notify_one();
+        match attempts.wait_for(|attempt| attempt.sent > now).await {
+            Ok(attempt) => attempt.error.clone().map_or(Ok(()), Err),
+            Err(_) => Err(Error::Silent),
+        }
+    }
+
+    /// Why the feed cannot vouch, if it cannot.
+    pub fn problem(&self) -> Option<String> {
+        if self.vouches(&self.state(), Instant::now()) {
+            return None;
+        }
+        Some(self.poll_error().map_or("the last poll has not returned".into(), |error| error.to_string()))
+    }
+
+    /// Whether the log has met its cap, so that nothing is cached until it is repaired.
+    pub fn is_log_full(&self) -> bool {
+        let state = self.state();
+        state.overflowed && state.cursor.is_some()
+    }
+
+    /// Whether the last poll met a server that takes no writes.
+    pub fn is_read_only(&self) -> bool {
+        matches!(self.poll_error(), Some(Error::ReadOnly))
+    }
+
+    /// Why repairs or pruning are failing, if they are.
+    pub fn upkeep_problem(&self) -> Option<String> {
+        self.repair_problem.get().or(self.prune_problem.get())
+    }
+
+    fn poll_error(&self) -> Option<Error> {
         self.attempts.borrow().error.clone()
     }
 

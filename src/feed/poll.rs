@@ -25,137 +25,114 @@ pub(super) struct Attempt {
     pub error: Option<Error>,
 }
 
-impl Feed {
-    pub(super) async fn keep_polling(&self) {
-        let mut turn = Instant::now();
-        loop {
-            let sent = Instant::now();
-            let error = self.poll(sent).await.err();
-            let has_failed = error.is_some();
-            let earlier = self.attempts.send_replace(Attempt { sent, error });
-            if earlier.error.is_some() != has_failed {
-                self.news.send_replace(());
+pub(super) async fn keep_polling(feed: &Feed) {
+    let mut turn = Instant::now();
+    loop {
+        let sent = Instant::now();
+        let error = poll(feed, sent).await.err();
+        let has_failed = error.is_some();
+        let earlier = feed.attempts.send_replace(Attempt { sent, error });
+        if earlier.error.is_some() != has_failed {
+            feed.news.send_replace(());
+        }
+        if has_failed {
+            feed.dial_now.notify_one();
+        } else if let Some(Error::ReadOnly) = earlier.error {
+            // A session that began while the database was read-only stays so.
+            feed.postgres.reconnect();
+        }
+        // From the last turn and not from now, as the timer overshoots by about as much as it waits.
+        turn = if has_failed { sent + RETRY } else { (turn + SPACING).max(sent - SPACING) };
+        tokio::select! {
+            () = sleep_until((sent + feed.settings.interval).into()) => {}
+            () = feed.poll_now.notified() => {}
+        }
+        if Instant::now() < turn {
+            sleep_until(turn.into()).await;
+        }
+        // Requests that have already arrived go first, so that this poll serves them too.
+        tokio::task::yield_now().await;
+    }
+}
+
+/// Dials beside the polls, so that they go on while a new connection is slow or refused.
+pub(super) async fn keep_dialling(feed: &Feed) {
+    loop {
+        let _ = timeout(CONNECTION_LIFE, feed.dial_now.notified()).await;
+        feed.postgres.log.redial().await;
+        sleep(DIAL_SPACING).await;
+    }
+}
+
+pub(super) async fn poll(feed: &Feed, sent: Instant) -> Result<(), Error> {
+    let (before, watched) = (feed.kept_state(), feed.watched.load_full());
+    let poll = feed.postgres.log.poll(question(feed, &before, &watched, sent)).await?;
+
+    let is_new = poll.cursor.as_ref().map(|cursor| &cursor.incarnation) != before.incarnation();
+    report(&before, &poll, is_new);
+    if is_new && before.incarnation().is_some() {
+        feed.postgres.reconnect();
+    }
+    let is_news = |inspected: &Inspected| {
+        let (last, now) = (before.check(inspected), poll.fingerprints.get(&inspected.resource.id));
+        now.is_some_and(|now| last.is_none_or(|last| last.fingerprint != *now))
+    };
+    let has_news = is_new || poll.overflowed != before.overflowed || watched.iter().any(is_news);
+    if has_news {
+        // Before the new state is published, so that no load with its stamp meets an old statement.
+        feed.postgres.log.forget_statements();
+    }
+    feed.publish(|state| state.advance(&poll, &watched, sent));
+    let now = feed.kept_state();
+    // A first poll reads changes that are older than any entry here.
+    if before.cursor.is_some() {
+        feed.history.note(&before, &now, poll.changes);
+    }
+    let _ = feed.polled.send(now);
+    if has_news {
+        feed.news.send_replace(());
+    }
+    Ok(())
+}
+
+/// The catalog is checked where someone waits for that, and otherwise a few times within the bound.
+fn question<'a>(feed: &Feed, before: &'a FeedState, watched: &'a [Inspected], sent: Instant) -> Question<'a> {
+    let awaited = std::mem::take(&mut *feed.to_check.lock());
+    let is_all_due =
+        sent + feed.settings.interval > before.proven_at + feed.settings.max_lag / CHECKS_PER_LAG;
+    let is_due = |inspected: &&Inspected| {
+        is_all_due || awaited.contains(&inspected.resource.id) || before.check(inspected).is_none()
+    };
+    let due: Vec<_> = watched.iter().filter(is_due).collect();
+    Question {
+        cursor: before.cursor.as_ref(),
+        sources: watched.iter().flat_map(|inspected| Interest::sources(&inspected.plan.interests)).collect(),
+        checks: due.iter().map(|inspected| (inspected.resource.id, &*inspected.plan)).collect(),
+        checked_at: due.iter().map(|inspected| Some(before.check(inspected)?.position)).min().flatten(),
+        wants_log_size: is_all_due || before.cursor.is_none(),
+        knows_installation: !before.installation.id.is_empty(),
+    }
+}
+
+/// Keeps the gauges current, and logs each change of state once.
+pub(super) async fn keep_reporting(feed: &Feed) {
+    gauge!(names::FEED_MAX_LAG).set(feed.settings.max_lag);
+    gauge!(names::FEED_MAX_LOG_BYTES).set(feed.settings.max_log_size.as_u64() as f64);
+    let mut was_behind = false;
+    loop {
+        let problem = feed.problem();
+        match &problem {
+            Some(cause) if !was_behind => {
+                tracing::warn!(cause, "the feed is behind; reads go to Postgres or are marked")
             }
-            if has_failed {
-                self.dial_now.notify_one();
-            } else if let Some(Error::ReadOnly) = earlier.error {
-                // A session that began while the database was read-only stays so.
-                self.postgres.reconnect();
-            }
-            // From the last turn and not from now, as the timer overshoots by about as much as it waits.
-            turn = if has_failed { sent + RETRY } else { (turn + SPACING).max(sent - SPACING) };
-            tokio::select! {
-                () = sleep_until((sent + self.settings.interval).into()) => {}
-                () = self.poll_now.notified() => {}
-            }
-            if Instant::now() < turn {
-                sleep_until(turn.into()).await;
-            }
-            // Requests that have already arrived go first, so that this poll serves them too.
-            tokio::task::yield_now().await;
+            None if was_behind => tracing::info!("the feed has caught up"),
+            _ => {}
         }
-    }
-
-    /// Dials beside the polls, so that they go on while a new connection is slow or refused.
-    pub(super) async fn keep_dialling(&self) {
-        loop {
-            let _ = timeout(CONNECTION_LIFE, self.dial_now.notified()).await;
-            self.postgres.log.redial().await;
-            sleep(DIAL_SPACING).await;
-        }
-    }
-
-    pub(super) async fn poll(&self, sent: Instant) -> Result<(), Error> {
-        let (before, watched) = (self.kept_state(), self.watched.load_full());
-        let poll = self.postgres.log.poll(self.question(&before, &watched, sent)).await?;
-
-        let is_new = poll.cursor.as_ref().map(|cursor| &cursor.incarnation) != before.incarnation();
-        report(&before, &poll, is_new);
-        if is_new && before.incarnation().is_some() {
-            self.postgres.reconnect();
-        }
-        let is_news = |inspected: &Inspected| {
-            let (last, now) = (before.check(inspected), poll.fingerprints.get(&inspected.resource.id));
-            now.is_some_and(|now| last.is_none_or(|last| last.fingerprint != *now))
-        };
-        let has_news = is_new || poll.overflowed != before.overflowed || watched.iter().any(is_news);
-        if has_news {
-            // Before the new state is published, so that no load with its stamp meets an old statement.
-            self.postgres.log.forget_statements();
-        }
-        self.publish(|state| state.advance(&poll, &watched, sent));
-        let now = self.kept_state();
-        // A first poll reads changes that are older than any entry here.
-        if before.cursor.is_some() {
-            self.history.note(&before, &now, poll.changes);
-        }
-        let _ = self.polled.send(now);
-        if has_news {
-            self.news.send_replace(());
-        }
-        Ok(())
-    }
-
-    /// The catalog is checked where someone waits for that, and otherwise a few times within the bound.
-    fn question<'a>(&self, before: &'a FeedState, watched: &'a [Inspected], sent: Instant) -> Question<'a> {
-        let awaited = std::mem::take(&mut *self.to_check.lock());
-        let is_all_due =
-            sent + self.settings.interval > before.proven_at + self.settings.max_lag / CHECKS_PER_LAG;
-        let is_due = |inspected: &&Inspected| {
-            is_all_due || awaited.contains(&inspected.resource.id) || before.check(inspected).is_none()
-        };
-        let due: Vec<_> = watched.iter().filter(is_due).collect();
-        Question {
-            cursor: before.cursor.as_ref(),
-            sources: watched
-                .iter()
-                .flat_map(|inspected| Interest::sources(&inspected.plan.interests))
-                .collect(),
-            checks: due.iter().map(|inspected| (inspected.resource.id, &*inspected.plan)).collect(),
-            checked_at: due.iter().map(|inspected| Some(before.check(inspected)?.position)).min().flatten(),
-            wants_log_size: is_all_due || before.cursor.is_none(),
-            knows_installation: !before.installation.id.is_empty(),
-        }
-    }
-
-    /// Waits for a poll that is sent from now on, however far behind the feed is.
-    pub async fn next_poll(&self) -> Result<(), Error> {
-        let (now, mut attempts) = (Instant::now(), self.attempts.subscribe());
-        self.poll_now.notify_one();
-        match attempts.wait_for(|attempt| attempt.sent > now).await {
-            Ok(attempt) => attempt.error.clone().map_or(Ok(()), Err),
-            Err(_) => Err(Error::Silent),
-        }
-    }
-
-    /// Why the feed cannot vouch, if it cannot.
-    pub fn problem(&self) -> Option<String> {
-        if self.vouches(&self.state(), Instant::now()) {
-            return None;
-        }
-        Some(self.poll_error().map_or("the last poll has not returned".into(), |error| error.to_string()))
-    }
-
-    /// Keeps the gauges current, and logs each change of state once.
-    pub(super) async fn keep_reporting(&self) {
-        gauge!(names::FEED_MAX_LAG).set(self.settings.max_lag);
-        gauge!(names::FEED_MAX_LOG_BYTES).set(self.settings.max_log_size.as_u64() as f64);
-        let mut was_behind = false;
-        loop {
-            let problem = self.problem();
-            match &problem {
-                Some(cause) if !was_behind => {
-                    tracing::warn!(cause, "the feed is behind; reads go to Postgres or are marked")
-                }
-                None if was_behind => tracing::info!("the feed has caught up"),
-                _ => {}
-            }
-            was_behind = problem.is_some();
-            gauge!(names::DEGRADED, "dependency" => "feed").set(u8::from(was_behind));
-            gauge!(names::FEED_LAG).set(self.state().proven_at.elapsed());
-            gauge!(names::FEED_LOG_BYTES).set(self.state().log_bytes as f64);
-            sleep(REPORT_INTERVAL).await;
-        }
+        was_behind = problem.is_some();
+        gauge!(names::DEGRADED, "dependency" => "feed").set(u8::from(was_behind));
+        gauge!(names::FEED_LAG).set(feed.state().proven_at.elapsed());
+        gauge!(names::FEED_LOG_BYTES).set(feed.state().log_bytes as f64);
+        sleep(REPORT_INTERVAL).await;
     }
 }
 

@@ -17,16 +17,6 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const REST: u32 = 4;
 const LEAST_REST: Duration = Duration::from_secs(1);
 
-/// What `/status` says of a gate.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum GateStatus {
-    Ready,
-    Building,
-    Failing,
-    Off,
-}
-
 enum Scanned {
     Complete {
         keys: usize,
@@ -35,104 +25,81 @@ enum Scanned {
     Abandoned,
 }
 
-impl Watch {
-    pub fn gate_status(&self) -> GateStatus {
-        let (id, state) = (self.resource.id, self.feed.state());
-        if state.gate(id).is_some() {
-            GateStatus::Ready
-        } else if !self.resource.is_gated() || state.shape(id).is_some_and(|shape| !shape.can_be_scanned()) {
-            GateStatus::Off
-        } else if self.scan_problem().is_some() {
-            GateStatus::Failing
+/// Returns at once if the resource has no gate, and otherwise never.
+pub(super) async fn keep_gate(watch: &Watch) {
+    let (id, name) = (watch.resource.id, &watch.resource.name);
+    let (mut counted, mut news) = (0, watch.feed.news.subscribe());
+    while watch.resource.is_gated() {
+        let Some(shape) = shape_to_scan(watch) else {
+            let _ = tokio::time::timeout(CHECK_INTERVAL, news.changed()).await;
+            continue;
+        };
+        let started = Instant::now();
+        let scanned = scan(watch, &shape, counted).await;
+        watch.scan_problem.note(&format!("the scan of {name} for its gate"), &scanned);
+        if let Ok(Scanned::Complete { keys }) = scanned {
+            watch.feed.publish(|state| state.with_scan_complete(id));
+            tracing::info!(resource = name, keys, seconds = started.elapsed().as_secs_f32(), "gate built");
+            counted = keys;
         } else {
-            GateStatus::Building
+            watch.feed.publish(|state| state.with_scan_abandoned(id));
+        }
+        sleep(LEAST_REST.max(started.elapsed() * REST)).await;
+    }
+}
+
+/// `None` unless a new gate is needed and can be built now.
+fn shape_to_scan(watch: &Watch) -> Option<Arc<Shape>> {
+    let (id, state) = (watch.resource.id, watch.feed.state());
+    let lacks_gate = state.gate(id).is_none_or(|gate| gate.is_saturated());
+    let can_prove = state.stamp(&[id]).is_some() && watch.feed.poll_error().is_none();
+    state.shape(id).filter(|shape| lacks_gate && can_prove && shape.can_be_scanned()).cloned()
+}
+
+/// Fills a new gate, which has room for at least the keys that were `counted` last time.
+async fn scan(watch: &Watch, shape: &Arc<Shape>, counted: usize) -> Result<Scanned, Error> {
+    let scans = watch.feed.postgres.catalog.gate_scans(shape);
+    let mut estimate = 0_usize;
+    for scan in &scans {
+        let _turn = watch.feed.scanning.lock().await;
+        estimate = estimate.saturating_add(scan.estimate().await?);
+    }
+    let expected = estimate.min(MOST_ESTIMATED).max(counted);
+    watch
+        .feed
+        .publish(|state| state.with_next_gate(watch.resource.id, LEAST_KEYS.max(expected + expected / 2)));
+    let mut all_keys = 0;
+    for scan in &scans {
+        match scan_table(watch, shape, scan).await? {
+            Scanned::Complete { keys } => all_keys += keys,
+            Scanned::Abandoned => return Ok(Scanned::Abandoned),
         }
     }
+    Ok(Scanned::Complete { keys: all_keys })
+}
 
-    pub fn scan_problem(&self) -> Option<String> {
-        self.scan_problem.get()
-    }
-
-    /// Returns at once if the resource has no gate, and otherwise never.
-    pub(super) async fn keep_gate(&self) {
-        let (id, name) = (self.resource.id, &self.resource.name);
-        let (mut counted, mut news) = (0, self.feed.news.subscribe());
-        while self.resource.is_gated() {
-            let Some(shape) = self.shape_to_scan() else {
-                let _ = tokio::time::timeout(CHECK_INTERVAL, news.changed()).await;
-                continue;
-            };
-            let started = Instant::now();
-            let scanned = self.scan(&shape, counted).await;
-            self.scan_problem.note(&format!("the scan of {name} for its gate"), &scanned);
-            if let Ok(Scanned::Complete { keys }) = scanned {
-                self.feed.publish(|state| state.with_scan_complete(id));
-                tracing::info!(
-                    resource = name,
-                    keys,
-                    seconds = started.elapsed().as_secs_f32(),
-                    "gate built"
-                );
-                counted = keys;
-            } else {
-                self.feed.publish(|state| state.with_scan_abandoned(id));
-            }
-            sleep(LEAST_REST.max(started.elapsed() * REST)).await;
-        }
-    }
-
-    /// `None` unless a new gate is needed and can be built now.
-    fn shape_to_scan(&self) -> Option<Arc<Shape>> {
-        let (id, state) = (self.resource.id, self.feed.state());
-        let lacks_gate = state.gate(id).is_none_or(|gate| gate.is_saturated());
-        let can_prove = state.stamp(&[id]).is_some() && self.feed.poll_error().is_none();
-        state.shape(id).filter(|shape| lacks_gate && can_prove && shape.can_be_scanned()).cloned()
-    }
-
-    /// Fills a new gate, which has room for at least the keys that were `counted` last time.
-    async fn scan(&self, shape: &Arc<Shape>, counted: usize) -> Result<Scanned, Error> {
-        let scans = self.feed.postgres.catalog.gate_scans(shape);
-        let mut estimate = 0_usize;
-        for scan in &scans {
-            let _turn = self.feed.scanning.lock().await;
-            estimate = estimate.saturating_add(scan.estimate().await?);
-        }
-        let expected = estimate.min(MOST_ESTIMATED).max(counted);
-        self.feed
-            .publish(|state| state.with_next_gate(self.resource.id, LEAST_KEYS.max(expected + expected / 2)));
-        let mut all_keys = 0;
-        for scan in &scans {
-            match self.scan_table(shape, scan).await? {
-                Scanned::Complete { keys } => all_keys += keys,
-                Scanned::Abandoned => return Ok(Scanned::Abandoned),
-            }
-        }
-        Ok(Scanned::Complete { keys: all_keys })
-    }
-
-    async fn scan_table(&self, shape: &Arc<Shape>, scan: &Scan<'_>) -> Result<Scanned, Error> {
-        let (mut after, mut keys) = (None, 0);
-        loop {
-            let _turn = self.feed.scanning.lock().await;
-            let (id, state) = (self.resource.id, self.feed.kept_state());
-            let is_same = state.shape(id).is_some_and(|current| Arc::ptr_eq(current, shape));
-            let Some(gate) = state.next_gate(id).filter(|_| is_same).cloned() else {
-                return Ok(Scanned::Abandoned);
-            };
-            let page = match scan.page(after.as_deref(), state.incarnation()).await {
-                Ok((page, Trust::Current)) => page,
-                Ok(_) | Err(Error::Moved) => return Ok(Scanned::Abandoned),
-                Err(error) => return Err(error),
-            };
-            let Some(last) = page.last() else { return Ok(Scanned::Complete { keys }) };
-            after = Some(last.clone());
-            keys += page.len();
-            // Each insert misses the processor's cache, and a page of them would hold up reads.
-            let tags = self.resource.tags;
-            let fill = move || page.iter().for_each(|key| gate.insert(tags.key(&Key::printed(key))));
-            if tokio::task::spawn_blocking(fill).await.is_err() {
-                return Ok(Scanned::Abandoned);
-            }
+async fn scan_table(watch: &Watch, shape: &Arc<Shape>, scan: &Scan<'_>) -> Result<Scanned, Error> {
+    let (mut after, mut keys) = (None, 0);
+    loop {
+        let _turn = watch.feed.scanning.lock().await;
+        let (id, state) = (watch.resource.id, watch.feed.kept_state());
+        let is_same = state.shape(id).is_some_and(|current| Arc::ptr_eq(current, shape));
+        let Some(gate) = state.next_gate(id).filter(|_| is_same).cloned() else {
+            return Ok(Scanned::Abandoned);
+        };
+        let page = match scan.page(after.as_deref(), state.incarnation()).await {
+            Ok((page, Trust::Current)) => page,
+            Ok(_) | Err(Error::Moved) => return Ok(Scanned::Abandoned),
+            Err(error) => return Err(error),
+        };
+        let Some(last) = page.last() else { return Ok(Scanned::Complete { keys }) };
+        after = Some(last.clone());
+        keys += page.len();
+        // Each insert misses the processor's cache, and a page of them would hold up reads.
+        let tags = watch.resource.tags;
+        let fill = move || page.iter().for_each(|key| gate.insert(tags.key(&Key::printed(key))));
+        if tokio::task::spawn_blocking(fill).await.is_err() {
+            return Ok(Scanned::Abandoned);
         }
     }
 }

@@ -6,9 +6,8 @@ use std::time::Duration;
 use metrics::gauge;
 use tokio::time::sleep;
 
-use super::problem::Problem;
-use super::upkeep::Retries;
-use super::{Feed, Inspected, install};
+use super::retry::{Problem, Retries};
+use super::{Feed, Inspected, install, scan};
 use crate::config::ResourceConfig;
 use crate::postgres::{Error, Fault, SchemaState};
 use crate::tasks::Tasks;
@@ -24,22 +23,14 @@ pub struct Watch {
     repair_problem: Problem,
 }
 
-impl Feed {
-    /// Adds a resource to the polls that are sent from now on. Its upkeep runs for as long as `tasks` do.
-    pub fn watch(self: &Arc<Self>, inspected: Inspected, tasks: &mut Tasks) -> Arc<Watch> {
-        self.watched.rcu(|watched| [watched.as_slice(), std::slice::from_ref(&inspected)].concat());
-        let watch = Arc::new(Watch {
-            feed: self.clone(),
-            resource: inspected.resource,
-            scan_problem: Problem::default(),
-            repair_problem: Problem::default(),
-        });
-        let running = watch.clone();
-        tasks.spawn(async move {
-            tokio::join!(running.keep_inspecting(), running.keep_gate(), running.keep_reporting());
-        });
-        watch
-    }
+/// What `/status` says of a gate.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GateStatus {
+    Ready,
+    Building,
+    Failing,
+    Off,
 }
 
 impl Drop for Watch {
@@ -50,6 +41,33 @@ impl Drop for Watch {
 }
 
 impl Watch {
+    pub(super) fn start(feed: Arc<Feed>, resource: Arc<ResourceConfig>, tasks: &mut Tasks) -> Arc<Self> {
+        let (scan_problem, repair_problem) = Default::default();
+        let watch = Arc::new(Self { feed, resource, scan_problem, repair_problem });
+        let running = watch.clone();
+        tasks.spawn(async move {
+            tokio::join!(running.keep_inspecting(), scan::keep_gate(&running), running.keep_reporting());
+        });
+        watch
+    }
+
+    pub fn gate_status(&self) -> GateStatus {
+        let (id, state) = (self.resource.id, self.feed.state());
+        if state.gate(id).is_some() {
+            GateStatus::Ready
+        } else if !self.resource.is_gated() || state.shape(id).is_some_and(|shape| !shape.can_be_scanned()) {
+            GateStatus::Off
+        } else if self.scan_problem().is_some() {
+            GateStatus::Failing
+        } else {
+            GateStatus::Building
+        }
+    }
+
+    pub fn scan_problem(&self) -> Option<String> {
+        self.scan_problem.get()
+    }
+
     /// Why the resource is refused or uncached, or why its upkeep fails.
     pub fn problem(&self) -> Option<String> {
         let found = self.feed.state().plan(self.resource.id).and_then(|plan| {

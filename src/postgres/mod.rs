@@ -33,7 +33,7 @@ pub use self::catalog::{
 use self::connection::{Endpoint, Pool, purpose};
 pub use self::connection::{Incarnation, Trust};
 pub use self::error::Error;
-pub use self::plain::PlainAnswer;
+pub use self::plain::{Plain, PlainAnswer};
 pub use self::query::{Answered, Queried, Queries};
 pub use self::read::{BATCH_BYTES, FoundRow, Loaded, Reads};
 pub use self::sqlstate::ErrorCause;
@@ -101,6 +101,10 @@ impl Postgres {
             installer: Arc::new(Installer { upkeep, role: greeting.role }),
             is_pooled: main.is_pooled(),
         })
+    }
+
+    pub fn plain(&self) -> Plain<'_> {
+        Plain { pool: &self.queries.pool }
     }
 
     /// Closes all connections but the polls', as they may lead to a server that is no longer the primary.

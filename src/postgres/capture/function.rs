@@ -18,47 +18,45 @@ const MOST_PARTS: usize = 50;
 /// Holds for 127 changes in 128.
 const IS_UNCOUNTED: &str = "pg_catalog.get_byte(pg_catalog.timestamptz_send(pg_catalog.clock_timestamp()), 7) OPERATOR(pg_catalog.>) 1";
 
-impl Layout {
-    /// The layout of the function that has this `body`, unless someone has changed what it does.
-    pub(super) fn of_function(body: &str, source: SourceId) -> Option<Self> {
-        let comment = body.trim_start().lines().next()?.strip_prefix("--")?;
-        let layout: Self = serde_json::from_str(comment).ok()?;
-        body.split_whitespace().eq(layout.body(source).split_whitespace()).then_some(layout)
-    }
+/// The layout of the function that has this `text`, unless someone has changed what it does.
+pub(super) fn layout_of(text: &str, source: SourceId) -> Option<Layout> {
+    let comment = text.trim_start().lines().next()?.strip_prefix("--")?;
+    let layout: Layout = serde_json::from_str(comment).ok()?;
+    text.split_whitespace().eq(body(&layout, source).split_whitespace()).then_some(layout)
+}
 
-    pub(super) fn function_sql(&self, source: SourceId) -> String {
-        format!(
-            "CREATE OR REPLACE FUNCTION levee.{}() RETURNS trigger\nLANGUAGE plpgsql {} AS {};\n",
-            source.trigger_name(),
-            self.attributes(),
-            quote::text(&self.body(source))
-        )
-    }
+pub(super) fn create_sql(layout: &Layout, source: SourceId) -> String {
+    format!(
+        "CREATE OR REPLACE FUNCTION levee.{}() RETURNS trigger\nLANGUAGE plpgsql {} AS {};\n",
+        source.trigger_name(),
+        attributes(layout),
+        quote::text(&body(layout, source))
+    )
+}
 
-    /// Spelled as `sql/triggers.sql` reads them back.
-    pub(super) fn attributes(&self) -> &'static str {
-        let has_date = self.values.iter().any(|value| value.printing == Printing::Date);
-        if has_date { "SECURITY DEFINER SET DateStyle=iso" } else { "SECURITY DEFINER" }
-    }
+/// Spelled as `sql/triggers.sql` reads them back.
+pub(super) fn attributes(layout: &Layout) -> &'static str {
+    let has_date = layout.values.iter().any(|value| value.printing == Printing::Date);
+    if has_date { "SECURITY DEFINER SET DateStyle=iso" } else { "SECURITY DEFINER" }
+}
 
-    fn body(&self, source: SourceId) -> String {
-        let mut bits = Vec::new();
-        if self.logs_every_update || self.groups.is_empty() {
-            bits.push(format!("{}::bigint", if self.logs_every_update { ANY_UPDATE } else { 0 }));
-        }
-        for (place, group) in self.groups.iter().enumerate() {
-            bits.push(format!("CASE WHEN {} THEN {}::bigint ELSE 0 END", differs(group), Self::bit(place)));
-        }
-        format!(
-            include_str!("sql/capture.sql"),
-            layout = serde_json::to_string(self).unwrap_or_default(),
-            source = source.0,
-            changed = bits.join("\n            OPERATOR(pg_catalog.|) "),
-            is_uncounted = IS_UNCOUNTED,
-            before = printed_values("OLD", &self.values),
-            after = printed_values("NEW", &self.values),
-        )
+fn body(layout: &Layout, source: SourceId) -> String {
+    let mut bits = Vec::new();
+    if layout.logs_every_update || layout.groups.is_empty() {
+        bits.push(format!("{}::bigint", if layout.logs_every_update { ANY_UPDATE } else { 0 }));
     }
+    for (place, group) in layout.groups.iter().enumerate() {
+        bits.push(format!("CASE WHEN {} THEN {}::bigint ELSE 0 END", differs(group), Layout::bit(place)));
+    }
+    format!(
+        include_str!("sql/capture.sql"),
+        layout = serde_json::to_string(layout).unwrap_or_default(),
+        source = source.0,
+        changed = bits.join("\n            OPERATOR(pg_catalog.|) "),
+        is_uncounted = IS_UNCOUNTED,
+        before = printed_values("OLD", &layout.values),
+        after = printed_values("NEW", &layout.values),
+    )
 }
 
 /// The values of `columns` in `row`, just as a trigger logs them.

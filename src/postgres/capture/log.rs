@@ -1,7 +1,8 @@
 //! The statements that read and prune the log. Their logic is in `migrations/`.
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -9,9 +10,11 @@ use secrecy::SecretString;
 use sqlx::Row;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{ChangeLog, Changes, Logged, SourceId, run_script};
+use super::installer::run_script;
+use super::{Changes, Logged, SourceId};
 use crate::model::{Position, ResourceId};
-use crate::postgres::connection::{FOLLOWED, Settings};
+use crate::postgres::connection::{FOLLOWED, Pool, Primary, Settings};
+use crate::postgres::sweep::Sweep;
 use crate::postgres::{Error, Incarnation, Plan};
 
 /// Past this many changes, or 64 bytes of values for each, a poll says of the busiest tables only that any row
@@ -69,6 +72,18 @@ pub struct Poll {
     pub settings: u64,
     /// Of the resources that were checked.
     pub fingerprints: HashMap<ResourceId, String>,
+}
+
+/// Reads and prunes the log.
+pub struct ChangeLog {
+    pub(in crate::postgres) polls: Pool,
+    pub(in crate::postgres) upkeep: Arc<Pool>,
+    pub(in crate::postgres) primary: Arc<Primary>,
+    /// The role whose settings are followed. The polls may log in as another.
+    pub(in crate::postgres) role: String,
+    pub(in crate::postgres) pruning: Sweep,
+    /// How many polls have timed out since the last that was answered.
+    pub(in crate::postgres) timeouts: AtomicU32,
 }
 
 impl ChangeLog {

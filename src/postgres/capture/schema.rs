@@ -3,20 +3,15 @@
 //! The scripts in `migrations/` can be run again, also over any earlier version. They are plain SQL,
 //! so the same text can be printed for a DBA, and no other tool's migrations table is touched.
 
-use std::time::Duration;
-
 use bytesize::ByteSize;
-use futures_util::FutureExt;
 use serde::Deserialize;
+use sqlx::PgConnection;
 use sqlx::types::Json;
-use sqlx::{Executor, PgConnection};
 
-use super::{run_and_commit, run_script};
-use crate::postgres::{Error, Installer, quote};
+use crate::postgres::Error;
 
 /// As in the name of the constraint that `migrations/tables.sql` makes.
 const VERSION: u32 = 4;
-const INSTALL_TRIES: usize = 3;
 
 const TABLES: &str = include_str!("../../../migrations/tables.sql");
 const UPGRADE: &str = include_str!("../../../migrations/upgrade.sql");
@@ -25,10 +20,6 @@ const FEED: &str = include_str!("../../../migrations/feed.sql");
 const WRITE_TABLES: &str = include_str!("../../../migrations/write_tables.sql");
 const WRITES: &str = include_str!("../../../migrations/writes.sql");
 const BACKUPS: &str = include_str!("../../../migrations/backups.sql");
-
-/// Installers take turns. No application waits for this lock; the number spells "levee".
-pub(in crate::postgres) const TAKE_TURN: &str = "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = '8s'; \
-                                    SELECT pg_advisory_xact_lock(465558136165); SET LOCAL lock_timeout = '300ms'";
 
 #[derive(Debug, Deserialize)]
 pub struct Schema {
@@ -69,6 +60,16 @@ pub struct Install {
 }
 
 impl Schema {
+    pub(super) async fn read(conn: &mut PgConnection) -> Result<Self, Error> {
+        let Json::<Self>(schema) = sqlx::query_scalar(include_str!("sql/schema.sql")).fetch_one(conn).await?;
+        if schema.version > Some(VERSION) {
+            return Err(Error::Unsuitable(
+                "the schema levee was installed by a later release: upgrade Levee".into(),
+            ));
+        }
+        Ok(schema)
+    }
+
     pub fn state(&self, has_writes: bool) -> SchemaState {
         let lacks_tables = has_writes && !self.has_write_tables;
         match self.version {
@@ -148,91 +149,4 @@ impl Schema {
     pub fn subscriber_sql() -> String {
         format!("CREATE SCHEMA IF NOT EXISTS levee;\n\n{WRITE_TABLES}")
     }
-}
-
-impl Installer {
-    pub async fn schema(&self) -> Result<Schema, Error> {
-        self.upkeep.statement(|db| schema(&mut db.conn).boxed()).await
-    }
-
-    /// Brings the schema up to date.
-    pub async fn migrate(&self, install: Install) -> Result<(), Error> {
-        self.install(install, "").await
-    }
-
-    /// Does the same and undoes it.
-    pub async fn rehearse_migration(&self, install: Install) -> Result<(), Error> {
-        self.install(install, "ROLLBACK TO install").await
-    }
-
-    /// The script waits only briefly for the gateways that use the schema, so it gets a few tries.
-    async fn install(&self, install: Install, ending: &'static str) -> Result<(), Error> {
-        for _ in 0..INSTALL_TRIES {
-            match self.upkeep.transaction(|db| migrate(&mut db.conn, install, ending).boxed()).await {
-                Err(error) if error.is_timeout() => tokio::time::sleep(Duration::from_millis(300)).await,
-                result => return result,
-            }
-        }
-        Err(Error::Occupied("a table of the schema levee".into()))
-    }
-
-    /// What `role`, by default the connected one, needs in a schema `levee` that another installed.
-    pub fn grants_sql(&self, role: Option<&str>, has_write_tables: bool) -> String {
-        let role = quote::ident(role.unwrap_or(&self.role));
-        let mut rights = vec![
-            "USAGE ON SCHEMA levee",
-            "SELECT ON ALL TABLES IN SCHEMA levee",
-            "SELECT, UPDATE ON SEQUENCE levee.overflow, levee.open_log",
-            "INSERT ON levee.log_1, levee.log_2",
-            "EXECUTE ON ALL FUNCTIONS IN SCHEMA levee",
-        ];
-        if has_write_tables {
-            rights.push("INSERT, DELETE ON levee.receipts");
-        }
-        rights.iter().map(|right| format!("GRANT {right} TO {role};\n")).collect()
-    }
-
-    /// Fails, with the grants to run, unless Levee's role has all that it uses in the schema.
-    pub async fn require_rights(&self) -> Result<(), Error> {
-        let query = sqlx::query_scalar::<_, Option<bool>>(include_str!("sql/rights.sql"));
-        let has_rights =
-            self.upkeep.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed());
-        if has_rights.await? == Some(true) {
-            return Ok(());
-        }
-        let grants = self.grants_sql(None, self.schema().await?.has_write_tables);
-        let grants = grants.trim_end().replace('\n', " ");
-        Err(Error::Unsuitable(format!("Levee's role lacks rights in the schema levee. Run: {grants}")))
-    }
-
-    /// The statements that remove Levee, each to be run by itself with [`Self::run_script`].
-    pub async fn removal_sql(&self) -> Result<Vec<String>, Error> {
-        let query = sqlx::query_scalar(include_str!("sql/removal.sql"));
-        self.upkeep.statement(|db| async { Ok(query.fetch_all(&mut db.conn).await?) }.boxed()).await
-    }
-
-    pub async fn run_script(&self, sql: &str) -> Result<(), Error> {
-        run_script(&self.upkeep, sql).await
-    }
-}
-
-async fn migrate(conn: &mut PgConnection, install: Install, ending: &str) -> Result<(), Error> {
-    conn.execute(TAKE_TURN).await?;
-    // Another instance may have done it during its turn.
-    let schema = schema(conn).await?;
-    if !schema.is_usable(install.has_writes) || install.replaces_cap {
-        run_and_commit(conn, &format!("SAVEPOINT install; {} {ending}", schema.install_sql(install)?))
-            .await?;
-    }
-    Ok(())
-}
-
-async fn schema(conn: &mut PgConnection) -> Result<Schema, Error> {
-    let Json::<Schema>(schema) = sqlx::query_scalar(include_str!("sql/schema.sql")).fetch_one(conn).await?;
-    if schema.version > Some(VERSION) {
-        return Err(Error::Unsuitable(
-            "the schema levee was installed by a later release: upgrade Levee".into(),
-        ));
-    }
-    Ok(schema)
 }

@@ -4,9 +4,8 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::changes::INSERT_OR_DELETE;
-use super::layout::{Layout, ReadColumns, Wanted};
-use super::{Effect, Interest};
+use super::layout::{ReadColumns, Wanted};
+use super::{Capture, Effect, Interest, Trigger};
 use crate::model::TagFamily;
 use crate::postgres::{Column, Error, Relation};
 
@@ -33,42 +32,6 @@ pub struct Report {
     /// The columns whose values tell the family's tags apart.
     pub values: Vec<Column>,
     pub is_for_updates: bool,
-}
-
-/// The one trigger of a table, and what is wanted of it.
-#[derive(Debug, Clone)]
-pub struct Trigger {
-    pub table: Relation,
-    pub(super) columns: Vec<Column>,
-    pub(super) wanted: Wanted,
-    /// `None` if there is no function, or it is not as Levee made it.
-    pub(super) installed: Option<Layout>,
-    /// The function still has its owner's rights, and the settings that its layout needs.
-    pub(super) has_attributes: bool,
-    pub(super) firing: Firing,
-    /// Levee's role may create or replace the function, and owns the table.
-    pub is_ours: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Firing {
-    Always,
-    /// It would not fire during a restore or replication, or would fire only then.
-    Sometimes,
-    /// It is absent or altered, on the table or on a partition.
-    Absent,
-    Disabled,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Capture {
-    Present,
-    /// It misses nothing, but makes more entries old than have changed.
-    Coarse,
-    /// Changes may go unlogged.
-    Missing,
-    /// Someone switched it off, which is theirs to undo.
-    Disabled,
 }
 
 impl SourceId {
@@ -147,85 +110,5 @@ impl Source {
         let table = &self.trigger.table;
         let key: Vec<_> = self.key.iter().flatten().map(|column| column.name.as_str()).collect();
         SourceId::hash(&[&table.schema, &table.name, &key.join("\0")])
-    }
-}
-
-impl Trigger {
-    pub(super) async fn inspect(
-        conn: &mut PgConnection,
-        family: &[Relation],
-        columns: Vec<Column>,
-        wanted: Wanted,
-    ) -> Result<Self, Error> {
-        let table = family.first().ok_or_else(|| Error::Unsuitable("the table is gone".into()))?.clone();
-        let source = SourceId::of_table(&table.schema, &table.name);
-        let (states, body, attributes, may_define): (Vec<String>, String, String, bool) =
-            sqlx::query_as(include_str!("sql/triggers.sql"))
-                .bind(family.iter().map(|table| table.oid).collect::<Vec<_>>())
-                .bind(source.trigger_name())
-                .fetch_one(conn)
-                .await?;
-        let firing = if states.iter().any(|state| state == "D") {
-            Firing::Disabled
-        } else if states.iter().any(String::is_empty) {
-            Firing::Absent
-        } else if states.iter().any(|state| state != "A") {
-            Firing::Sometimes
-        } else {
-            Firing::Always
-        };
-        let (installed, is_ours) = (Layout::of_function(&body, source), table.is_ours && may_define);
-        let has_attributes = installed.as_ref().is_some_and(|layout| layout.attributes() == attributes);
-        Ok(Self { table, columns, wanted, installed, has_attributes, firing, is_ours })
-    }
-
-    /// One for each table, with all that any of `triggers` wants of it.
-    pub fn merged<'a>(triggers: impl IntoIterator<Item = &'a Self>) -> Vec<Self> {
-        let mut merged: Vec<Self> = Vec::new();
-        for trigger in triggers {
-            match merged.iter_mut().find(|known| known.table.oid == trigger.table.oid) {
-                Some(known) => known.wanted.add(&trigger.wanted.reads, &trigger.wanted.values),
-                None => merged.push(trigger.clone()),
-            }
-        }
-        merged
-    }
-
-    pub fn source(&self) -> SourceId {
-        SourceId::of_table(&self.table.schema, &self.table.name)
-    }
-
-    /// The columns of which an update that logged `changed` has changed one or more. None for an insert or a delete.
-    pub fn columns_of(&self, changed: i64) -> Vec<String> {
-        if changed == INSERT_OR_DELETE {
-            return Vec::new();
-        }
-        let groups = self.installed.iter().flat_map(|layout| layout.groups.iter().enumerate());
-        let changed =
-            groups.filter(|(place, _)| changed & Layout::bit(*place) != 0).flat_map(|(_, group)| group);
-        let names: Vec<_> = changed.map(|column| column.name.clone()).collect();
-        if names.is_empty() { vec!["another column".into()] } else { names }
-    }
-
-    pub fn capture(&self) -> Capture {
-        match (self.firing, &self.installed) {
-            (Firing::Disabled, _) => Capture::Disabled,
-            _ if !self.has_attributes => Capture::Missing,
-            (Firing::Always, Some(layout)) if layout.with(&self.wanted, &self.columns) == *layout => {
-                Capture::Present
-            }
-            (Firing::Always, Some(layout)) if self.is_covered_by(layout) => Capture::Coarse,
-            _ => Capture::Missing,
-        }
-    }
-
-    fn is_covered_by(&self, layout: &Layout) -> bool {
-        // Another reader's value counts too: if it is not escaped as its type needs, it shifts the others.
-        let is_value = |column: &&Column| {
-            self.wanted.values.contains(&column.name)
-                || layout.values.iter().any(|value| value.name == column.name)
-        };
-        let values: Vec<_> = self.columns.iter().filter(is_value).cloned().collect();
-        layout.places(&values).is_some() && self.wanted.reads.iter().all(|read| layout.mask(read).is_some())
     }
 }

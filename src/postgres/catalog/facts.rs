@@ -1,16 +1,12 @@
 //! Facts from Postgres's catalog. The queries are in `sql/`.
 
-use std::mem::discriminant;
-
-use futures_util::FutureExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use sqlx::types::Json;
 use sqlx::{Encode, PgConnection, Type};
 
-use crate::model::KeyKind;
-use crate::postgres::value::{CatalogType, Types, ValueForm};
-use crate::postgres::{Catalog, Error, quote};
+use crate::postgres::value::{CatalogType, Types};
+use crate::postgres::{Column, Error, quote};
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Relation {
@@ -39,35 +35,6 @@ pub enum RelationKind {
     Materialized,
     #[serde(other)]
     Foreign,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-pub struct Column {
-    pub name: String,
-    pub(in crate::postgres) type_oid: i64,
-    type_modifier: i32,
-    #[serde(skip)]
-    pub form: ValueForm,
-    #[serde(skip)]
-    pub(in crate::postgres) type_under_domain: Option<String>,
-    /// The type as declared, such as `character varying(20)[]`.
-    pub type_sql: String,
-    /// The catalog's name for the type under any domains and arrays, such as `varchar`.
-    pub base: String,
-    pub(in crate::postgres) base_sql: String,
-    pub is_array: bool,
-    /// The values of an enum.
-    pub labels: Vec<String>,
-    pub is_nullable: bool,
-    pub has_default: bool,
-    pub is_generated: bool,
-    pub(in crate::postgres) is_virtual: bool,
-    /// A value may be stored apart from its row.
-    pub(in crate::postgres) may_be_large: bool,
-    /// As SQL.
-    pub(in crate::postgres) collation: Option<String>,
-    /// Different spellings can be equal.
-    pub is_case_blind: bool,
 }
 
 /// An index, by its columns up to any expression.
@@ -114,71 +81,6 @@ impl Relation {
 impl std::fmt::Display for Relation {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}.{}", self.schema, self.name)
-    }
-}
-
-impl Column {
-    #[cfg(test)]
-    pub fn integer(name: &str) -> Self {
-        Self { name: name.into(), base: "int8".into(), ..Self::default() }
-    }
-
-    /// Whether a new row needs a value for it.
-    pub fn is_required(&self) -> bool {
-        !self.is_nullable && !self.has_default
-    }
-
-    /// The `n` of `varchar(n)` or `char(n)`.
-    pub fn max_length(&self) -> Option<usize> {
-        self.type_sql.strip_prefix("character")?.split(['(', ')']).nth(1)?.parse().ok()
-    }
-
-    /// Whether a key made of these columns has many spellings.
-    pub(in crate::postgres) fn any_is_case_blind(key: &[Self]) -> bool {
-        key.iter().any(|column| column.is_case_blind)
-    }
-
-    /// Whether it prints a key as `key` does, whatever their widths.
-    pub fn is_spelled_like(&self, key: &Self) -> bool {
-        self.key_kind().as_ref().map(discriminant) == key.key_kind().as_ref().map(discriminant)
-    }
-
-    /// What kind of key it makes, if its type can be one.
-    pub fn key_kind(&self) -> Option<KeyKind> {
-        self.base_key_kind().filter(|_| !self.is_array && !self.is_virtual)
-    }
-
-    /// The same for the type under any arrays.
-    pub(super) fn base_key_kind(&self) -> Option<KeyKind> {
-        let integer = |min: i64, max: i64| Some(KeyKind::Integer { min, max });
-        match self.base.as_str() {
-            "int2" => integer(i16::MIN.into(), i16::MAX.into()),
-            "int4" => integer(i32::MIN.into(), i32::MAX.into()),
-            "int8" => integer(i64::MIN, i64::MAX),
-            "uuid" => Some(KeyKind::Uuid),
-            "text" | "varchar" | "bpchar" | "citext" => Some(KeyKind::Text),
-            "date" => Some(KeyKind::Date),
-            _ if !self.labels.is_empty() => Some(KeyKind::Enum(self.labels.as_slice().into())),
-            _ => None,
-        }
-    }
-}
-
-impl Catalog {
-    /// A relation with all that it reads (itself first), its columns and its indexes.
-    /// All are empty if there is none of that name.
-    pub async fn describe(&self, name: &str) -> Result<(Vec<Relation>, Vec<Column>, Vec<Index>), Error> {
-        let work = self.upkeep.snapshot(|db| {
-            async move {
-                let family = relations(&mut db.conn, name).await?;
-                let Some(root) = family.first() else { return Ok(Default::default()) };
-                let (columns, indexes) =
-                    (columns(&mut db.conn, root).await?, indexes(&mut db.conn, root).await?);
-                Ok((family, columns, indexes))
-            }
-            .boxed()
-        });
-        work.await
     }
 }
 

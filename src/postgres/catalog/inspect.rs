@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use sqlx::PgConnection;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::facts;
+use super::{facts, lists, owners, proof, rights, sources};
 use crate::admission::TableId;
-use crate::config::{MemberTable, Method, ResourceConfig};
+use crate::config::{Method, ResourceConfig};
 use crate::model::{KeyFormat, KeyKind, nearest};
 use crate::postgres::select::{LoadSql, Selection};
 use crate::postgres::{
-    Catalog, Column, Error, Fault, Listing, Locking, Plan, ReadColumns, Relation, RelationKind, Shape,
-    Target, quote,
+    Column, Error, Fault, Listing, Locking, Plan, ReadColumns, Relation, RelationKind, Shape, Target, quote,
 };
 use crate::query::{Link, Table};
 
@@ -36,38 +34,18 @@ pub enum Filter {
     Refused,
 }
 
-impl Catalog {
-    /// Changes nothing. `installed` says that the schema `levee` is there to give a fingerprint.
-    pub async fn inspect(&self, resource: &Arc<ResourceConfig>, installed: bool) -> Result<Plan, Error> {
-        self.plan(resource, installed, false).await
-    }
-
-    /// The same for someone who waits for advice, and so may take as long as a scan of a faulty table.
-    pub async fn examine(&self, resource: &Arc<ResourceConfig>) -> Result<Plan, Error> {
-        self.plan(resource, false, true).await
-    }
-
-    async fn plan(
-        &self,
+impl Inspection<'_> {
+    pub async fn run(
+        conn: &mut PgConnection,
         resource: &Arc<ResourceConfig>,
         installed: bool,
         may_read_rows: bool,
     ) -> Result<Plan, Error> {
-        // In one snapshot, so that the fingerprint is of the very catalog that was judged.
-        let work = self.upkeep.snapshot(|db| {
-            async move {
-                let mut inspection =
-                    Inspection { conn: &mut db.conn, resource, may_read_rows, plan: Plan::default() };
-                let shape = inspection.shape().await?;
-                inspection.finish(shape, installed).await
-            }
-            .boxed()
-        });
-        work.await.or_else(|error| if error.is_timeout() { Ok(Plan::locked()) } else { Err(error) })
+        let mut inspection = Inspection { conn, resource, may_read_rows, plan: Plan::default() };
+        let shape = inspection.shape().await?;
+        inspection.finish(shape, installed).await
     }
-}
 
-impl Inspection<'_> {
     pub fn refuse(&mut self, reason: String) {
         let fault = Fault::Refused(reason);
         if !self.plan.faults.contains(&fault) {
@@ -78,21 +56,29 @@ impl Inspection<'_> {
     async fn shape(&mut self) -> Result<Option<Shape>, Error> {
         let resource = self.resource;
         let family = self.find(resource.table()).await?;
-        let Some(root) = family.first().filter(|root| self.admits_member_table(root)) else {
+        let Some(root) = family.first().filter(|root| owners::admits_member_table(self, root)) else {
             return Ok(None);
         };
         let columns = facts::columns(self.conn, root).await?;
         let keyed = self.check_columns(root, &columns);
         let key = keyed.as_ref().map(|(key, _)| key.clone()).unwrap_or_default();
 
-        self.check_owner(&columns).await?;
-        let filter = self.prove_filter(root, &columns).await?;
-        let (fields, links) = (self.fields(root, &columns).await?, self.links(root, &columns).await?);
-        self.add_sources(&family, &columns, &key, &filter, &links).await?;
-        self.check_member_tables(&family).await?;
-        let may_read = self.check_rights(root, &columns, &links).await?;
+        owners::check_owner(self, &columns).await?;
+        let filter = proof::prove_filter(self, root, &columns).await?;
+        let (fields, links) =
+            (lists::fields(self, root, &columns).await?, lists::links(self, root, &columns).await?);
+        sources::add_sources(self, &family, &columns, &key, &filter, &links).await?;
+        owners::check_member_tables(self, &family).await?;
+        let grants = rights::missing_grants(self.conn, resource, root, &columns, &links).await?;
+        let mut may_read =
+            !grants.iter().any(|grant| grant.starts_with("GRANT SELECT") || grant.contains("ON SCHEMA"));
+        self.plan.faults.extend(grants.into_iter().map(Fault::Lacks));
         // For a resource that is sound so far, the trial below is the judge.
-        let may_read = (self.plan.faults.is_empty() || self.check_readers(root).await?) && may_read;
+        if !self.plan.faults.is_empty() {
+            let obstacles = rights::obstacles(self.conn, root).await?;
+            may_read &= obstacles.is_empty();
+            self.plan.faults.extend(obstacles);
+        }
         let Some((_, format)) = keyed else {
             // Without a key, it is not known what its triggers would have to log.
             self.plan.sources.clear();
@@ -107,14 +93,14 @@ impl Inspection<'_> {
         let trial = format!("SELECT '' FROM {} AS trial LIMIT 0", selection.of_each(&target, &sample, 1));
         let has_owner = resource.owner.iter().all(|owner| columns.iter().any(|column| column.name == *owner));
         if may_read && has_owner {
-            self.prove_readable(root, &trial).await?;
+            proof::prove_readable(self, root, &trial).await?;
         }
-        let scan_order = self.prove_unique(root, &target).await?;
+        let scan_order = proof::prove_unique(self, root, &target).await?;
         if !self.plan.faults.is_empty() {
             return Ok(None);
         }
         let locking = Locking::of(self.conn, &family, &trial).await?;
-        let languages = self.languages(&fields).await?;
+        let languages = lists::languages(self, &fields).await?;
         let definition = definition(resource, &selection.of_any(&target), &columns, &links);
         let read_tables = family.iter().filter(|table| table.is_read && table.kind != RelationKind::View);
         let table = Arc::new(Table {
@@ -264,18 +250,6 @@ impl Inspection<'_> {
         };
         self.refuse(format!("{rule}, and {:?} is {}", column.name, column.type_sql));
         None
-    }
-
-    /// Users who could create or change memberships could join any group. `family` is the resource's table
-    /// with its partitions.
-    async fn check_member_tables(&mut self, family: &[Relation]) -> Result<(), Error> {
-        for name in &self.resource.member_tables {
-            let members = facts::relations(self.conn, name).await?;
-            if family.iter().any(|written| members.iter().any(|table| table.oid == written.oid)) {
-                self.refuse(MemberTable::self_service_fault(name));
-            }
-        }
-        Ok(())
     }
 }
 

@@ -5,12 +5,11 @@
 
 use std::collections::HashSet;
 
-use futures_util::FutureExt;
 use serde_json::Value;
-use sqlx::AssertSqlSafe;
+use sqlx::{AssertSqlSafe, PgConnection};
 
 use crate::model::KeyKind;
-use crate::postgres::{Catalog, Column, Error, Relation, quote};
+use crate::postgres::{Column, Error, Relation, quote};
 
 /// A scan of one table, and the columns of it that are known to equal the key.
 #[derive(Debug)]
@@ -20,42 +19,40 @@ pub struct KeyedScan {
     pub columns: Vec<String>,
 }
 
-impl Catalog {
-    pub async fn keyed_scans(&self, view: &Relation, key: &Column) -> Result<Vec<KeyedScan>, Error> {
-        let sample = match key.key_kind() {
-            Some(KeyKind::Uuid) => "1e7ee000-0000-4000-8000-000000031973",
-            _ => "31973",
-        };
-        let column = quote::ident(&key.name);
-        let sql = format!(
-            "EXPLAIN (VERBOSE, FORMAT JSON) SELECT * FROM {} WHERE {column} = '{sample}'",
-            view.sql()
-        );
-        let query = sqlx::query_scalar::<_, Value>(AssertSqlSafe(sql));
-        let plan =
-            self.upkeep.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed()).await?;
+pub async fn keyed_scans(
+    conn: &mut PgConnection,
+    view: &Relation,
+    key: &Column,
+) -> Result<Vec<KeyedScan>, Error> {
+    let sample = match key.key_kind() {
+        Some(KeyKind::Uuid) => "1e7ee000-0000-4000-8000-000000031973",
+        _ => "31973",
+    };
+    let column = quote::ident(&key.name);
+    let sql =
+        format!("EXPLAIN (VERBOSE, FORMAT JSON) SELECT * FROM {} WHERE {column} = '{sample}'", view.sql());
+    let plan = sqlx::query_scalar::<_, Value>(AssertSqlSafe(sql)).fetch_one(conn).await?;
 
-        let mut scans = Vec::new();
-        collect(&plan[0]["Plan"], &mut scans);
-        // A column that equals a keyed column is keyed too, so go on until nothing is added.
-        let mut keyed = HashSet::from([sample.to_owned()]);
-        loop {
-            let found = scans
-                .iter()
-                .flat_map(|scan| scan.equal_to(&keyed).map(|column| format!("{}.{column}", scan.alias)));
-            let more: Vec<_> = found.filter(|column| !keyed.contains(column)).collect();
-            if more.is_empty() {
-                break;
-            }
-            keyed.extend(more);
+    let mut scans = Vec::new();
+    collect(&plan[0]["Plan"], &mut scans);
+    // A column that equals a keyed column is keyed too, so go on until nothing is added.
+    let mut keyed = HashSet::from([sample.to_owned()]);
+    loop {
+        let found = scans
+            .iter()
+            .flat_map(|scan| scan.equal_to(&keyed).map(|column| format!("{}.{column}", scan.alias)));
+        let more: Vec<_> = found.filter(|column| !keyed.contains(column)).collect();
+        if more.is_empty() {
+            break;
         }
-        let described = scans.iter().map(|scan| KeyedScan {
-            schema: scan.schema.clone(),
-            table: scan.table.clone(),
-            columns: scan.equal_to(&keyed).map(str::to_owned).collect(),
-        });
-        Ok(described.collect())
+        keyed.extend(more);
     }
+    let described = scans.iter().map(|scan| KeyedScan {
+        schema: scan.schema.clone(),
+        table: scan.table.clone(),
+        columns: scan.equal_to(&keyed).map(str::to_owned).collect(),
+    });
+    Ok(described.collect())
 }
 
 struct Scan {

@@ -1,12 +1,11 @@
 //! Which tables and views there are, and which of them a name means.
 
-use futures_util::FutureExt;
 use serde::Deserialize;
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
 use crate::model::nearest;
-use crate::postgres::{Catalog, Error};
+use crate::postgres::Error;
 
 /// Every table and view of the application.
 pub struct Listing(pub Vec<Listed>);
@@ -60,11 +59,5 @@ impl Listing {
                 .into(),
         };
         format!("there is no table or view {name:?}: {advice}")
-    }
-}
-
-impl Catalog {
-    pub async fn listing(&self) -> Result<Listing, Error> {
-        self.upkeep.statement(|db| Listing::read(&mut db.conn).boxed()).await
     }
 }

@@ -1,6 +1,7 @@
 //! What queries may ask of a resource: the columns that they filter and sort by, and its foreign keys.
 
 use serde::Deserialize;
+use sqlx::PgConnection;
 use sqlx::types::Json;
 
 use super::facts;
@@ -8,7 +9,7 @@ use super::inspect::Inspection;
 use super::proof::rehearse;
 use crate::model::KeyKind;
 use crate::postgres::value::Temporal;
-use crate::postgres::{Column, Error, Relation, ValueForm, quote};
+use crate::postgres::{Column, Error, ValueForm, Relation};
 use crate::query::{End, Field, Link, ValueKind};
 
 /// Among a fingerprint's objects, these catalogs stand for their rows that concern the resource.
@@ -29,89 +30,92 @@ struct ForeignKey {
     columns: Vec<String>,
 }
 
-impl Inspection<'_> {
-    /// The columns of `filter` and the `owner`. It also refuses a column of `sort` that has no order.
-    pub async fn fields(&mut self, root: &Relation, columns: &[Column]) -> Result<Vec<Field>, Error> {
-        let (resource, mut fields) = (self.resource, Vec::new());
-        for column in columns {
-            let name = &column.name;
-            if resource.sort.contains(name) && !self.has_order(column).await? {
-                self.refuse(format!("sort: {name:?} is {}, which has no order", column.type_sql));
-            }
-            if !resource.filter.contains(name) && resource.owner.as_ref() != Some(name) {
-                continue;
-            }
-            let mut kind = value_kind(column);
-            if !kind.is_fully_checked() && !self.has_order(column).await? {
-                kind = ValueKind::Opaque;
-            }
-            if resource.filter.contains(name)
-                && !resource.columns.contains(name)
-                && kind != ValueKind::Tsvector
-            {
-                self.refuse(format!(
-                    "filter: {name:?} is not among the columns, and a filter would give away its values. \
-                     Only a tsvector of {root} may be searched without being served"
-                ));
-            }
-            fields.push(Field { name: name.clone(), kind, has_one_spelling: column.has_one_spelling() });
+/// The columns of `filter` and the `owner`. It also refuses a column of `sort` that has no order.
+pub async fn fields(
+    inspection: &mut Inspection<'_>,
+    root: &Relation,
+    columns: &[Column],
+) -> Result<Vec<Field>, Error> {
+    let (resource, mut fields) = (inspection.resource, Vec::new());
+    for column in columns {
+        let name = &column.name;
+        if resource.sort.contains(name) && !has_order(inspection.conn, column).await? {
+            inspection.refuse(format!("sort: {name:?} is {}, which has no order", column.type_sql));
         }
-        Ok(fields)
+        if !resource.filter.contains(name) && resource.owner.as_ref() != Some(name) {
+            continue;
+        }
+        let mut kind = value_kind(column);
+        if !kind.is_fully_checked() && !has_order(inspection.conn, column).await? {
+            kind = ValueKind::Opaque;
+        }
+        if resource.filter.contains(name) && !resource.columns.contains(name) && kind != ValueKind::Tsvector {
+            inspection.refuse(format!(
+                "filter: {name:?} is not among the columns, and a filter would give away its values. \
+                 Only a tsvector of {root} may be searched without being served"
+            ));
+        }
+        fields.push(Field { name: name.clone(), kind, has_one_spelling: column.has_one_spelling() });
     }
+    Ok(fields)
+}
 
-    async fn has_order(&mut self, column: &Column) -> Result<bool, Error> {
-        // Of the type under any domains, as one of those may forbid NULL.
-        let value = format!("(NULL::{})", column.type_under_domains());
-        let trial = format!("SELECT '' WHERE {value} {} {value} ORDER BY {value}", column.operator("<"));
-        // A type in a schema that the role may not use cannot be judged, and that right is asked for anyway.
-        Ok(rehearse(self.conn, &[trial]).await?.err().is_none_or(|error| error.is_denied()))
-    }
+async fn has_order(conn: &mut PgConnection, column: &Column) -> Result<bool, Error> {
+    // Of the type under any domains, as one of those may forbid NULL.
+    let value = format!("(NULL::{})", column.type_under_domains());
+    let trial = format!("SELECT '' WHERE {value} {} {value} ORDER BY {value}", column.operator("<"));
+    // A type in a schema that the role may not use cannot be judged, and that right is asked for anyway.
+    Ok(rehearse(conn, &[trial]).await?.err().is_none_or(|error| error.is_denied()))
+}
 
-    /// The text search configurations, if any of `fields` needs them.
-    pub async fn languages(&mut self, fields: &[Field]) -> Result<Vec<String>, Error> {
-        if fields.iter().all(|field| field.kind != ValueKind::Tsvector) {
-            return Ok(Vec::new());
-        }
-        self.plan.definition.objects.push(PG_TS_CONFIG);
-        Ok(sqlx::query_scalar(LANGUAGES).fetch_all(&mut *self.conn).await?)
+/// The text search configurations, if any of `fields` needs them.
+pub async fn languages(inspection: &mut Inspection<'_>, fields: &[Field]) -> Result<Vec<String>, Error> {
+    if fields.iter().all(|field| field.kind != ValueKind::Tsvector) {
+        return Ok(Vec::new());
     }
+    inspection.plan.definition.objects.push(PG_TS_CONFIG);
+    Ok(sqlx::query_scalar(LANGUAGES).fetch_all(&mut *inspection.conn).await?)
+}
 
-    /// The resource's end of each foreign key to or from a resource that it embeds, or that embeds it.
-    pub async fn links(&mut self, root: &Relation, columns: &[Column]) -> Result<Vec<Link>, Error> {
-        let resource = self.resource;
-        if resource.related.is_empty() {
-            return Ok(Vec::new());
-        }
-        self.plan.definition.objects.push(PG_CONSTRAINT);
-        let mut others = Vec::new();
-        for related in &resource.related {
-            others.push(
-                facts::relations(self.conn, &related.table).await?.first().map_or(0, |table| table.oid),
-            );
-        }
-        let query = sqlx::query_scalar(include_str!("sql/links.sql")).bind(root.oid).bind(&others);
-        let keys: Vec<Json<ForeignKey>> = query.fetch_all(&mut *self.conn).await?;
-        for (related, oid) in resource.related.iter().zip(others) {
-            if keys.iter().all(|key| key.other != oid) {
-                self.plan.unlinked.push(related.name.clone());
-            }
-        }
-        let link = |Json(key): Json<ForeignKey>| Link {
-            id: key.oid,
-            constraint: key.name,
-            end: match (key.is_referencing, key.is_unique) {
-                (false, _) => End::Referenced,
-                (true, false) => End::Referencing,
-                (true, true) => End::UniquelyReferencing,
-            },
-            has_one_spelling: columns
-                .iter()
-                .filter(|column| key.columns.contains(&column.name))
-                .all(Column::has_one_spelling),
-            columns: key.columns,
-        };
-        Ok(keys.into_iter().map(link).collect())
+/// The resource's end of each foreign key to or from a resource that it embeds, or that embeds it.
+pub async fn links(
+    inspection: &mut Inspection<'_>,
+    root: &Relation,
+    columns: &[Column],
+) -> Result<Vec<Link>, Error> {
+    let resource = inspection.resource;
+    if resource.related.is_empty() {
+        return Ok(Vec::new());
     }
+    inspection.plan.definition.objects.push(PG_CONSTRAINT);
+    let mut others = Vec::new();
+    for related in &resource.related {
+        others.push(
+            facts::relations(inspection.conn, &related.table).await?.first().map_or(0, |table| table.oid),
+        );
+    }
+    let query = sqlx::query_scalar(include_str!("sql/links.sql")).bind(root.oid).bind(&others);
+    let keys: Vec<Json<ForeignKey>> = query.fetch_all(&mut *inspection.conn).await?;
+    for (related, oid) in resource.related.iter().zip(others) {
+        if keys.iter().all(|key| key.other != oid) {
+            inspection.plan.unlinked.push(related.name.clone());
+        }
+    }
+    let link = |Json(key): Json<ForeignKey>| Link {
+        id: key.oid,
+        constraint: key.name,
+        end: match (key.is_referencing, key.is_unique) {
+            (false, _) => End::Referenced,
+            (true, false) => End::Referencing,
+            (true, true) => End::UniquelyReferencing,
+        },
+        has_one_spelling: columns
+            .iter()
+            .filter(|column| key.columns.contains(&column.name))
+            .all(Column::has_one_spelling),
+        columns: key.columns,
+    };
+    Ok(keys.into_iter().map(link).collect())
 }
 
 fn value_kind(column: &Column) -> ValueKind {
@@ -130,46 +134,9 @@ fn value_kind(column: &Column) -> ValueKind {
         (None, ValueForm::Temporal { kind: Temporal::ZonedTimestamp, .. }) => ValueKind::ZonedTimestamp,
         (None, ValueForm::Json { is_binary: true, .. }) => ValueKind::Jsonb,
         (None, ValueForm::Tsvector) if !column.is_array => ValueKind::Tsvector,
-        (None, ValueForm::Other | ValueForm::Cidr | ValueForm::Interval { .. } | ValueForm::Money) => {
-            ValueKind::Other
-        }
+        (None, ValueForm::Other | ValueForm::Cidr | ValueForm::Interval { .. } | ValueForm::Money) => ValueKind::Other,
         // A range or a composite may hold a time, and Postgres would take `now` for that.
         (None, _) => return ValueKind::Opaque,
     };
     if column.is_array { ValueKind::Array(kind.into()) } else { kind }
-}
-
-impl Column {
-    /// Whether equal values are always printed alike, by a trigger too.
-    pub(in crate::postgres) fn has_one_spelling(&self) -> bool {
-        let is_boolean = self.base == "bool" && !self.is_array && !self.is_virtual;
-        (self.key_kind().is_some() || is_boolean) && !self.is_case_blind
-    }
-
-    /// `value`, which is of this column's type, as the type under any domains. A domain over an enum has no
-    /// operators. Integers need no cast, and those of a foreign key may differ in width.
-    pub(in crate::postgres) fn comparable(&self, value: &str) -> String {
-        match self.form {
-            ValueForm::Integer => value.into(),
-            _ => format!("{value}::{}", self.type_under_domains()),
-        }
-    }
-
-    /// The collation under which a foreign key from `referencing` compares it with this column, as a clause.
-    /// Where both compare bytes, it is that of `indexed`, so that its index applies.
-    pub(in crate::postgres) fn collate_join(&self, referencing: &Self, indexed: &Self) -> String {
-        let deciding = if self.is_case_blind || referencing.is_case_blind { self } else { indexed };
-        match &deciding.collation {
-            Some(collation) if self.collation != referencing.collation => format!(" COLLATE {collation}"),
-            _ => String::new(),
-        }
-    }
-
-    pub(super) fn type_under_domains(&self) -> String {
-        format!("{}{}", self.base_sql, if self.is_array { "[]" } else { "" })
-    }
-
-    pub(in crate::postgres) fn operator(&self, sign: &str) -> String {
-        if self.is_array { sign.into() } else { quote::operator(&self.base_sql, sign) }
-    }
 }

@@ -1,5 +1,6 @@
 //! What Postgres says about tables and views, and whether a resource can be served from one.
 
+mod column;
 pub(super) mod facts;
 mod indexes;
 mod inspect;
@@ -12,7 +13,6 @@ mod owners;
 mod partitions;
 mod plan;
 mod proof;
-mod readers;
 mod rights;
 mod row_security;
 mod scan;
@@ -20,17 +20,100 @@ mod sources;
 
 use std::sync::Arc;
 
-pub use self::facts::{Column, Index, Relation, RelationKind};
+use futures_util::FutureExt;
+
+pub use self::column::Column;
+pub use self::facts::{Index, Relation, RelationKind};
 pub use self::indexes::{create_index_sql, has_served_rows};
+use self::inspect::Inspection;
 pub use self::listing::{Listed, Listing};
 pub use self::outline::Outline;
 pub use self::partitions::Locking;
 pub use self::plan::{Fault, Plan, Shape, Tagging};
 pub use self::row_security::RowSecurity;
 pub use self::scan::Scan;
+use super::Error;
 use super::connection::Pool;
+use crate::config::ResourceConfig;
 
 /// Inspects resources, and lists their keys.
 pub struct Catalog {
     pub(super) upkeep: Arc<Pool>,
+}
+
+impl Catalog {
+    /// Changes nothing. `installed` says that the schema `levee` is there to give a fingerprint.
+    pub async fn inspect(&self, resource: &Arc<ResourceConfig>, installed: bool) -> Result<Plan, Error> {
+        self.plan(resource, installed, false).await
+    }
+
+    /// The same for someone who waits for advice, and so may take as long as a scan of a faulty table.
+    pub async fn examine(&self, resource: &Arc<ResourceConfig>) -> Result<Plan, Error> {
+        self.plan(resource, false, true).await
+    }
+
+    async fn plan(
+        &self,
+        resource: &Arc<ResourceConfig>,
+        installed: bool,
+        may_read_rows: bool,
+    ) -> Result<Plan, Error> {
+        // In one snapshot, so that the fingerprint is of the very catalog that was judged.
+        let work = self
+            .upkeep
+            .snapshot(|db| Inspection::run(&mut db.conn, resource, installed, may_read_rows).boxed());
+        work.await.or_else(|error| if error.is_timeout() { Ok(Plan::locked()) } else { Err(error) })
+    }
+
+    /// One scan of all the resource's keys.
+    pub fn whole_scan<'a>(&'a self, shape: &'a Shape) -> Scan<'a> {
+        Scan { pool: &self.upkeep, shape, table: shape.target.relation() }
+    }
+
+    /// Scans that together give all its keys, and that each lock no more than a read does.
+    pub fn gate_scans<'a>(&'a self, shape: &'a Shape) -> Vec<Scan<'a>> {
+        shape
+            .scanned_tables
+            .iter()
+            .map(|table| Scan { pool: &self.upkeep, shape, table: table.clone() })
+            .collect()
+    }
+
+    pub async fn listing(&self) -> Result<Listing, Error> {
+        self.upkeep.statement(|db| Listing::read(&mut db.conn).boxed()).await
+    }
+
+    /// A relation with all that it reads (itself first), its columns and its indexes.
+    /// All are empty if there is none of that name.
+    pub async fn describe(&self, name: &str) -> Result<(Vec<Relation>, Vec<Column>, Vec<Index>), Error> {
+        let work = self.upkeep.snapshot(|db| {
+            async move {
+                let family = facts::relations(&mut db.conn, name).await?;
+                let Some(root) = family.first() else { return Ok(Default::default()) };
+                let (columns, indexes) =
+                    (facts::columns(&mut db.conn, root).await?, facts::indexes(&mut db.conn, root).await?);
+                Ok((family, columns, indexes))
+            }
+            .boxed()
+        });
+        work.await
+    }
+
+    pub async fn outline(&self, relation: &Relation) -> Result<Outline, Error> {
+        let sql = include_str!("sql/outline.sql");
+        let rows = self.upkeep.statement(|db| facts::fetch(&mut db.conn, sql, relation.oid).boxed());
+        Ok(rows.await?.pop().unwrap_or_default())
+    }
+
+    pub async fn row_security(&self, relation: &Relation) -> Result<RowSecurity, Error> {
+        self.upkeep.snapshot(|db| RowSecurity::read(&mut db.conn, relation).boxed()).await
+    }
+
+    pub async fn is_seen_twice(&self, relation: &Relation, column: &Column) -> Result<bool, Error> {
+        self.upkeep.statement(|db| outline::is_seen_twice(&mut db.conn, relation, column).boxed()).await
+    }
+
+    pub async fn keyed_scans(&self, view: &Relation, key: &Column) -> Result<Vec<keyed::KeyedScan>, Error> {
+        self.upkeep.statement(|db| keyed::keyed_scans(&mut db.conn, view, key).boxed()).await
+    }
 }

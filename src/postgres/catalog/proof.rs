@@ -7,6 +7,7 @@ use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
 use super::facts::{self, Function};
 use super::inspect::{Filter, Inspection};
 use super::lists::PG_TS_CONFIG;
+use super::rights;
 use crate::postgres::{Column, Error, Fault, ReadColumns, Relation, RelationKind, Target, quote};
 
 /// What `sql/filter.sql` gives.
@@ -18,179 +19,198 @@ struct Parsed {
     column_numbers: Vec<usize>,
 }
 
-impl Inspection<'_> {
-    /// Every table in `family` must be `covered` by a trigger, and views may call steady functions only.
-    pub fn prove_capture(&mut self, family: &[Relation], covered: &[i64], functions: &[Function]) {
-        for relation in family {
-            let flaw = match relation.kind {
-                RelationKind::View => continue,
-                RelationKind::Materialized => {
-                    "is a materialized view, which takes no trigger: serve a plain view"
-                }
-                RelationKind::Foreign => {
-                    "is a foreign table, whose changes Postgres does not see: serve a local one"
-                }
-                _ if relation.has_heirs => {
-                    "has inheritance children, which its trigger misses: serve each table"
-                }
-                _ if relation.is_read && !covered.contains(&relation.oid) => {
-                    "is read by the view, but depends_on omits it: add it, with its column that holds the key"
-                }
-                _ => continue,
+/// Every table in `family` must be `covered` by a trigger, and views may call steady functions only.
+pub fn prove_capture(
+    inspection: &mut Inspection<'_>,
+    family: &[Relation],
+    covered: &[i64],
+    functions: &[Function],
+) {
+    for relation in family {
+        let flaw = match relation.kind {
+            RelationKind::View => continue,
+            RelationKind::Materialized => {
+                "is a materialized view, which takes no trigger: serve a plain view"
+            }
+            RelationKind::Foreign => {
+                "is a foreign table, whose changes Postgres does not see: serve a local one"
+            }
+            _ if relation.has_heirs => "has inheritance children, which its trigger misses: serve each table",
+            _ if relation.is_read && !covered.contains(&relation.oid) => {
+                "is read by the view, but depends_on omits it: add it, with its column that holds the key"
+            }
+            _ => continue,
+        };
+        inspection.plan.faults.push(Fault::Uncaptured(format!("{relation} {flaw}")));
+    }
+    for function in functions {
+        inspection.plan.definition.objects.push(function.oid);
+        if function.name.starts_with("ts_") || function.name.contains("to_ts") {
+            inspection.plan.definition.objects.push(PG_TS_CONFIG);
+        }
+        if !function.is_steady {
+            inspection.plan.faults.push(Fault::Uncaptured(format!(
+                "the view uses {}, whose result can change while no row does: take it out, or declare \
+                 a function of yours IMMUTABLE if it is",
+                function.name
+            )));
+        }
+    }
+}
+
+/// `where` must be fit for a partial index: the row's own columns, and immutable functions.
+pub async fn prove_filter(
+    inspection: &mut Inspection<'_>,
+    root: &Relation,
+    columns: &[Column],
+) -> Result<Filter, Error> {
+    let Some(filter) = &inspection.resource.condition else {
+        return Ok(Filter::Proven { printed: None, reads: [].into_iter().collect() });
+    };
+    let name = quote::ident(&root.name);
+    let declared = columns.iter().map(|column| format!("{} {}", quote::ident(&column.name), column.type_sql));
+    let steps = [
+        format!("CREATE TEMPORARY TABLE {name} ({})", quote::list(declared)),
+        format!("CREATE INDEX levee_where ON pg_temp.{name} ((true)) WHERE (\n{filter}\n)"),
+        include_str!("sql/filter.sql").into(),
+    ];
+    match rehearse(inspection.conn, &steps).await? {
+        Ok(found) => {
+            let Parsed { printed, objects, column_numbers } = serde_json::from_str(&found.concat())
+                .map_err(|error| Error::Unsuitable(error.to_string()))?;
+            inspection.plan.definition.objects.extend(objects);
+            if printed.as_ref().is_some_and(|printed| printed.contains("::regconfig")) {
+                inspection.plan.definition.objects.push(PG_TS_CONFIG);
+            }
+            // Postgres turns these into the time of parsing, and then sees a constant.
+            let (written, parsed) =
+                (filter.to_lowercase(), printed.as_deref().unwrap_or_default().to_lowercase());
+            let is_folded = |word: &&str| written.contains(word) && !parsed.contains(word);
+            if let Some(word) = ["'now'", "'today'", "'tomorrow'", "'yesterday'"].into_iter().find(is_folded)
+            {
+                inspection.refuse(format!(
+                    "where: {word} reads the clock, so rows would come and go while none changes"
+                ));
+            }
+            // The number 0 is the whole row.
+            let name = |number: usize| Some(&columns.get(number.checked_sub(1)?)?.name);
+            let reads = column_numbers.into_iter().map(name).collect::<Option<_>>();
+            Ok(Filter::Proven { printed, reads: reads.unwrap_or(ReadColumns::WholeRow) })
+        }
+        Err(error) => {
+            let fix = if error.is_denied() {
+                "Checking it needs the TEMPORARY right on the database"
+            } else {
+                "It may use only the row's own columns and immutable functions"
             };
-            self.plan.faults.push(Fault::Uncaptured(format!("{relation} {flaw}")));
-        }
-        for function in functions {
-            self.plan.definition.objects.push(function.oid);
-            if function.name.starts_with("ts_") || function.name.contains("to_ts") {
-                self.plan.definition.objects.push(PG_TS_CONFIG);
-            }
-            if !function.is_steady {
-                self.plan.faults.push(Fault::Uncaptured(format!(
-                    "the view uses {}, whose result can change while no row does: take it out, or declare \
-                     a function of yours IMMUTABLE if it is",
-                    function.name
-                )));
-            }
+            inspection.refuse(format!("where: {error}. {fix}"));
+            Ok(Filter::Refused)
         }
     }
+}
 
-    /// `where` must be fit for a partial index: the row's own columns, and immutable functions.
-    pub async fn prove_filter(&mut self, root: &Relation, columns: &[Column]) -> Result<Filter, Error> {
-        let Some(filter) = &self.resource.condition else {
-            return Ok(Filter::Proven { printed: None, reads: [].into_iter().collect() });
-        };
-        let name = quote::ident(&root.name);
-        let declared =
-            columns.iter().map(|column| format!("{} {}", quote::ident(&column.name), column.type_sql));
-        let steps = [
-            format!("CREATE TEMPORARY TABLE {name} ({})", quote::list(declared)),
-            format!("CREATE INDEX levee_where ON pg_temp.{name} ((true)) WHERE (\n{filter}\n)"),
-            include_str!("sql/filter.sql").into(),
-        ];
-        match rehearse(self.conn, &steps).await? {
-            Ok(found) => {
-                let Parsed { printed, objects, column_numbers } = serde_json::from_str(&found.concat())
-                    .map_err(|error| Error::Unsuitable(error.to_string()))?;
-                self.plan.definition.objects.extend(objects);
-                if printed.as_ref().is_some_and(|printed| printed.contains("::regconfig")) {
-                    self.plan.definition.objects.push(PG_TS_CONFIG);
-                }
-                // Postgres turns these into the time of parsing, and then sees a constant.
-                let (written, parsed) =
-                    (filter.to_lowercase(), printed.as_deref().unwrap_or_default().to_lowercase());
-                let is_folded = |word: &&str| written.contains(word) && !parsed.contains(word);
-                if let Some(word) =
-                    ["'now'", "'today'", "'tomorrow'", "'yesterday'"].into_iter().find(is_folded)
-                {
-                    self.refuse(format!(
-                        "where: {word} reads the clock, so rows would come and go while none changes"
-                    ));
-                }
-                // The number 0 is the whole row.
-                let name = |number: usize| Some(&columns.get(number.checked_sub(1)?)?.name);
-                let reads = column_numbers.into_iter().map(name).collect::<Option<_>>();
-                Ok(Filter::Proven { printed, reads: reads.unwrap_or(ReadColumns::WholeRow) })
-            }
-            Err(error) => {
-                let fix = if error.is_denied() {
-                    "Checking it needs the TEMPORARY right on the database"
-                } else {
-                    "It may use only the row's own columns and immutable functions"
-                };
-                self.refuse(format!("where: {error}. {fix}"));
-                Ok(Filter::Refused)
-            }
+/// The load must run. With `row_security` off it fails if any policy applies, also under a view.
+pub async fn prove_readable(
+    inspection: &mut Inspection<'_>,
+    root: &Relation,
+    trial: &str,
+) -> Result<(), Error> {
+    let Err(error) = rehearse(inspection.conn, &[trial.to_owned()]).await? else { return Ok(()) };
+    match rights::obstacles(inspection.conn, root).await? {
+        none if none.is_empty() => inspection.refuse(format!("it cannot be read: {error}")),
+        obstacles => inspection.plan.faults.extend(obstacles),
+    }
+    Ok(())
+}
+
+/// A view has no index to show, and a partitioned table's unique ones must include its
+/// partition key. There a key with two rows fails when it is loaded.
+///
+/// Returns the key's columns in the order of the index.
+pub async fn prove_unique(
+    inspection: &mut Inspection<'_>,
+    root: &Relation,
+    target: &Target,
+) -> Result<Vec<String>, Error> {
+    let key = &target.key[..];
+    let needs_unique = match root.kind {
+        // Its rows are never asked for by key, and a user may be in a group twice.
+        _ if inspection.resource.is_membership => return Ok(key.to_vec()),
+        RelationKind::View | RelationKind::Foreign => return Ok(key.to_vec()),
+        RelationKind::Partitioned => false,
+        RelationKind::Table | RelationKind::Materialized => true,
+    };
+    for index in facts::indexes(inspection.conn, root).await? {
+        let leading: Vec<_> = index.columns.iter().take_while(|name| key.contains(name)).collect();
+        let is_unique = index.is_unique && leading.len() == index.columns.len();
+        let fits = if needs_unique { is_unique } else { !leading.is_empty() };
+        if fits && filter_implies(inspection, target, index.predicate.as_deref()).await? {
+            let others = key.iter().filter(|name| !leading.contains(name));
+            return Ok(leading.iter().copied().chain(others).cloned().collect());
         }
     }
-
-    /// The load must run. With `row_security` off it fails if any policy applies, also under a view.
-    pub async fn prove_readable(&mut self, root: &Relation, trial: &str) -> Result<(), Error> {
-        if let Err(error) = rehearse(self.conn, &[trial.to_owned()]).await?
-            && self.check_readers(root).await?
-        {
-            self.refuse(format!("it cannot be read: {error}"));
+    let columns = quote::list(key.iter().map(|name| quote::ident(name)));
+    let filter = target.filter().map(|filter| format!(" WHERE {}", on_one_line(filter)));
+    let (table, filter) = (root.sql(), filter.unwrap_or_default());
+    let fix = if needs_unique {
+        let create = format!("run: CREATE UNIQUE INDEX CONCURRENTLY ON {table} ({columns}){filter};");
+        match has_duplicates(inspection, target, &columns).await? {
+            Some(true) => "Some rows share a key, so choose another, or leave them out with where".into(),
+            Some(false) => format!("Choose another key, or {create}"),
+            None => format!("Choose another key or, if no two rows share this one, {create}"),
         }
-        Ok(())
+    } else {
+        format!("Choose another key, or run: CREATE INDEX ON {table} ({columns}){filter};")
+    };
+    let flaw = if needs_unique { "unique index that covers the served rows" } else { "index" };
+    inspection.refuse(format!("the key {columns} has no {flaw}. {fix}"));
+    Ok(key.to_vec())
+}
+
+/// Whether two served rows have the same `columns`. It is not known if the table cannot be read in time.
+async fn has_duplicates(
+    inspection: &mut Inspection<'_>,
+    target: &Target,
+    columns: &str,
+) -> Result<Option<bool>, Error> {
+    if !inspection.may_read_rows {
+        return Ok(None);
     }
-
-    /// A view has no index to show, and a partitioned table's unique ones must include its
-    /// partition key. There a key with two rows fails when it is loaded.
-    ///
-    /// Returns the key's columns in the order of the index.
-    pub async fn prove_unique(&mut self, root: &Relation, target: &Target) -> Result<Vec<String>, Error> {
-        let key = &target.key[..];
-        let needs_unique = match root.kind {
-            // Its rows are never asked for by key, and a user may be in a group twice.
-            _ if self.resource.is_membership => return Ok(key.to_vec()),
-            RelationKind::View | RelationKind::Foreign => return Ok(key.to_vec()),
-            RelationKind::Partitioned => false,
-            RelationKind::Table | RelationKind::Materialized => true,
-        };
-        for index in facts::indexes(self.conn, root).await? {
-            let leading: Vec<_> = index.columns.iter().take_while(|name| key.contains(name)).collect();
-            let is_unique = index.is_unique && leading.len() == index.columns.len();
-            let fits = if needs_unique { is_unique } else { !leading.is_empty() };
-            if fits && self.filter_implies(target, index.predicate.as_deref()).await? {
-                let others = key.iter().filter(|name| !leading.contains(name));
-                return Ok(leading.iter().copied().chain(others).cloned().collect());
-            }
+    let sql = format!(
+        "SELECT '' FROM {} WHERE {}{} GROUP BY {columns} HAVING count(*) > 1 LIMIT 1",
+        target.relation(),
+        target.has_key(),
+        target.and_filter()
+    );
+    match rehearse(inspection.conn, &[sql]).await {
+        Err(error) if error.is_timeout() => {
+            inspection.conn.execute("ROLLBACK TO rehearsal").await?;
+            Ok(None)
         }
-        let columns = quote::list(key.iter().map(|name| quote::ident(name)));
-        let filter = target.filter().map(|filter| format!(" WHERE {}", on_one_line(filter)));
-        let (table, filter) = (root.sql(), filter.unwrap_or_default());
-        let fix = if needs_unique {
-            let create = format!("run: CREATE UNIQUE INDEX CONCURRENTLY ON {table} ({columns}){filter};");
-            match self.has_duplicates(target, &columns).await? {
-                Some(true) => "Some rows share a key, so choose another, or leave them out with where".into(),
-                Some(false) => format!("Choose another key, or {create}"),
-                None => format!("Choose another key or, if no two rows share this one, {create}"),
-            }
-        } else {
-            format!("Choose another key, or run: CREATE INDEX ON {table} ({columns}){filter};")
-        };
-        let flaw = if needs_unique { "unique index that covers the served rows" } else { "index" };
-        self.refuse(format!("the key {columns} has no {flaw}. {fix}"));
-        Ok(key.to_vec())
+        verdict => Ok(verdict?.ok().map(|rows| !rows.is_empty())),
     }
+}
 
-    /// Whether two served rows have the same `columns`. It is not known if the table cannot be read in time.
-    async fn has_duplicates(&mut self, target: &Target, columns: &str) -> Result<Option<bool>, Error> {
-        if !self.may_read_rows {
-            return Ok(None);
-        }
-        let sql = format!(
-            "SELECT '' FROM {} WHERE {}{} GROUP BY {columns} HAVING count(*) > 1 LIMIT 1",
+/// Asks the planner, which scans nothing for a row that passes `where` yet fails the predicate.
+async fn filter_implies(
+    inspection: &mut Inspection<'_>,
+    target: &Target,
+    predicate: Option<&str>,
+) -> Result<bool, Error> {
+    let Some(predicate) = predicate else { return Ok(true) };
+    let steps = [
+        "SET LOCAL constraint_exclusion = on".into(),
+        format!(
+            "EXPLAIN SELECT FROM {} WHERE ({predicate}) IS NOT TRUE AND {}{}",
             target.relation(),
             target.has_key(),
             target.and_filter()
-        );
-        match rehearse(self.conn, &[sql]).await {
-            Err(error) if error.is_timeout() => {
-                self.conn.execute("ROLLBACK TO rehearsal").await?;
-                Ok(None)
-            }
-            verdict => Ok(verdict?.ok().map(|rows| !rows.is_empty())),
-        }
-    }
-
-    /// Asks the planner, which scans nothing for a row that passes `where` yet fails the predicate.
-    async fn filter_implies(&mut self, target: &Target, predicate: Option<&str>) -> Result<bool, Error> {
-        let Some(predicate) = predicate else { return Ok(true) };
-        let steps = [
-            "SET LOCAL constraint_exclusion = on".into(),
-            format!(
-                "EXPLAIN SELECT FROM {} WHERE ({predicate}) IS NOT TRUE AND {}{}",
-                target.relation(),
-                target.has_key(),
-                target.and_filter()
-            ),
-        ];
-        match rehearse(self.conn, &steps).await? {
-            Ok(plan) => Ok(plan.concat().contains("One-Time Filter: false")),
-            // Without the right to ask, the resource is refused already, and the index may well fit.
-            Err(error) => Ok(error.is_denied() && !self.plan.faults.is_empty()),
-        }
+        ),
+    ];
+    match rehearse(inspection.conn, &steps).await? {
+        Ok(plan) => Ok(plan.concat().contains("One-Time Filter: false")),
+        // Without the right to ask, the resource is refused already, and the index may well fit.
+        Err(error) => Ok(error.is_denied() && !inspection.plan.faults.is_empty()),
     }
 }
 

@@ -1,10 +1,10 @@
 //! Which rows row security is known to show, for `levee init`. A row that is not known to be shown may be hidden.
 
-use futures_util::FutureExt;
 use serde::Deserialize;
+use sqlx::PgConnection;
 
 use super::facts;
-use crate::postgres::{Catalog, Error, Relation, quote};
+use crate::postgres::{Error, Relation, quote};
 
 const HAS_ANY: &str = "SELECT EXISTS (SELECT FROM pg_class WHERE relrowsecurity)";
 const UID_SOURCE: &str = "SELECT prosrc FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace \
@@ -43,6 +43,26 @@ struct Policy {
 }
 
 impl RowSecurity {
+    pub(super) async fn read(conn: &mut PgConnection, relation: &Relation) -> Result<Self, Error> {
+        let mut guards: Vec<Guard> = facts::fetch(conn, include_str!("sql/guards.sql"), relation.oid).await?;
+        let sources: Vec<_> = guards.iter().map(|guard| guard.oid).collect();
+        let functions = facts::functions(conn, &sources).await?;
+        let has_any: bool = sqlx::query_scalar(HAS_ANY).fetch_one(&mut *conn).await?;
+        let uid: Option<String> = sqlx::query_scalar(UID_SOURCE).fetch_optional(conn).await?;
+
+        guards.retain(|guard| guard.has_row_security && !guard.shows(&["true".into()]));
+        // Postgres's own `query_to_xml` and its like read whatever they are told to.
+        let unclear = functions
+            .into_iter()
+            .filter(|function| has_any && (function.may_read_tables || function.name.contains("_to_xml")));
+        Ok(Self {
+            relation: relation.oid,
+            hiding: guards,
+            unclear: unclear.map(|function| function.name).collect(),
+            is_uid_subject: uid.is_some_and(|source| gives_subject(&source)),
+        })
+    }
+
     pub fn shows_all_rows(&self) -> bool {
         self.hiding.is_empty() && self.unclear.is_empty()
     }
@@ -90,36 +110,6 @@ impl Guard {
                 .policies
                 .iter()
                 .any(|policy| policy.is_for_all_roles && conditions.contains(&policy.condition))
-    }
-}
-
-impl Catalog {
-    pub async fn row_security(&self, relation: &Relation) -> Result<RowSecurity, Error> {
-        let work = self.upkeep.snapshot(|db| {
-            async move {
-                let conn = &mut db.conn;
-                let mut guards: Vec<Guard> =
-                    facts::fetch(conn, include_str!("sql/guards.sql"), relation.oid).await?;
-                let sources: Vec<_> = guards.iter().map(|guard| guard.oid).collect();
-                let functions = facts::functions(conn, &sources).await?;
-                let has_any: bool = sqlx::query_scalar(HAS_ANY).fetch_one(&mut *conn).await?;
-                let uid: Option<String> = sqlx::query_scalar(UID_SOURCE).fetch_optional(conn).await?;
-
-                guards.retain(|guard| guard.has_row_security && !guard.shows(&["true".into()]));
-                // Postgres's own `query_to_xml` and its like read whatever they are told to.
-                let unclear = functions.into_iter().filter(|function| {
-                    has_any && (function.may_read_tables || function.name.contains("_to_xml"))
-                });
-                Ok(RowSecurity {
-                    relation: relation.oid,
-                    hiding: guards,
-                    unclear: unclear.map(|function| function.name).collect(),
-                    is_uid_subject: uid.is_some_and(|source| gives_subject(&source)),
-                })
-            }
-            .boxed()
-        });
-        work.await
     }
 }
 

@@ -3,30 +3,18 @@
 use futures_util::FutureExt;
 use sqlx::{AssertSqlSafe, Row};
 
-use crate::postgres::connection::Answer;
-use crate::postgres::{Catalog, Error, Incarnation, Shape, Trust, quote};
+use crate::postgres::connection::{Answer, Pool};
+use crate::postgres::{Error, Incarnation, Shape, Trust, quote};
 
 const PAGE: usize = 20_000;
 
 /// Reads the keys of one table, view or partition in order. Each page is a statement of its own, so
 /// that no ALTER TABLE waits for a whole scan.
 pub struct Scan<'a> {
-    catalog: &'a Catalog,
-    shape: &'a Shape,
+    pub(super) pool: &'a Pool,
+    pub(super) shape: &'a Shape,
     /// As SQL.
-    table: String,
-}
-
-impl Catalog {
-    /// One scan of all the resource's keys.
-    pub fn whole_scan<'a>(&'a self, shape: &'a Shape) -> Scan<'a> {
-        Scan { catalog: self, shape, table: shape.target.relation() }
-    }
-
-    /// Scans that together give all its keys, and that each lock no more than a read does.
-    pub fn gate_scans<'a>(&'a self, shape: &'a Shape) -> Vec<Scan<'a>> {
-        shape.scanned_tables.iter().map(|table| Scan { catalog: self, shape, table: table.clone() }).collect()
-    }
+    pub(super) table: String,
 }
 
 impl Scan<'_> {
@@ -35,8 +23,7 @@ impl Scan<'_> {
         let filter = self.shape.target.and_filter();
         let sql = format!("EXPLAIN (FORMAT JSON) SELECT FROM {} WHERE true{filter}", self.table);
         let query = sqlx::query_scalar::<_, serde_json::Value>(AssertSqlSafe(sql)).persistent(false);
-        let plan =
-            self.catalog.upkeep.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed());
+        let plan = self.pool.statement(|db| async { Ok(query.fetch_one(&mut db.conn).await?) }.boxed());
         Ok(plan.await?[0]["Plan"]["Plan Rows"].as_f64().unwrap_or_default() as usize)
     }
 
@@ -68,7 +55,7 @@ impl Scan<'_> {
             target.and_filter()
         );
         let query = sqlx::query(AssertSqlSafe(sql)).bind(after).persistent(false);
-        let page = self.catalog.upkeep.statement(|db| {
+        let page = self.pool.statement(|db| {
             async move {
                 let row = query.fetch_one(&mut db.conn).await?;
                 Ok((row.try_get(1)?, db.judge(&Answer::parse(row.try_get(0)?)?, followed)?))

@@ -13,7 +13,7 @@ use sqlx::{AssertSqlSafe, Row};
 
 use self::sql::{Collations, PlainSql};
 use super::connection::Pool;
-use super::{Error, Postgres, Shape};
+use super::{Error, Shape};
 use crate::admission::Charge;
 use crate::model::Key;
 use crate::postgres::connection::Mode;
@@ -23,7 +23,7 @@ const COLLATIONS: &str = "SELECT attname::text, attcollation::regcollation::text
                           WHERE attrelid = $1::text::regclass AND attcollation <> 0";
 
 pub struct Plain<'a> {
-    pool: &'a Pool,
+    pub(super) pool: &'a Pool,
 }
 
 /// What the reply to a query must say.
@@ -33,12 +33,6 @@ pub struct PlainAnswer {
     pub body: Option<String>,
     pub total: Option<u64>,
     pub has_next_page: bool,
-}
-
-impl Postgres {
-    pub fn plain(&self) -> Plain<'_> {
-        Plain { pool: &self.queries.pool }
-    }
 }
 
 impl Plain<'_> {
