@@ -41,10 +41,10 @@ struct Polled {
 /// What last dropped an entry.
 pub struct Dropped {
     pub at: Instant,
-    pub cause: Cause,
+    pub cause: DropCause,
 }
 
-pub enum Cause {
+pub enum DropCause {
     /// An insert or a delete where no column is named. Otherwise an update of one or more of them.
     Change {
         table: String,
@@ -109,10 +109,10 @@ impl History {
 }
 
 impl Polled {
-    fn cause(&self, inspected: &Inspected, tags: &[Tag]) -> Option<Cause> {
+    fn cause(&self, inspected: &Inspected, tags: &[Tag]) -> Option<DropCause> {
         let (resource, interests) = (&inspected.resource, &inspected.plan.interests);
         if self.reset.contains(&resource.id) {
-            return Some(Cause::Reset);
+            return Some(DropCause::Reset);
         }
         let depends_on_all = tags.contains(&resource.tags.any_row());
         let drops_it = |source: SourceId, logged: &Logged| {
@@ -129,13 +129,13 @@ impl Polled {
         };
         self.changes.by_source(interests).into_iter().find_map(|(source, logged)| {
             let logged = logged.into_iter().find(|logged| drops_it(source, logged))?;
-            let Some(source) = table_of(inspected, source) else { return Some(Cause::Purge) };
+            let Some(source) = table_of(inspected, source) else { return Some(DropCause::Purge) };
             let table = source.trigger.table.to_string();
             Some(match logged {
                 Logged::Row { changed, .. } => {
-                    Cause::Change { table, columns: source.trigger.columns_of(*changed) }
+                    DropCause::Change { table, columns: source.trigger.columns_of(*changed) }
                 }
-                Logged::All => Cause::ManyChanges { table },
+                Logged::All => DropCause::ManyChanges { table },
             })
         })
     }

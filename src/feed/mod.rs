@@ -25,10 +25,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, broadcast};
 
 use self::history::History;
-pub use self::history::{Cause, Dropped};
+pub use self::history::{DropCause, Dropped};
 use self::install::Needs;
-use self::poll::Attempt;
-use self::retry::Problem;
+use self::poll::EndedPoll;
+use self::retry::LastFailure;
 pub use self::state::{FeedState, Inspected};
 pub use self::watch::{GateStatus, Watch};
 use crate::config::{self, Config, ResourceConfig};
@@ -47,7 +47,7 @@ pub struct Feed {
     /// The latest inspection of each resource, which the next poll confirms or outdates.
     watched: ArcSwap<Vec<Inspected>>,
     /// The last poll that has ended.
-    attempts: tokio::sync::watch::Sender<Attempt>,
+    attempts: tokio::sync::watch::Sender<EndedPoll>,
     /// The state after each poll that succeeds.
     polled: broadcast::Sender<Arc<FeedState>>,
     poll_now: Notify,
@@ -60,8 +60,8 @@ pub struct Feed {
     /// Resources take turns at each of these, as upkeep has only two connections.
     scanning: tokio::sync::Mutex<()>,
     inspecting: tokio::sync::Mutex<()>,
-    repair_problem: Problem,
-    prune_problem: Problem,
+    repair_problem: LastFailure,
+    prune_problem: LastFailure,
 }
 
 impl Feed {
@@ -75,7 +75,7 @@ impl Feed {
             state: ArcSwap::from_pointee(FeedState::new(ledger::SLOTS)),
             publishing: Mutex::new(()),
             watched: ArcSwap::default(),
-            attempts: tokio::sync::watch::Sender::new(Attempt { sent: Instant::now(), error: None }),
+            attempts: tokio::sync::watch::Sender::new(EndedPoll { sent: Instant::now(), error: None }),
             polled: broadcast::Sender::new(16),
             poll_now: Notify::new(),
             to_check: Mutex::default(),
@@ -83,8 +83,8 @@ impl Feed {
             news: tokio::sync::watch::Sender::new(()),
             scanning: tokio::sync::Mutex::new(()),
             inspecting: tokio::sync::Mutex::new(()),
-            repair_problem: Problem::default(),
-            prune_problem: Problem::default(),
+            repair_problem: LastFailure::default(),
+            prune_problem: LastFailure::default(),
         }
     }
 

@@ -20,7 +20,7 @@ const DIAL_SPACING: Duration = Duration::from_millis(500);
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A poll that has ended.
-pub(super) struct Attempt {
+pub(super) struct EndedPoll {
     pub sent: Instant,
     pub error: Option<Error>,
 }
@@ -31,7 +31,7 @@ pub(super) async fn keep_polling(feed: &Feed) {
         let sent = Instant::now();
         let error = poll(feed, sent).await.err();
         let has_failed = error.is_some();
-        let earlier = feed.attempts.send_replace(Attempt { sent, error });
+        let earlier = feed.attempts.send_replace(EndedPoll { sent, error });
         if earlier.error.is_some() != has_failed {
             feed.news.send_replace(());
         }

@@ -33,9 +33,9 @@ impl Retries {
 }
 
 #[derive(Default)]
-pub struct Problem(Mutex<Option<String>>);
+pub struct LastFailure(Mutex<Option<String>>);
 
-impl Problem {
+impl LastFailure {
     /// Notes how a run of `task` ended, and logs it if that is news.
     pub fn note<T>(&self, task: &str, result: &Result<T, Error>) {
         let now = result.as_ref().err().map(|error| format!("{task} failed: {error}"));

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::Watch;
 use crate::model::Key;
-use crate::postgres::{Error, Scan, Shape, Trust};
+use crate::postgres::{Error, KeyScan, Shape, Trust};
 
 const LEAST_KEYS: usize = 50_000;
 /// A view's estimate can be wild. A scan that finds more than this is repeated at the true size.
@@ -78,7 +78,7 @@ async fn scan(watch: &Watch, shape: &Arc<Shape>, counted: usize) -> Result<Scann
     Ok(Scanned::Complete { keys: all_keys })
 }
 
-async fn scan_table(watch: &Watch, shape: &Arc<Shape>, scan: &Scan<'_>) -> Result<Scanned, Error> {
+async fn scan_table(watch: &Watch, shape: &Arc<Shape>, scan: &KeyScan<'_>) -> Result<Scanned, Error> {
     let (mut after, mut keys) = (None, 0);
     loop {
         let _turn = watch.feed.scanning.lock().await;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use metrics::gauge;
 use tokio::time::sleep;
 
-use super::retry::{Problem, Retries};
+use super::retry::{LastFailure, Retries};
 use super::{Feed, Inspected, install, scan};
 use crate::config::ResourceConfig;
 use crate::postgres::{Error, Fault, SchemaState};
@@ -19,8 +19,8 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Watch {
     pub(super) feed: Arc<Feed>,
     pub(super) resource: Arc<ResourceConfig>,
-    pub(super) scan_problem: Problem,
-    repair_problem: Problem,
+    pub(super) scan_problem: LastFailure,
+    repair_problem: LastFailure,
 }
 
 /// What `/status` says of a gate.

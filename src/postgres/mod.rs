@@ -27,8 +27,8 @@ pub use self::capture::{
 #[cfg(test)]
 pub use self::capture::{Layout, Wanted};
 pub use self::catalog::{
-    Catalog, Column, Fault, Index, Listed, Listing, Locking, Outline, Plan, Relation, RelationKind,
-    RowSecurity, Scan, Shape, Tagging, create_index_sql, has_served_rows,
+    Catalog, Column, Fault, Index, KeyScan, Listed, Listing, Locking, Outline, Plan, Relation, RelationKind,
+    RowSecurity, Shape, Tagging, create_index_sql, has_served_rows,
 };
 use self::connection::{Endpoint, Pool, purpose};
 pub use self::connection::{Incarnation, Trust};

@@ -6,7 +6,7 @@ use futures_util::{FutureExt, TryStreamExt};
 use metrics::gauge;
 use sqlx::{AssertSqlSafe, Connection, Executor, Row as _};
 
-use super::connection::{Answer, Mode, Pool, Session};
+use super::connection::{Mode, Pool, ServerAnswer, Session};
 use super::select::LoadSql;
 use super::{Error, Incarnation, Shape, Trust};
 use crate::admission::Charge;
@@ -111,12 +111,12 @@ async fn fetch(
     keys: &[&str],
     followed: Option<&Incarnation>,
 ) -> Result<Loaded, Error> {
-    let (mut answer, mut is_as_inspected) = (Answer::default(), false);
+    let (mut answer, mut is_as_inspected) = (ServerAnswer::default(), false);
     let (mut found, mut bytes) = (Vec::with_capacity(keys.len()), 0);
     let mut rows = sqlx::query(AssertSqlSafe(sql)).bind(keys).fetch(&mut db.conn);
     while let Some(row) = rows.try_next().await? {
         let Some(key) = row.try_get_unchecked::<Option<&str>, _>(0)? else {
-            answer = Answer::parse(row.try_get(1)?)?;
+            answer = ServerAnswer::parse(row.try_get(1)?)?;
             is_as_inspected = row.try_get::<&str, _>(2)? == "true";
             continue;
         };

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::Admin;
 use crate::cache::{Failure, Miss, Standing, Subject};
 use crate::config::Access;
-use crate::feed::{Cause, Dropped, FeedState};
+use crate::feed::{DropCause, Dropped, FeedState};
 use crate::http::access::Requester;
 use crate::http::api::{Entries, ReadCall, resolve};
 use crate::http::problem::Problem;
@@ -102,13 +102,15 @@ fn dependencies(resource: &Resource, state: &FeedState, subject: &Subject) -> Ve
 
 fn describe(Dropped { at, cause }: Dropped) -> Value {
     let mut described = match cause {
-        Cause::Change { table, columns } if columns.is_empty() => {
+        DropCause::Change { table, columns } if columns.is_empty() => {
             json!({ "cause": "insert or delete", "table": table })
         }
-        Cause::Change { table, columns } => json!({ "cause": "update", "table": table, "columns": columns }),
-        Cause::ManyChanges { table } => json!({ "cause": "bulk change", "table": table }),
-        Cause::Purge => json!({ "cause": "purge" }),
-        Cause::Reset => json!({ "cause": "reset" }),
+        DropCause::Change { table, columns } => {
+            json!({ "cause": "update", "table": table, "columns": columns })
+        }
+        DropCause::ManyChanges { table } => json!({ "cause": "bulk change", "table": table }),
+        DropCause::Purge => json!({ "cause": "purge" }),
+        DropCause::Reset => json!({ "cause": "reset" }),
     };
     described["seconds_ago"] = Instant::now().saturating_duration_since(at).as_secs_f64().into();
     described

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::installer::run_script;
 use super::{Changes, Logged, SourceId};
 use crate::model::{Position, ResourceId};
-use crate::postgres::connection::{FOLLOWED, Pool, Primary, Settings};
+use crate::postgres::connection::{DatabaseSettings, FOLLOWED, Pool, Primary};
 use crate::postgres::sweep::Sweep;
 use crate::postgres::{Error, Incarnation, Plan};
 
@@ -138,7 +138,7 @@ impl ChangeLog {
         let incarnation = row.try_get::<Option<String>, _>("token")?.map(Incarnation);
         self.primary.follow(incarnation.clone());
         let settings: &str = row.try_get("settings")?;
-        self.follow(Settings::parse(settings)?);
+        self.follow(DatabaseSettings::parse(settings)?);
 
         let count = |name| row.try_get::<Option<i64>, _>(name).map(|count| count.unwrap_or(0).unsigned_abs());
         let snapshot = row.try_get("snapshot")?;
@@ -156,13 +156,13 @@ impl ChangeLog {
         })
     }
 
-    fn follow(&self, settings: Settings) {
+    fn follow(&self, settings: DatabaseSettings) {
         let earlier = &self.primary.environment().followed;
         if *earlier == settings {
             return;
         }
         // Only a new session knows the value of a setting that was reset.
-        if *earlier != Settings::default() {
+        if *earlier != DatabaseSettings::default() {
             self.polls.close_all();
         }
         self.primary.renew_environment(settings);

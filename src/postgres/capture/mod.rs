@@ -17,5 +17,5 @@ pub use self::layout::ReadColumns;
 pub use self::layout::{Layout, Wanted};
 pub use self::log::{ChangeLog, Cursor, Installation, Poll, Question, TIMEOUTS_BEFORE_GAP};
 pub use self::schema::{Install, Schema, SchemaState};
-pub use self::source::{Report, Source, SourceId};
+pub use self::source::{Source, SourceId, WantedFamily};
 pub use self::trigger::{Capture, Others, Trigger};

@@ -20,12 +20,12 @@ pub struct Source {
     /// The columns that hold the resource's key. Without them, a change affects every key.
     pub key: Option<Vec<Column>>,
     pub reads: ReadColumns,
-    reports: Vec<Report>,
+    families: Vec<WantedFamily>,
 }
 
 /// A family of tags that a table's changes must mark.
 #[derive(Debug, Clone)]
-pub struct Report {
+pub struct WantedFamily {
     pub family: TagFamily,
     /// The columns whose changes count.
     pub reads: ReadColumns,
@@ -63,11 +63,11 @@ impl Source {
         columns: Vec<Column>,
         key: Option<Vec<Column>>,
         mut reads: ReadColumns,
-        mut reports: Vec<Report>,
+        mut families: Vec<WantedFamily>,
     ) -> Result<Self, Error> {
         reads.add(key.iter().flatten().map(|column| &column.name).collect());
         let mut wanted = Wanted::default();
-        for reads in [&mut reads].into_iter().chain(reports.iter_mut().map(|report| &mut report.reads)) {
+        for reads in [&mut reads].into_iter().chain(families.iter_mut().map(|family| &mut family.reads)) {
             // A virtual column has no value in a trigger.
             if let ReadColumns::Named(names) = reads
                 && columns.iter().any(|column| column.is_virtual && names.contains(&column.name))
@@ -76,9 +76,9 @@ impl Source {
             }
             wanted.add([&*reads], []);
         }
-        let values = key.iter().flatten().chain(reports.iter().flat_map(|report| &report.values));
+        let values = key.iter().flatten().chain(families.iter().flat_map(|family| &family.values));
         wanted.add([], values.map(|column| &column.name));
-        Ok(Self { trigger: Trigger::inspect(conn, family, columns, wanted).await?, key, reads, reports })
+        Ok(Self { trigger: Trigger::inspect(conn, family, columns, wanted).await?, key, reads, families })
     }
 
     /// Whether the trigger logs every change that matters to the resource.
@@ -99,7 +99,7 @@ impl Source {
             Some(key) => interest(&self.reads, key, keyed, false),
             None => interest(&self.reads, &[], Effect::Everything, false),
         };
-        let reported = self.reports.iter().map(|Report { family, reads, values, is_for_updates }| {
+        let reported = self.families.iter().map(|WantedFamily { family, reads, values, is_for_updates }| {
             interest(reads, values, Effect::Tag(*family), *is_for_updates)
         });
         reported.chain([of_key]).flatten().collect()

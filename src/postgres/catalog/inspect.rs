@@ -24,7 +24,7 @@ pub(in crate::postgres) struct Inspection<'a> {
 }
 
 /// What is known of a resource's `where`.
-pub enum Filter {
+pub enum WhereProof {
     Proven {
         /// The `where` as Postgres prints it, if there is one. Its dates and times are spelled out, so it
         /// means the same under the application's settings, which writes have.
@@ -85,7 +85,7 @@ impl Inspection<'_> {
             self.plan.interests.clear();
             return Ok(None);
         };
-        let Filter::Proven { printed, .. } = filter else { return Ok(None) };
+        let WhereProof::Proven { printed, .. } = filter else { return Ok(None) };
 
         let target = Arc::new(Target::new(resource, root, &key, &columns, printed));
         let selection = Selection::new(resource, root, &key);

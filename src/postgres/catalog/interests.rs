@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 
 use crate::config::ResourceConfig;
 use crate::model::UpdateGroup;
-use crate::postgres::capture::Report;
+use crate::postgres::capture::WantedFamily;
 use crate::postgres::{Column, ReadColumns};
 use crate::query::Link;
 
 /// `filtered` is what the resource's `where` reads, and `shown` all that decides what is served of a row.
-pub fn reports(
+pub fn families(
     resource: &ResourceConfig,
     columns: &[Column],
     links: &[Link],
     filtered: &ReadColumns,
     shown: &ReadColumns,
-) -> Vec<Report> {
-    let (tags, mut reports) = (resource.tags, Vec::new());
+) -> Vec<WantedFamily> {
+    let (tags, mut families) = (resource.tags, Vec::new());
     let is_filter = |column: &&Column| {
         resource.filter.contains(&column.name) || resource.owner.as_ref() == Some(&column.name)
     };
@@ -35,7 +35,7 @@ pub fn reports(
             let mut reads: ReadColumns =
                 own_group.into_iter().flatten().copied().chain(&*resource.key).collect();
             reads.add(filtered.clone());
-            reports.push(Report {
+            families.push(WantedFamily {
                 family: tags.arrivals(name),
                 reads,
                 values: values.clone(),
@@ -45,7 +45,7 @@ pub fn reports(
             let is_other = |column: &&String| Some(column.as_str()) != name && !resource.key.contains(column);
             for (group, members) in groups.iter().filter(|(_, members)| members.iter().any(is_other)) {
                 let (family, reads) = (tags.updates(name, *group), members.iter().copied().collect());
-                reports.push(Report { family, reads, values: values.clone(), is_for_updates: true });
+                families.push(WantedFamily { family, reads, values: values.clone(), is_for_updates: true });
             }
         }
     }
@@ -57,12 +57,12 @@ pub fn reports(
             // Where the values have many spellings, this only makes the change known to the resource.
             let values = link.columns.iter().filter(|_| link.has_one_spelling).filter_map(column).collect();
             let family = tags.joined(&link.columns);
-            if reports.iter().all(|report| report.family != family) {
-                reports.push(Report { family, reads: reads.clone(), values, is_for_updates: false });
+            if families.iter().all(|known| known.family != family) {
+                families.push(WantedFamily { family, reads: reads.clone(), values, is_for_updates: false });
             }
         }
     }
-    reports
+    families
 }
 
 #[cfg(test)]
@@ -78,7 +78,7 @@ mod tests {
                 .unwrap();
         let columns: Vec<_> =
             names.iter().map(|name| Column::integer(name)).chain([Column::integer("id")]).collect();
-        let families = reports(&resource, &columns, &[], &[].into_iter().collect(), &names.iter().collect());
+        let families = families(&resource, &columns, &[], &[].into_iter().collect(), &names.iter().collect());
         let mut wanted = Wanted::default();
         wanted.add(families.iter().map(|family| &family.reads), []);
         let layout = Layout::default().with(&wanted, &columns);

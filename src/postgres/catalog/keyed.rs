@@ -55,7 +55,7 @@ pub async fn keyed_scans(
     Ok(described.collect())
 }
 
-struct Scan {
+struct PlannedScan {
     schema: String,
     table: String,
     alias: String,
@@ -63,7 +63,7 @@ struct Scan {
     equalities: Vec<(String, String)>,
 }
 
-impl Scan {
+impl PlannedScan {
     fn equal_to<'a>(&'a self, keyed: &'a HashSet<String>) -> impl Iterator<Item = &'a str> {
         let both_ways = self.equalities.iter().flat_map(|(left, right)| [(left, right), (right, left)]);
         let own = |column: &'a String| column.strip_prefix(&self.alias)?.strip_prefix('.');
@@ -71,7 +71,7 @@ impl Scan {
     }
 }
 
-fn collect(node: &Value, scans: &mut Vec<Scan>) {
+fn collect(node: &Value, scans: &mut Vec<PlannedScan>) {
     let text = |field: &str| node[field].as_str().unwrap_or_default().to_owned();
     if node["Relation Name"].is_string() {
         let conditions = ["Index Cond", "Recheck Cond", "Filter"].map(text);
@@ -81,7 +81,7 @@ fn collect(node: &Value, scans: &mut Vec<Scan>) {
         let terms = plain.flat_map(|condition| condition.split(" AND "));
         let equalities =
             terms.filter_map(|term| term.split_once(" = ")).map(|(left, right)| (bare(left), bare(right)));
-        scans.push(Scan {
+        scans.push(PlannedScan {
             schema: text("Schema"),
             table: text("Relation Name"),
             alias: text("Alias"),

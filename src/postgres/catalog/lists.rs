@@ -21,7 +21,7 @@ const LANGUAGES: &str =
 
 /// A row of `sql/links.sql`.
 #[derive(Deserialize)]
-struct ForeignKey {
+struct LinkRow {
     oid: i64,
     name: String,
     other: i64,
@@ -95,13 +95,13 @@ pub async fn links(
         );
     }
     let query = sqlx::query_scalar(include_str!("sql/links.sql")).bind(root.oid).bind(&others);
-    let keys: Vec<Json<ForeignKey>> = query.fetch_all(&mut *inspection.conn).await?;
+    let keys: Vec<Json<LinkRow>> = query.fetch_all(&mut *inspection.conn).await?;
     for (related, oid) in resource.related.iter().zip(others) {
         if keys.iter().all(|key| key.other != oid) {
             inspection.plan.unlinked.push(related.name.clone());
         }
     }
-    let link = |Json(key): Json<ForeignKey>| Link {
+    let link = |Json(key): Json<LinkRow>| Link {
         id: key.oid,
         constraint: key.name,
         end: match (key.is_referencing, key.is_unique) {

@@ -31,7 +31,7 @@ pub use self::outline::Outline;
 pub use self::partitions::Locking;
 pub use self::plan::{Fault, Plan, Shape, Tagging};
 pub use self::row_security::RowSecurity;
-pub use self::scan::Scan;
+pub use self::scan::KeyScan;
 use super::Error;
 use super::connection::Pool;
 use crate::config::ResourceConfig;
@@ -66,16 +66,16 @@ impl Catalog {
     }
 
     /// One scan of all the resource's keys.
-    pub fn whole_scan<'a>(&'a self, shape: &'a Shape) -> Scan<'a> {
-        Scan { pool: &self.upkeep, shape, table: shape.target.relation() }
+    pub fn whole_scan<'a>(&'a self, shape: &'a Shape) -> KeyScan<'a> {
+        KeyScan { pool: &self.upkeep, shape, table: shape.target.relation() }
     }
 
     /// Scans that together give all its keys, and that each lock no more than a read does.
-    pub fn gate_scans<'a>(&'a self, shape: &'a Shape) -> Vec<Scan<'a>> {
+    pub fn gate_scans<'a>(&'a self, shape: &'a Shape) -> Vec<KeyScan<'a>> {
         shape
             .scanned_tables
             .iter()
-            .map(|table| Scan { pool: &self.upkeep, shape, table: table.clone() })
+            .map(|table| KeyScan { pool: &self.upkeep, shape, table: table.clone() })
             .collect()
     }
 

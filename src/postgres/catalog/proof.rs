@@ -5,14 +5,14 @@ use serde::Deserialize;
 use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
 
 use super::facts::{self, Function};
-use super::inspect::{Filter, Inspection};
+use super::inspect::{Inspection, WhereProof};
 use super::lists::PG_TS_CONFIG;
 use super::rights;
 use crate::postgres::{Column, Error, Fault, ReadColumns, Relation, RelationKind, Target, quote};
 
 /// What `sql/filter.sql` gives.
 #[derive(Deserialize)]
-struct Parsed {
+struct ParsedWhere {
     printed: Option<String>,
     /// The functions, types and the like that it names, beside Postgres's own.
     objects: Vec<i64>,
@@ -63,9 +63,9 @@ pub async fn prove_filter(
     inspection: &mut Inspection<'_>,
     root: &Relation,
     columns: &[Column],
-) -> Result<Filter, Error> {
+) -> Result<WhereProof, Error> {
     let Some(filter) = &inspection.resource.condition else {
-        return Ok(Filter::Proven { printed: None, reads: [].into_iter().collect() });
+        return Ok(WhereProof::Proven { printed: None, reads: [].into_iter().collect() });
     };
     let name = quote::ident(&root.name);
     let declared = columns.iter().map(|column| format!("{} {}", quote::ident(&column.name), column.type_sql));
@@ -76,7 +76,7 @@ pub async fn prove_filter(
     ];
     match rehearse(inspection.conn, &steps).await? {
         Ok(found) => {
-            let Parsed { printed, objects, column_numbers } = serde_json::from_str(&found.concat())
+            let ParsedWhere { printed, objects, column_numbers } = serde_json::from_str(&found.concat())
                 .map_err(|error| Error::Unsuitable(error.to_string()))?;
             inspection.plan.definition.objects.extend(objects);
             if printed.as_ref().is_some_and(|printed| printed.contains("::regconfig")) {
@@ -95,7 +95,7 @@ pub async fn prove_filter(
             // The number 0 is the whole row.
             let name = |number: usize| Some(&columns.get(number.checked_sub(1)?)?.name);
             let reads = column_numbers.into_iter().map(name).collect::<Option<_>>();
-            Ok(Filter::Proven { printed, reads: reads.unwrap_or(ReadColumns::WholeRow) })
+            Ok(WhereProof::Proven { printed, reads: reads.unwrap_or(ReadColumns::WholeRow) })
         }
         Err(error) => {
             let fix = if error.is_denied() {
@@ -104,7 +104,7 @@ pub async fn prove_filter(
                 "It may use only the row's own columns and immutable functions"
             };
             inspection.refuse(format!("where: {error}. {fix}"));
-            Ok(Filter::Refused)
+            Ok(WhereProof::Refused)
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::query::Link;
 
 /// A row of `sql/readers.sql`: a table, and the role that it is read as. Names are quoted for SQL.
 #[derive(Deserialize)]
-struct Reader {
+struct TableReader {
     table: String,
     role: String,
     is_own_role: bool,
@@ -68,9 +68,9 @@ pub async fn missing_grants(
 /// The row security, and the missing rights under a view, that would keep Levee from reading `root`. It asks only
 /// the catalog, so it needs no right itself.
 pub async fn obstacles(conn: &mut PgConnection, root: &Relation) -> Result<Vec<Fault>, Error> {
-    let readers: Vec<Reader> = facts::fetch(conn, include_str!("sql/readers.sql"), root.oid).await?;
+    let readers: Vec<TableReader> = facts::fetch(conn, include_str!("sql/readers.sql"), root.oid).await?;
     let mut faults = Vec::new();
-    for Reader { table, role, is_own_role, is_bound_by_policies, denied_columns } in readers {
+    for TableReader { table, role, is_own_role, is_bound_by_policies, denied_columns } in readers {
         if let Some(columns) = denied_columns.filter(|_| is_own_role) {
             faults.push(Fault::Lacks(format!("GRANT SELECT ({columns}) ON {table} TO {role};")));
         }

@@ -3,21 +3,21 @@
 use futures_util::FutureExt;
 use sqlx::{AssertSqlSafe, Row};
 
-use crate::postgres::connection::{Answer, Pool};
+use crate::postgres::connection::{Pool, ServerAnswer};
 use crate::postgres::{Error, Incarnation, Shape, Trust, quote};
 
 const PAGE: usize = 20_000;
 
 /// Reads the keys of one table, view or partition in order. Each page is a statement of its own, so
 /// that no ALTER TABLE waits for a whole scan.
-pub struct Scan<'a> {
+pub struct KeyScan<'a> {
     pub(super) pool: &'a Pool,
     pub(super) shape: &'a Shape,
     /// As SQL.
     pub(super) table: String,
 }
 
-impl Scan<'_> {
+impl KeyScan<'_> {
     /// The planner's guess at the number of keys.
     pub async fn estimate(&self) -> Result<usize, Error> {
         let filter = self.shape.target.and_filter();
@@ -58,7 +58,7 @@ impl Scan<'_> {
         let page = self.pool.statement(|db| {
             async move {
                 let row = query.fetch_one(&mut db.conn).await?;
-                Ok((row.try_get(1)?, db.judge(&Answer::parse(row.try_get(0)?)?, followed)?))
+                Ok((row.try_get(1)?, db.judge(&ServerAnswer::parse(row.try_get(0)?)?, followed)?))
             }
             .boxed()
         });

@@ -1,6 +1,6 @@
 //! Which tables and columns decide a resource's rows, and what a change to them means to it.
 
-use super::inspect::{Filter, Inspection};
+use super::inspect::{Inspection, WhereProof};
 use super::{facts, interests, proof};
 use crate::config::Dependency;
 use crate::postgres::{
@@ -14,7 +14,7 @@ pub async fn add_sources(
     family: &[Relation],
     columns: &[Column],
     key: &[Column],
-    filter: &Filter,
+    filter: &WhereProof,
     links: &[Link],
 ) -> Result<(), Error> {
     let resource = inspection.resource;
@@ -22,16 +22,16 @@ pub async fn add_sources(
     let mut covered = Vec::new();
     if is_table {
         let filtered = match filter {
-            Filter::Proven { reads, .. } => reads.clone(),
-            Filter::Refused => [].into_iter().collect(),
+            WhereProof::Proven { reads, .. } => reads.clone(),
+            WhereProof::Refused => [].into_iter().collect(),
         };
         let joined = links.iter().flat_map(|link| &link.columns);
         let mut reads: ReadColumns =
             resource.key.iter().chain(&resource.columns).chain(&resource.owner).chain(joined).collect();
         reads.add(filtered.clone());
-        let reports = interests::reports(resource, columns, links, &filtered, &reads);
+        let families = interests::families(resource, columns, links, &filtered, &reads);
         let source =
-            Source::inspect(inspection.conn, family, columns.to_vec(), Some(key.to_vec()), reads, reports);
+            Source::inspect(inspection.conn, family, columns.to_vec(), Some(key.to_vec()), reads, families);
         inspection.plan.sources.push(source.await?);
         covered.extend(family.iter().map(|table| table.oid));
     }

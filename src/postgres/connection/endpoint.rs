@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::address::{Address, Host, Startup};
 use super::purpose::UPKEEP;
-use super::settings::Settings;
+use super::settings::DatabaseSettings;
 use crate::config::{DatabaseSection, Pooler};
 use crate::postgres::Error;
 
@@ -37,7 +37,7 @@ pub struct Endpoint {
     pub extra_connection: Mutex<()>,
     pub timeout: Duration,
     /// These stay as they were when Levee started.
-    pub kept: Settings,
+    pub kept: DatabaseSettings,
 }
 
 /// What an endpoint said when Levee started.
@@ -73,7 +73,7 @@ impl Endpoint {
             preferred: AtomicUsize::new(0),
             extra_connection: Mutex::new(()),
             timeout: database.timeout,
-            kept: Settings::default(),
+            kept: DatabaseSettings::default(),
         };
         let patience = database.timeout.max(FIRST_PATIENCE);
         let greeting = timeout(2 * patience, endpoint.greet(patience)).await.unwrap_or(Err(Error::Silent));
@@ -96,10 +96,10 @@ impl Endpoint {
         let facts = format!(
             "SELECT current_setting('server_version_num')::int, pg_is_in_recovery(), current_user::text, \
              concat(extract(epoch FROM pg_postmaster_start_time()), current_database()), {}",
-            Settings::kept_sql()
+            DatabaseSettings::kept_sql()
         );
         let facts = conn.fetch_one(AssertSqlSafe(facts)).await?;
-        self.kept = Settings::parse(facts.try_get(4)?)?;
+        self.kept = DatabaseSettings::parse(facts.try_get(4)?)?;
         conn.close().await?;
         if facts.try_get::<i32, _>(0)? < OLDEST_VERSION {
             return Err(Error::Unsuitable("Levee needs Postgres 13 or later".into()));

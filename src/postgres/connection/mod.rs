@@ -10,5 +10,5 @@ mod settings;
 
 pub use self::endpoint::Endpoint;
 pub use self::pool::{Mode, Pool, Session};
-pub use self::primary::{Answer, Incarnation, Primary, Trust};
-pub use self::settings::{FOLLOWED, Settings};
+pub use self::primary::{Incarnation, Primary, ServerAnswer, Trust};
+pub use self::settings::{DatabaseSettings, FOLLOWED};

@@ -28,7 +28,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Connections {
     endpoint: Arc<Endpoint>,
     purpose: Purpose,
-    state: Mutex<State>,
+    state: Mutex<Stock>,
     returned: Notify,
 }
 
@@ -74,14 +74,14 @@ impl Origin {
 }
 
 #[derive(Default)]
-struct State {
+struct Stock {
     /// Each with the time until which it is used without a ping.
     idle: Vec<(Connection, Instant)>,
     generation: Arc<Generation>,
     refused_at: Option<Instant>,
 }
 
-enum Step {
+enum NextMove {
     Use(Connection),
     Ping(Connection),
     Renew(Connection),
@@ -89,7 +89,7 @@ enum Step {
     Wait,
 }
 
-impl State {
+impl Stock {
     fn has_open(&self) -> bool {
         Arc::strong_count(&self.generation) > 1
     }
@@ -98,15 +98,17 @@ impl State {
         Arc::strong_count(&self.generation.writable) > 1
     }
 
-    fn next_step(&mut self, is_renewed: bool) -> Step {
+    fn next_step(&mut self, is_renewed: bool) -> NextMove {
         let was_refused = self.refused_at.is_some_and(|refused| refused.elapsed() < REFUSAL_PAUSE);
         let is_due = |origin: &Origin| is_renewed && origin.opened.elapsed() > RENEWAL_AGE;
         match self.idle.pop() {
-            Some((connection, _)) if is_due(&connection.origin) && !was_refused => Step::Renew(connection),
-            Some((connection, trusted_until)) if Instant::now() < trusted_until => Step::Use(connection),
-            Some((connection, _)) => Step::Ping(connection),
-            None if was_refused && self.has_open() => Step::Wait,
-            None => Step::Open,
+            Some((connection, _)) if is_due(&connection.origin) && !was_refused => {
+                NextMove::Renew(connection)
+            }
+            Some((connection, trusted_until)) if Instant::now() < trusted_until => NextMove::Use(connection),
+            Some((connection, _)) => NextMove::Ping(connection),
+            None if was_refused && self.has_open() => NextMove::Wait,
+            None => NextMove::Open,
         }
     }
 }
@@ -121,8 +123,8 @@ impl Connections {
         loop {
             let step = self.state.lock().next_step(self.purpose.is_renewed());
             match step {
-                Step::Use(connection) => return Ok(connection),
-                Step::Ping(mut connection) => {
+                NextMove::Use(connection) => return Ok(connection),
+                NextMove::Ping(mut connection) => {
                     match timeout(self.endpoint.timeout, connection.conn.ping()).await {
                         Ok(Ok(())) => return Ok(connection),
                         Ok(Err(_)) => {}
@@ -132,19 +134,19 @@ impl Connections {
                         }
                     }
                 }
-                Step::Renew(old) => {
+                NextMove::Renew(old) => {
                     let _turn = self.endpoint.extra_connection.lock().await;
                     match self.open().await {
                         Ok(connection) => return Ok(connection),
                         Err(_) => self.keep_unrenewed(old),
                     }
                 }
-                Step::Open => match self.open().await {
+                NextMove::Open => match self.open().await {
                     Ok(connection) => return Ok(connection),
                     Err(error) => self.note_refusal(error)?,
                 },
-                Step::Wait if Instant::now() >= deadline => return Err(Error::Busy),
-                Step::Wait => drop(timeout(LOOK_INTERVAL, self.returned.notified()).await),
+                NextMove::Wait if Instant::now() >= deadline => return Err(Error::Busy),
+                NextMove::Wait => drop(timeout(LOOK_INTERVAL, self.returned.notified()).await),
             }
         }
     }
@@ -199,7 +201,7 @@ impl Connections {
 
     /// Closes the idle connections now, and the others when they are given back.
     pub fn close_all(&self) {
-        *self.state.lock() = State::default();
+        *self.state.lock() = Stock::default();
     }
 
     /// Dials the address afresh. Only if that leads to a writable server are the others closed.
@@ -211,7 +213,7 @@ impl Connections {
             let generation = Arc::<Generation>::default();
             let origin = Origin::new(origin.sharing, origin.opened, generation.clone(), true);
             let idle = vec![(Connection { conn, origin, setup }, Instant::now() + RESTED)];
-            *state = State { idle, generation, refused_at: None };
+            *state = Stock { idle, generation, refused_at: None };
         }
     }
 }

@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout, timeout_at};
 
 use super::endpoint::{Endpoint, Sharing};
 use super::open::{Connection, Connections, Origin, Setup};
-use super::primary::{Answer, Incarnation, Primary, Trust};
+use super::primary::{Incarnation, Primary, ServerAnswer, Trust};
 use super::purpose::{Purpose, WorkKind};
 use crate::admission::{Charge, Shares, Ticket};
 use crate::postgres::Error;
@@ -73,7 +73,7 @@ pub enum Mode {
 impl Session<'_> {
     /// What the server's `answer` is worth. An old connection to anything but the current primary
     /// fails with [`Error::Moved`], as the address may lead elsewhere by now.
-    pub fn judge(&self, answer: &Answer, followed: Option<&Incarnation>) -> Result<Trust, Error> {
+    pub fn judge(&self, answer: &ServerAnswer, followed: Option<&Incarnation>) -> Result<Trust, Error> {
         let trust = answer.trust(followed);
         match trust {
             Ok(Trust::Current) => {}
@@ -241,7 +241,8 @@ impl Pool {
         if !self.purpose.is_writing() {
             return Ok(());
         }
-        let answer = rows.last().map_or(Ok(Answer::default()), |row| Answer::parse(row.try_get(0)?))?;
+        let answer =
+            rows.last().map_or(Ok(ServerAnswer::default()), |row| ServerAnswer::parse(row.try_get(0)?))?;
         match session.judge(&answer, self.primary.followed().as_ref())? {
             Trust::Current | Trust::OtherPrimary => Ok(()),
             Trust::ReadOnly => Err(Error::ReadOnly),

@@ -2,7 +2,7 @@
 //!
 //! Only the writable primary can prove anything. An old primary that stays up, read-only or as a
 //! standby, would answer "nothing has changed" for ever. So each statement also asks
-//! `levee.server()` who is answering, and [`Answer::trust`] says what that is worth.
+//! `levee.server()` who is answering, and [`ServerAnswer::trust`] says what that is worth.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -11,7 +11,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::settings::{Environment, Settings};
+use super::settings::{DatabaseSettings, Environment};
 use crate::model::Position;
 use crate::postgres::Error;
 
@@ -22,7 +22,7 @@ pub struct Incarnation(pub String);
 /// What a server said about itself. A standby says nothing.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Answer {
+pub struct ServerAnswer {
     pub is_writable: bool,
     /// `None` from a restart or a promotion until a gateway starts the next.
     pub incarnation: Option<Incarnation>,
@@ -40,7 +40,7 @@ pub enum Trust {
     ReadOnly,
 }
 
-impl Answer {
+impl ServerAnswer {
     pub fn parse(json: &str) -> Result<Self, Error> {
         serde_json::from_str(json)
             .map_err(|error| Error::Unsuitable(format!("levee.server() failed: {error}")))
@@ -81,7 +81,7 @@ impl Primary {
     }
 
     /// Has every connection take these settings and prepare its statements anew, before its next use.
-    pub fn renew_environment(&self, followed: Settings) {
+    pub fn renew_environment(&self, followed: DatabaseSettings) {
         self.environment
             .rcu(|earlier| Environment { version: earlier.version + 1, followed: followed.clone() });
     }
@@ -105,7 +105,7 @@ mod tests {
     fn a_server_that_takes_no_writes_is_believed_only_about_the_last_proven_incarnation() {
         let trust = |json: &str, followed: Option<&str>| {
             let followed = followed.map(|token| Incarnation(token.into()));
-            Answer::parse(json).unwrap().trust(followed.as_ref()).ok()
+            ServerAnswer::parse(json).unwrap().trust(followed.as_ref()).ok()
         };
         let (writable, fenced) = (r#"{"is_writable":true,"incarnation":"a"}"#, r#"{"incarnation":"a"}"#);
         assert_eq!(trust(writable, Some("a")), Some(Trust::Current));

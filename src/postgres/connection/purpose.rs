@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::settings::{FOLLOWED, Settings};
+use super::settings::{DatabaseSettings, FOLLOWED};
 use crate::postgres::quote;
 
 /// Time for Postgres's own `statement_timeout` to be heard of, before the connection is given up.
@@ -128,14 +128,15 @@ impl Purpose {
     }
 
     /// The statement that makes the database's `settings` that it follows, and that gives its backend's process.
-    pub fn following_sql(self, settings: [&Settings; 2], is_local: bool) -> String {
+    pub fn following_sql(self, settings: [&DatabaseSettings; 2], is_local: bool) -> String {
         let is_followed = |name: &str| match self.work {
             WorkKind::Polling => false,
             // The application's triggers find names as they do for the application.
             WorkKind::Writing => name != "search_path",
             WorkKind::Reading | WorkKind::Upkeep => true,
         };
-        let followed = settings.into_iter().flat_map(Settings::iter).filter(|(name, _)| is_followed(name));
+        let followed =
+            settings.into_iter().flat_map(DatabaseSettings::iter).filter(|(name, _)| is_followed(name));
         let calls = followed.map(|(name, value)| {
             format!(", set_config({}, {}, {is_local})", quote::text(name), quote::text(value))
         });

@@ -11,17 +11,17 @@ pub const FOLLOWED: [&str; 4] = ["default_text_search_config", "lc_monetary", "l
 
 /// Each is a name and a value.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
-pub struct Settings(Vec<(String, String)>);
+pub struct DatabaseSettings(Vec<(String, String)>);
 
 /// What every connection must be in step with. A connection that has another `version` prepares its statements
 /// anew, as a prepared statement keeps the labels and the objects that its names once stood for.
 #[derive(Debug, Clone, Default)]
 pub struct Environment {
     pub version: u64,
-    pub followed: Settings,
+    pub followed: DatabaseSettings,
 }
 
-impl Settings {
+impl DatabaseSettings {
     pub fn parse(json: &str) -> Result<Self, Error> {
         serde_json::from_str(json).map_err(|error| Error::Unsuitable(format!("unreadable settings: {error}")))
     }

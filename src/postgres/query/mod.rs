@@ -9,7 +9,7 @@ use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{AssertSqlSafe, Connection, Row};
 
 use self::sql::{Bound, Statement};
-use super::connection::{Answer as Greeting, Mode, Pool, Session};
+use super::connection::{Mode, Pool, ServerAnswer as Greeting, Session};
 use super::{BATCH_BYTES, Error, Incarnation, Shape, Trust};
 use crate::admission::{Charge, Ticket};
 use crate::model::Position;

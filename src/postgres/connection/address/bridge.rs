@@ -15,7 +15,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::socket::{Stream, socket_path};
+use super::socket::{ServerStream, socket_path};
 
 const BUFFER_BYTES: usize = 16 << 10;
 /// While a write waits, the task cannot see that the other side has closed. This bounds the wait.
@@ -24,7 +24,7 @@ const LONGEST_STALL: Duration = Duration::from_mins(1);
 /// Opens a session on `server`. The start-up parameters named in `left_out` do not reach it.
 pub async fn connect(
     options: PgConnectOptions,
-    mut server: Box<dyn Stream>,
+    mut server: Box<dyn ServerStream>,
     left_out: &[&str],
 ) -> Result<PgConnection, sqlx::Error> {
     let (folder, _temporary) = private_folder()?;
@@ -75,7 +75,7 @@ async fn read_startup(client: &mut UnixStream, left_out: &[&str]) -> io::Result<
     Ok([&(kept.len() as u32 + 8).to_be_bytes(), &version.to_be_bytes(), kept.as_slice()].concat())
 }
 
-async fn relay(mut client: UnixStream, server: Box<dyn Stream>) {
+async fn relay(mut client: UnixStream, server: Box<dyn ServerStream>) {
     let (from_client, to_client) = client.split();
     let (from_server, to_server) = tokio::io::split(server);
     let ended = tokio::select! {

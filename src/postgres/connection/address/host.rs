@@ -10,9 +10,9 @@ use tokio::time::timeout;
 use url::Url;
 
 use super::parameters::Parameters;
-use super::socket::{Place, TcpSettings};
-use super::tls::{Mode, Tls};
-use super::{Error, Fault, bridge};
+use super::socket::{ServerAddress, TcpSettings};
+use super::tls::{SslMode, Tls};
+use super::{BadAddress, Error, bridge};
 
 /// What a session is opened with.
 #[derive(Clone, Copy)]
@@ -25,21 +25,21 @@ pub struct Startup {
 
 #[derive(Clone)]
 pub struct Host {
-    place: Place,
+    place: ServerAddress,
     options: PgConnectOptions,
-    shared: Arc<Shared>,
+    shared: Arc<HostOptions>,
 }
 
 /// What is the same for all the hosts of an address.
-pub(super) struct Shared {
+pub(super) struct HostOptions {
     tls: Tls,
     tcp: TcpSettings,
     connect_timeout: Duration,
     application_name: Option<String>,
 }
 
-impl Shared {
-    pub fn new(parameters: &Parameters) -> Result<Self, Fault> {
+impl HostOptions {
+    pub fn new(parameters: &Parameters) -> Result<Self, BadAddress> {
         let seconds = parameters.number("connect_timeout")?.filter(|seconds| *seconds > 0);
         Ok(Self {
             tls: Tls::new(parameters)?,
@@ -51,7 +51,11 @@ impl Shared {
 }
 
 impl Host {
-    pub(super) fn new(place: Place, parameters: &Parameters, shared: Arc<Shared>) -> Result<Self, Fault> {
+    pub(super) fn new(
+        place: ServerAddress,
+        parameters: &Parameters,
+        shared: Arc<HostOptions>,
+    ) -> Result<Self, BadAddress> {
         // Only from a URL does sqlx take `options` as they are, and look up the password in `.pgpass`.
         let port = place.port.to_string();
         let names = ["user", "password", "dbname", "options"];
@@ -59,7 +63,7 @@ impl Host {
         let pairs = [("host", place.host.as_str()), ("port", &port)].into_iter().chain(given);
         let options = Url::parse_with_params("postgres://", pairs).ok();
         let options = options.and_then(|url| PgConnectOptions::from_url(&url).ok());
-        let options = options.ok_or_else(|| Fault("the host is not valid".into()))?;
+        let options = options.ok_or_else(|| BadAddress("the host is not valid".into()))?;
 
         // PgBouncer refuses `extra_float_digits` as a start-up parameter.
         let mut options = options.extra_float_digits(None).disable_statement_logging();
@@ -83,11 +87,11 @@ impl Host {
 
     async fn open(&self, startup: Startup, left_out: &[&str]) -> Result<PgConnection, Error> {
         // As in libpq, a Unix socket has no TLS.
-        let mode = if self.place.is_unix_socket() { Mode::Disable } else { self.shared.tls.mode };
+        let mode = if self.place.is_unix_socket() { SslMode::Disable } else { self.shared.tls.mode };
         let attempts = async {
             match self.attempt(startup, mode, left_out).await {
-                Err(refusal @ sqlx::Error::Database(_)) if mode == Mode::Allow => {
-                    self.attempt(startup, Mode::Require, left_out).await.map_err(|_| refusal)
+                Err(refusal @ sqlx::Error::Database(_)) if mode == SslMode::Allow => {
+                    self.attempt(startup, SslMode::Require, left_out).await.map_err(|_| refusal)
                 }
                 result => result,
             }
@@ -99,20 +103,25 @@ impl Host {
         }
     }
 
-    async fn attempt(&self, startup: Startup, mode: Mode, left_out: &[&str]) -> sqlx::Result<PgConnection> {
-        let Shared { tls, tcp, .. } = &*self.shared;
+    async fn attempt(
+        &self,
+        startup: Startup,
+        mode: SslMode,
+        left_out: &[&str],
+    ) -> sqlx::Result<PgConnection> {
+        let HostOptions { tls, tcp, .. } = &*self.shared;
         let options = self.options_for(startup);
         let needs_bridge =
-            !left_out.is_empty() || !tcp.are_default() || (mode >= Mode::Prefer && tls.has_certificates);
+            !left_out.is_empty() || !tcp.are_default() || (mode >= SslMode::Prefer && tls.has_certificates);
         if needs_bridge {
             let server = tls.negotiate(self.place.dial(tcp).await?, &self.place.host, mode).await?;
             return bridge::connect(options, server, left_out).await;
         }
         let mode = match mode {
-            Mode::Disable | Mode::Allow => PgSslMode::Disable,
-            Mode::Prefer => PgSslMode::Prefer,
-            Mode::Require => PgSslMode::Require,
-            Mode::VerifyCa | Mode::VerifyFull => PgSslMode::VerifyFull,
+            SslMode::Disable | SslMode::Allow => PgSslMode::Disable,
+            SslMode::Prefer => PgSslMode::Prefer,
+            SslMode::Require => PgSslMode::Require,
+            SslMode::VerifyCa | SslMode::VerifyFull => PgSslMode::VerifyFull,
         };
         options.ssl_mode(mode).connect().await
     }

@@ -14,10 +14,10 @@ use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use self::host::Shared;
+use self::host::HostOptions;
 pub use self::host::{Host, Startup};
 use self::parameters::Parameters;
-use self::socket::Place;
+use self::socket::ServerAddress;
 use crate::postgres::Error;
 
 #[derive(Clone)]
@@ -28,7 +28,7 @@ pub struct Address {
 /// What is wrong with an address, and its fix.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Fault(String);
+struct BadAddress(String);
 
 impl Address {
     /// Takes a URL or a `key=value` string. It also reads the `PG*` variables, and the files that they
@@ -44,10 +44,10 @@ impl Address {
         &self.hosts
     }
 
-    fn read(text: &str) -> Result<Self, Fault> {
+    fn read(text: &str) -> Result<Self, BadAddress> {
         let parameters = Parameters::new(syntax::parse(text)?, |name| std::env::var(name).ok())?;
-        let places = Place::list(&parameters)?;
-        let shared = Arc::new(Shared::new(&parameters)?);
+        let places = ServerAddress::list(&parameters)?;
+        let shared = Arc::new(HostOptions::new(&parameters)?);
         let hosts = places.into_iter().map(|place| Host::new(place, &parameters, shared.clone()));
         Ok(Self { hosts: hosts.collect::<Result<_, _>>()? })
     }
@@ -87,7 +87,7 @@ mod tests {
             "host=db password='hunter2",
             "mysql://app:hunter2@db/shop",
         ] {
-            let Err(Fault(fault)) = Address::read(text) else { panic!("{text} was taken") };
+            let Err(BadAddress(fault)) = Address::read(text) else { panic!("{text} was taken") };
             assert!(!fault.contains("hunter2"), "{fault}");
         }
     }

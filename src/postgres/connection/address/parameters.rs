@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use super::Fault;
+use super::BadAddress;
 
 /// Parameters that take effect, each with the variable that stands in for it. sqlx reads `PGUSER`,
 /// `PGPASSWORD`, `PGDATABASE`, `PGOPTIONS` and `PGPASSFILE` itself.
@@ -79,7 +79,7 @@ pub type Pairs = Vec<(String, String)>;
 pub struct Parameters(BTreeMap<&'static str, String>);
 
 impl Parameters {
-    pub fn new(pairs: Pairs, variable: impl Fn(&str) -> Option<String>) -> Result<Self, Fault> {
+    pub fn new(pairs: Pairs, variable: impl Fn(&str) -> Option<String>) -> Result<Self, BadAddress> {
         let mut values = BTreeMap::new();
         let mut previous = String::new();
         for (name, value) in pairs {
@@ -109,9 +109,9 @@ impl Parameters {
         self.0.get(name).map(String::as_str)
     }
 
-    pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Fault> {
+    pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, BadAddress> {
         let number = self.get(name).map(str::parse).transpose();
-        number.map_err(|_| Fault(format!("{name} must be a whole number, 0 or more")))
+        number.map_err(|_| BadAddress(format!("{name} must be a whole number, 0 or more")))
     }
 }
 
@@ -138,7 +138,7 @@ fn add_option(values: &mut BTreeMap<&'static str, String>, option: &str) {
     options.push_str(option);
 }
 
-fn check_unused(name: &str, value: &str, previous: &str) -> Result<(), Fault> {
+fn check_unused(name: &str, value: &str, previous: &str) -> Result<(), BadAddress> {
     let advice = ADVICE.iter().find(|(names, _)| names.contains(&name)).map(|(_, advice)| advice);
     let fault = match FIXED.iter().find(|(fixed, _)| *fixed == name) {
         Some((_, taken)) if taken.iter().any(|taken| taken.eq_ignore_ascii_case(value)) => return Ok(()),
@@ -149,7 +149,7 @@ fn check_unused(name: &str, value: &str, previous: &str) -> Result<(), Fault> {
         }
         None => format!("Levee does not support the parameter {name}"),
     };
-    Err(Fault(match advice {
+    Err(BadAddress(match advice {
         Some(advice) => format!("{fault}. Remove it, and {advice}"),
         None => format!("{fault}. Remove it"),
     }))

@@ -10,22 +10,22 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_util::either::Either;
 
-use super::Fault;
+use super::BadAddress;
 use super::parameters::Parameters;
 
 const DEFAULT_PORT: u16 = 5432;
 /// Where Debian, Homebrew and a plain build put the server's socket.
 const SOCKET_FOLDERS: [&str; 3] = ["/var/run/postgresql", "/private/tmp", "/tmp"];
 
-pub type Socket = Either<TcpStream, UnixStream>;
+pub type ServerSocket = Either<TcpStream, UnixStream>;
 
 /// A socket, with or without TLS.
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+pub trait ServerStream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> ServerStream for S {}
 
 /// Where one server listens.
 #[derive(Clone)]
-pub struct Place {
+pub struct ServerAddress {
     /// A name, an IP address, or the folder of a Unix socket.
     pub host: String,
     /// If given, it is dialled, and `host` is only the name that a certificate must have.
@@ -33,34 +33,36 @@ pub struct Place {
     pub port: u16,
 }
 
-impl Place {
-    pub fn list(parameters: &Parameters) -> Result<Vec<Self>, Fault> {
+impl ServerAddress {
+    pub fn list(parameters: &Parameters) -> Result<Vec<Self>, BadAddress> {
         let list =
             |name| parameters.get(name).map_or(Vec::new(), |list| list.split(',').map(str::trim).collect());
         let (hosts, ips, ports) = (list("host"), list("hostaddr"), list("port"));
         let count = hosts.len().max(ips.len()).max(1);
         if !hosts.is_empty() && !ips.is_empty() && hosts.len() != ips.len() {
-            return Err(Fault("hostaddr must list one address for each host".into()));
+            return Err(BadAddress("hostaddr must list one address for each host".into()));
         }
         if ports.len() > 1 && ports.len() != count {
-            return Err(Fault("port must list one port, or one for each host".into()));
+            return Err(BadAddress("port must list one port, or one for each host".into()));
         }
         (0..count)
             .map(|index| Self::new(item(&hosts, index), item(&ips, index), item(&ports, index)))
             .collect()
     }
 
-    fn new(host: &str, ip: &str, port: &str) -> Result<Self, Fault> {
+    fn new(host: &str, ip: &str, port: &str) -> Result<Self, BadAddress> {
         let port = match port {
             "" => DEFAULT_PORT,
-            _ => port.parse().map_err(|_| Fault("a port must be a number up to 65535".into()))?,
+            _ => port.parse().map_err(|_| BadAddress("a port must be a number up to 65535".into()))?,
         };
         let ip: Option<IpAddr> = match ip {
             "" => None,
-            _ => Some(ip.parse().map_err(|_| Fault("hostaddr must be an IP address".into()))?),
+            _ => Some(ip.parse().map_err(|_| BadAddress("hostaddr must be an IP address".into()))?),
         };
         if host.starts_with('@') {
-            return Err(Fault("a host that starts with @ is not supported: give the socket's folder".into()));
+            return Err(BadAddress(
+                "a host that starts with @ is not supported: give the socket's folder".into(),
+            ));
         }
         let host = match ip {
             Some(ip) if host.is_empty() || host.starts_with('/') => ip.to_string(),
@@ -74,7 +76,7 @@ impl Place {
         self.host.starts_with('/')
     }
 
-    pub async fn dial(&self, settings: &TcpSettings) -> io::Result<Socket> {
+    pub async fn dial(&self, settings: &TcpSettings) -> io::Result<ServerSocket> {
         if self.is_unix_socket() {
             return Ok(Either::Right(UnixStream::connect(socket_path(&self.host, self.port)).await?));
         }
@@ -87,7 +89,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for ServerAddress {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.host.contains(':') && !self.is_unix_socket() {
             write!(formatter, "[{}]:{}", self.host, self.port)
@@ -118,9 +120,10 @@ pub struct TcpSettings {
 }
 
 impl TcpSettings {
-    pub fn new(parameters: &Parameters) -> Result<Self, Fault> {
+    pub fn new(parameters: &Parameters) -> Result<Self, BadAddress> {
         // As in libpq, 0 stands for the system's default.
-        let positive = |name| Ok::<_, Fault>(parameters.number::<u32>(name)?.filter(|number| *number > 0));
+        let positive =
+            |name| Ok::<_, BadAddress>(parameters.number::<u32>(name)?.filter(|number| *number > 0));
         let mut keepalive = None;
         if let Some(seconds) = positive("keepalives_idle")? {
             keepalive = Some(TcpKeepalive::new().with_time(Duration::from_secs(seconds.into())));
@@ -139,7 +142,7 @@ impl TcpSettings {
         };
         let user_timeout = positive("tcp_user_timeout")?.map(|time| Duration::from_millis(time.into()));
         if user_timeout.is_some() && !cfg!(target_os = "linux") {
-            return Err(Fault("tcp_user_timeout works only on Linux. Remove it".into()));
+            return Err(BadAddress("tcp_user_timeout works only on Linux. Remove it".into()));
         }
         Ok(Self { keepalive, user_timeout })
     }

@@ -7,21 +7,21 @@ use std::str::Chars;
 
 use percent_encoding::percent_decode_str;
 
-use super::Fault;
+use super::BadAddress;
 use super::parameters::{Pairs, takes_text};
 
-pub fn parse(text: &str) -> Result<Pairs, Fault> {
+pub fn parse(text: &str) -> Result<Pairs, BadAddress> {
     let text = text.trim();
     let start = text.split(['=', ':']).next().unwrap_or_default();
     match text[start.len()..].strip_prefix("://") {
         Some(rest) if start.starts_with("postgres") => url(rest),
         None if text[start.len()..].starts_with('=') => keywords(text),
-        _ => Err(Fault("it must start with postgres://, or be like \"host=HOST dbname=NAME\"".into())),
+        _ => Err(BadAddress("it must start with postgres://, or be like \"host=HOST dbname=NAME\"".into())),
     }
 }
 
 /// Reads `user:password@host:port,host:port/dbname?name=value`, where each part is optional.
-fn url(text: &str) -> Result<Pairs, Fault> {
+fn url(text: &str) -> Result<Pairs, BadAddress> {
     let (text, query) = text.split_once('?').unwrap_or((text, ""));
     let (authority, database) = text.split_once('/').unwrap_or((text, ""));
     let (credentials, places) = authority.rsplit_once('@').unwrap_or(("", authority));
@@ -32,7 +32,7 @@ fn url(text: &str) -> Result<Pairs, Fault> {
     let ends_password =
         |pair: &&str| pair.contains('@') && !pair.split_once('=').is_some_and(|(name, _)| takes_text(name));
     if database.contains('@') || query.iter().any(ends_password) {
-        return Err(Fault(
+        return Err(BadAddress(
             "there is an @ after the host. In a password, write / as %2F, ? as %3F and @ as %40".into(),
         ));
     }
@@ -63,15 +63,15 @@ fn host_and_port(text: &str) -> (&str, &str) {
     }
 }
 
-fn decode(text: &str) -> Result<String, Fault> {
+fn decode(text: &str) -> Result<String, BadAddress> {
     match percent_decode_str(text).decode_utf8() {
         Ok(text) if !text.contains('\0') => Ok(text.into_owned()),
-        _ => Err(Fault("a % does not encode UTF-8 text. In a password, write % as %25".into())),
+        _ => Err(BadAddress("a % does not encode UTF-8 text. In a password, write % as %25".into())),
     }
 }
 
 /// Reads `name=value name = 'a value'`.
-fn keywords(text: &str) -> Result<Pairs, Fault> {
+fn keywords(text: &str) -> Result<Pairs, BadAddress> {
     let (mut rest, mut pairs) = (text.chars().peekable(), Pairs::new());
     while rest.peek().is_some() {
         let mut name = String::new();
@@ -89,12 +89,12 @@ fn keywords(text: &str) -> Result<Pairs, Fault> {
     Ok(pairs)
 }
 
-fn value(rest: &mut Peekable<Chars>) -> Result<String, Fault> {
+fn value(rest: &mut Peekable<Chars>) -> Result<String, BadAddress> {
     let is_quoted = rest.next_if_eq(&'\'').is_some();
     let mut value = String::new();
     loop {
         match rest.next() {
-            None if is_quoted => return Err(Fault("a quoted value has no closing '".into())),
+            None if is_quoted => return Err(BadAddress("a quoted value has no closing '".into())),
             None => return Ok(value),
             Some('\\') => value.extend(rest.next()),
             Some('\'') if is_quoted => return Ok(value),
@@ -109,8 +109,8 @@ fn skip_spaces(rest: &mut Peekable<Chars>) {
 }
 
 /// The word itself is not quoted, as it may be the rest of a password.
-fn no_value(before: &Pairs) -> Fault {
-    Fault(match before.last() {
+fn no_value(before: &Pairs) -> BadAddress {
+    BadAddress(match before.last() {
         Some((name, _)) => format!("what follows {name} is not NAME=VALUE"),
         None => "it does not start with NAME=VALUE".into(),
     })

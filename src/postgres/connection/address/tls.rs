@@ -8,9 +8,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsConnector;
 
-use super::Fault;
+use super::BadAddress;
 use super::parameters::Parameters;
-use super::socket::{Socket, Stream};
+use super::socket::{ServerSocket, ServerStream};
 use crate::tls;
 use crate::tls::{AcceptedNames, TrustedSigners};
 
@@ -19,7 +19,7 @@ const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 
 /// `sslmode`, from the weakest to the strongest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Mode {
+pub enum SslMode {
     Disable,
     Allow,
     Prefer,
@@ -29,34 +29,39 @@ pub enum Mode {
 }
 
 pub struct Tls {
-    pub mode: Mode,
+    pub mode: SslMode,
     /// Whether there are certificates of the user's, to trust or to present.
     pub has_certificates: bool,
     connector: TlsConnector,
 }
 
 impl Tls {
-    pub fn new(parameters: &Parameters) -> Result<Self, Fault> {
+    pub fn new(parameters: &Parameters) -> Result<Self, BadAddress> {
         let mode = mode(parameters)?;
         let (trust, identity) = match mode {
-            Mode::Disable => (TrustedSigners::Anyone, None),
+            SslMode::Disable => (TrustedSigners::Anyone, None),
             _ => (trust(parameters, mode)?, identity(parameters)?),
         };
         let has_certificates = matches!(trust, TrustedSigners::Only(_)) || identity.is_some();
-        let names = if mode == Mode::VerifyFull { AcceptedNames::Dialled } else { AcceptedNames::Any };
-        let builder = tls::client(trust, names).map_err(|error| Fault(error.to_string()))?;
+        let names = if mode == SslMode::VerifyFull { AcceptedNames::Dialled } else { AcceptedNames::Any };
+        let builder = tls::client(trust, names).map_err(|error| BadAddress(error.to_string()))?;
         let config = match identity {
             Some((chain, key)) => builder
                 .with_client_auth_cert(chain, key)
-                .map_err(|error| Fault(format!("cannot use sslcert with sslkey: {error}")))?,
+                .map_err(|error| BadAddress(format!("cannot use sslcert with sslkey: {error}")))?,
             None => builder.with_no_client_auth(),
         };
         Ok(Self { mode, has_certificates, connector: Arc::new(config).into() })
     }
 
     /// Asks the server for TLS, if `mode` calls for it.
-    pub async fn negotiate(&self, mut socket: Socket, host: &str, mode: Mode) -> io::Result<Box<dyn Stream>> {
-        if mode < Mode::Prefer {
+    pub async fn negotiate(
+        &self,
+        mut socket: ServerSocket,
+        host: &str,
+        mode: SslMode,
+    ) -> io::Result<Box<dyn ServerStream>> {
+        if mode < SslMode::Prefer {
             return Ok(Box::new(socket));
         }
         socket.write_all(&SSL_REQUEST).await?;
@@ -66,53 +71,53 @@ impl Tls {
                 let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
                 Ok(Box::new(self.connector.connect(name, socket).await?))
             }
-            b'N' if mode == Mode::Prefer => Ok(Box::new(socket)),
+            b'N' if mode == SslMode::Prefer => Ok(Box::new(socket)),
             _ => Err(io::Error::other("server does not support TLS")),
         }
     }
 }
 
-fn mode(parameters: &Parameters) -> Result<Mode, Fault> {
+fn mode(parameters: &Parameters) -> Result<SslMode, BadAddress> {
     let written = match parameters.get("sslmode").map(str::to_ascii_lowercase).as_deref() {
         None => None,
-        Some("disable") => Some(Mode::Disable),
-        Some("allow") => Some(Mode::Allow),
-        Some("prefer") => Some(Mode::Prefer),
-        Some("require") => Some(Mode::Require),
-        Some("verify-ca") => Some(Mode::VerifyCa),
-        Some("verify-full") => Some(Mode::VerifyFull),
+        Some("disable") => Some(SslMode::Disable),
+        Some("allow") => Some(SslMode::Allow),
+        Some("prefer") => Some(SslMode::Prefer),
+        Some("require") => Some(SslMode::Require),
+        Some("verify-ca") => Some(SslMode::VerifyCa),
+        Some("verify-full") => Some(SslMode::VerifyFull),
         Some(_) => {
-            return Err(Fault(
+            return Err(BadAddress(
                 "sslmode must be disable, allow, prefer, require, verify-ca or verify-full".into(),
             ));
         }
     };
     // Anyone can get a certificate from one of the system's authorities, so only its name proves anything.
     let trusts_system = parameters.get("sslrootcert") == Some("system");
-    if trusts_system && written.is_some_and(|mode| mode != Mode::VerifyFull) {
-        return Err(Fault("sslrootcert=system needs sslmode=verify-full".into()));
+    if trusts_system && written.is_some_and(|mode| mode != SslMode::VerifyFull) {
+        return Err(BadAddress("sslrootcert=system needs sslmode=verify-full".into()));
     }
-    let written = if trusts_system { Some(Mode::VerifyFull) } else { written };
+    let written = if trusts_system { Some(SslMode::VerifyFull) } else { written };
     match (parameters.get("ssl"), written) {
-        (None, _) => Ok(written.unwrap_or(Mode::Prefer)),
-        (Some("true" | "1"), None) => Ok(Mode::Require),
-        (Some("false" | "0"), None) => Ok(Mode::Disable),
-        (Some("true" | "1"), Some(mode)) if mode >= Mode::Require => Ok(mode),
-        (Some("false" | "0"), Some(mode)) if mode < Mode::Require => Ok(mode),
+        (None, _) => Ok(written.unwrap_or(SslMode::Prefer)),
+        (Some("true" | "1"), None) => Ok(SslMode::Require),
+        (Some("false" | "0"), None) => Ok(SslMode::Disable),
+        (Some("true" | "1"), Some(mode)) if mode >= SslMode::Require => Ok(mode),
+        (Some("false" | "0"), Some(mode)) if mode < SslMode::Require => Ok(mode),
         (Some("true" | "1" | "false" | "0"), Some(_)) => {
-            Err(Fault("ssl contradicts sslmode (or PGSSLMODE). Remove one".into()))
+            Err(BadAddress("ssl contradicts sslmode (or PGSSLMODE). Remove one".into()))
         }
-        (Some(_), _) => Err(Fault("ssl must be true or false. For more, use sslmode".into())),
+        (Some(_), _) => Err(BadAddress("ssl must be true or false. For more, use sslmode".into())),
     }
 }
 
-fn trust(parameters: &Parameters, mode: Mode) -> Result<TrustedSigners, Fault> {
-    let usual = || usual_file("root.crt").filter(|_| mode >= Mode::Require);
+fn trust(parameters: &Parameters, mode: SslMode) -> Result<TrustedSigners, BadAddress> {
+    let usual = || usual_file("root.crt").filter(|_| mode >= SslMode::Require);
     match parameters.get("sslrootcert").map(str::to_owned).or_else(usual).as_deref() {
         Some("system") => Ok(TrustedSigners::system()),
         Some(source) => Ok(TrustedSigners::Only(certificates("sslrootcert", source)?)),
-        None if mode == Mode::VerifyFull => Ok(TrustedSigners::Public),
-        None if mode == Mode::VerifyCa => Err(Fault(
+        None if mode == SslMode::VerifyFull => Ok(TrustedSigners::Public),
+        None if mode == SslMode::VerifyCa => Err(BadAddress(
             "sslmode=verify-ca needs sslrootcert=FILE. For a public authority, use sslmode=verify-full"
                 .into(),
         )),
@@ -123,16 +128,16 @@ fn trust(parameters: &Parameters, mode: Mode) -> Result<TrustedSigners, Fault> {
 /// The client's certificate with its chain, and its key.
 type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
-fn identity(parameters: &Parameters) -> Result<Option<Identity>, Fault> {
+fn identity(parameters: &Parameters) -> Result<Option<Identity>, BadAddress> {
     let source = |name, usual| parameters.get(name).map(str::to_owned).or_else(|| usual_file(usual));
     match (source("sslcert", "postgresql.crt"), source("sslkey", "postgresql.key")) {
         (Some(chain), Some(key)) => {
             let key = PrivateKeyDer::from_pem_slice(&read("sslkey", &key)?)
-                .map_err(|_| Fault("sslkey must hold a key in PEM, not encrypted".into()))?;
+                .map_err(|_| BadAddress("sslkey must hold a key in PEM, not encrypted".into()))?;
             Ok(Some((certificates("sslcert", &chain)?, key)))
         }
         _ if parameters.get("sslcert").or(parameters.get("sslkey")).is_some() => {
-            Err(Fault("sslcert and sslkey go together: set both or neither".into()))
+            Err(BadAddress("sslcert and sslkey go together: set both or neither".into()))
         }
         _ => Ok(None),
     }
@@ -144,17 +149,18 @@ fn usual_file(name: &str) -> Option<String> {
     path.exists().then(|| path.display().to_string())
 }
 
-fn certificates(name: &str, source: &str) -> Result<Vec<CertificateDer<'static>>, Fault> {
+fn certificates(name: &str, source: &str) -> Result<Vec<CertificateDer<'static>>, BadAddress> {
     match CertificateDer::pem_slice_iter(&read(name, source)?).collect::<Result<Vec<_>, _>>() {
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-        _ => Err(Fault(format!("{name} must hold certificates in PEM"))),
+        _ => Err(BadAddress(format!("{name} must hold certificates in PEM"))),
     }
 }
 
 /// `source` is a path, or the PEM text itself.
-fn read(name: &str, source: &str) -> Result<Vec<u8>, Fault> {
+fn read(name: &str, source: &str) -> Result<Vec<u8>, BadAddress> {
     if source.contains("-----BEGIN") {
         return Ok(source.into());
     }
-    std::fs::read(source).map_err(|error| Fault(format!("cannot read the file that {name} names: {error}")))
+    std::fs::read(source)
+        .map_err(|error| BadAddress(format!("cannot read the file that {name} names: {error}")))
 }
