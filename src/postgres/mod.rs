@@ -27,8 +27,8 @@ pub use self::capture::{
 #[cfg(test)]
 pub use self::capture::{Layout, Wanted};
 pub use self::catalog::{
-    Catalog, Column, Fault, Index, KeyScan, Listed, Listing, Locking, Outline, Plan, Relation, RelationKind,
-    RowSecurity, Shape, Tagging, create_index_sql, has_served_rows,
+    Catalog, Column, Fault, KeyScan, Listed, Locking, Outline, Plan, Relation, RelationKind, RowSecurity,
+    Shape, TableIndex, TableListing, Tagging, create_index_sql, has_served_rows,
 };
 use self::connection::{Endpoint, Pool, purpose};
 pub use self::connection::{Incarnation, Trust};

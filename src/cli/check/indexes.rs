@@ -5,7 +5,7 @@
 use super::CheckFindings;
 use crate::config::Access;
 use crate::feed::Inspected;
-use crate::postgres::{Catalog, Error, Index, Shape, create_index_sql, has_served_rows};
+use crate::postgres::{Catalog, Error, Shape, TableIndex, create_index_sql, has_served_rows};
 use crate::query::{ValueKind, ways_to_embed};
 
 /// A resource that embeds lists of another.
@@ -64,7 +64,7 @@ async fn check_table(
 fn missing_indexes<'a>(
     shape: &'a Shape,
     parents: &[Parent<'a>],
-    btrees: &[Index],
+    btrees: &[TableIndex],
     in_gin: &[String],
 ) -> Vec<MissingIndex<'a>> {
     let (table, resource) = (&shape.table, &shape.table.resource);

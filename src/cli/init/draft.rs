@@ -8,7 +8,7 @@ use super::key::{self, ChosenKey};
 use super::secrets::looks_secret;
 use super::text::{self, list, quoted};
 use crate::postgres::{
-    Catalog, Column, Error, Fault, Index, Listed, Outline, Relation, RelationKind, RowSecurity,
+    Catalog, Column, Error, Fault, Listed, Outline, Relation, RelationKind, RowSecurity, TableIndex,
 };
 
 pub struct Draft<'a> {
@@ -16,7 +16,7 @@ pub struct Draft<'a> {
     pub key: ChosenKey,
     pub served: Vec<Column>,
     pub secret: Vec<Column>,
-    pub indexes: Vec<Index>,
+    pub indexes: Vec<TableIndex>,
     pub outline: Outline,
     pub row_security: RowSecurity,
     /// For a view, each table that it reads, with the column that holds the key.

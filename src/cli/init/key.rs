@@ -2,7 +2,7 @@
 
 use crate::config::MOST_KEY_COLUMNS;
 use crate::model::KeyKind;
-use crate::postgres::{Catalog, Column, Error, Index, Relation, RelationKind};
+use crate::postgres::{Catalog, Column, Error, Relation, RelationKind, TableIndex};
 
 pub struct ChosenKey {
     pub columns: Vec<Column>,
@@ -17,7 +17,7 @@ pub async fn choose(
     catalog: &Catalog,
     root: &Relation,
     columns: &[Column],
-    indexes: &[Index],
+    indexes: &[TableIndex],
 ) -> Result<Option<ChosenKey>, Error> {
     let usable =
         |name: &String| columns.iter().find(|column| column.name == *name && column.key_kind().is_some());
@@ -58,7 +58,7 @@ pub async fn choose(
 }
 
 /// Why there is none to choose, and what to do.
-pub fn why_none(root: &Relation, columns: &[Column], indexes: &[Index]) -> String {
+pub fn why_none(root: &Relation, columns: &[Column], indexes: &[TableIndex]) -> String {
     if matches!(root.kind, RelationKind::View | RelationKind::Foreign) {
         return "no integer, uuid or text column tells its rows apart. If several do together, write its \
                 section by hand, with key = [\"a\", \"b\"]"

@@ -20,7 +20,7 @@ use self::draft::Draft;
 use self::lists::EmbedCandidate;
 use crate::config::{Config, ConfigReading, Method, ResourceConfig};
 use crate::model::nearest;
-use crate::postgres::{Error, Listed, Listing, Postgres};
+use crate::postgres::{Error, Listed, Postgres, TableListing};
 
 #[derive(clap::Args)]
 pub struct InitOptions {
@@ -133,7 +133,7 @@ type Selected<'a> = (&'a Listed, bool);
 /// The tables that `options` ask for, and the names that stand for none.
 fn select<'a>(
     options: &InitOptions,
-    listing: &'a Listing,
+    listing: &'a TableListing,
 ) -> anyhow::Result<(Vec<Selected<'a>>, Vec<RefusedTable>)> {
     if let Some(schema) = &options.schema {
         let known: BTreeSet<_> = listing.0.iter().map(|table| table.schema.as_str()).collect();
@@ -170,7 +170,7 @@ fn select<'a>(
 }
 
 /// Says where `--all` did not look.
-fn other_schemas(options: &InitOptions, listing: &Listing) -> Option<String> {
+fn other_schemas(options: &InitOptions, listing: &TableListing) -> Option<String> {
     let others = listing.0.iter().filter(|table| !table.is_in_search_path && !table.is_part);
     let others = Vec::from_iter(others.map(|table| table.schema.as_str()).collect::<BTreeSet<_>>());
     (options.all && options.schema.is_none() && !others.is_empty()).then(|| {

@@ -39,7 +39,7 @@ pub enum RelationKind {
 
 /// An index, by its columns up to any expression.
 #[derive(Debug, Clone, Deserialize)]
-pub struct Index {
+pub struct TableIndex {
     pub columns: Vec<String>,
     /// It makes these columns unique together.
     pub is_unique: bool,
@@ -115,7 +115,7 @@ pub(in crate::postgres) async fn columns_and_composites(
 pub(in crate::postgres) async fn indexes(
     conn: &mut PgConnection,
     relation: &Relation,
-) -> Result<Vec<Index>, Error> {
+) -> Result<Vec<TableIndex>, Error> {
     fetch(conn, include_str!("sql/indexes.sql"), relation.oid).await
 }
 

@@ -1,9 +1,9 @@
 //! The SQL side of the indexes that `levee check` proposes.
 
-use crate::postgres::{Index, Relation, RelationKind, Shape, quote};
+use crate::postgres::{Relation, RelationKind, Shape, TableIndex, quote};
 
 /// Whether `index` has every row that is served. A partial one must have the resource's own `where`.
-pub fn has_served_rows(index: &Index, shape: &Shape) -> bool {
+pub fn has_served_rows(index: &TableIndex, shape: &Shape) -> bool {
     index.predicate.is_none() || index.predicate.as_deref() == shape.target.filter()
 }
 

@@ -11,7 +11,8 @@ use crate::config::{Method, ResourceConfig};
 use crate::model::{KeyFormat, KeyKind, nearest};
 use crate::postgres::select::{LoadSql, Selection};
 use crate::postgres::{
-    Column, Error, Fault, Listing, Locking, Plan, ReadColumns, Relation, RelationKind, Shape, Target, quote,
+    Column, Error, Fault, Locking, Plan, ReadColumns, Relation, RelationKind, Shape, TableListing, Target,
+    quote,
 };
 use crate::query::{Link, Table};
 
@@ -159,7 +160,7 @@ impl Inspection<'_> {
     pub async fn find(&mut self, name: &str) -> Result<Vec<Relation>, Error> {
         let family = facts::relations(self.conn, name).await?;
         if family.is_empty() {
-            let absence = Listing::read(self.conn).await?.absence(name);
+            let absence = TableListing::read(self.conn).await?.absence(name);
             self.refuse(absence);
         }
         let rows = &mut self.plan.definition;

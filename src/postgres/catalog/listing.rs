@@ -8,7 +8,7 @@ use crate::model::nearest;
 use crate::postgres::Error;
 
 /// Every table and view of the application.
-pub struct Listing(pub Vec<Listed>);
+pub struct TableListing(pub Vec<Listed>);
 
 #[derive(Deserialize)]
 pub struct Listed {
@@ -33,7 +33,7 @@ impl Listed {
     }
 }
 
-impl Listing {
+impl TableListing {
     pub(super) async fn read(conn: &mut PgConnection) -> Result<Self, Error> {
         let rows: Vec<Json<Listed>> =
             sqlx::query_scalar(include_str!("sql/listing.sql")).fetch_all(conn).await?;

@@ -23,10 +23,10 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 
 pub use self::column::Column;
-pub use self::facts::{Index, Relation, RelationKind};
+pub use self::facts::{Relation, RelationKind, TableIndex};
 pub use self::indexes::{create_index_sql, has_served_rows};
 use self::inspect::Inspection;
-pub use self::listing::{Listed, Listing};
+pub use self::listing::{Listed, TableListing};
 pub use self::outline::Outline;
 pub use self::partitions::Locking;
 pub use self::plan::{Fault, Plan, Shape, Tagging};
@@ -79,13 +79,13 @@ impl Catalog {
             .collect()
     }
 
-    pub async fn listing(&self) -> Result<Listing, Error> {
-        self.upkeep.statement(|db| Listing::read(&mut db.conn).boxed()).await
+    pub async fn listing(&self) -> Result<TableListing, Error> {
+        self.upkeep.statement(|db| TableListing::read(&mut db.conn).boxed()).await
     }
 
     /// A relation with all that it reads (itself first), its columns and its indexes.
     /// All are empty if there is none of that name.
-    pub async fn describe(&self, name: &str) -> Result<(Vec<Relation>, Vec<Column>, Vec<Index>), Error> {
+    pub async fn describe(&self, name: &str) -> Result<(Vec<Relation>, Vec<Column>, Vec<TableIndex>), Error> {
         let work = self.upkeep.snapshot(|db| {
             async move {
                 let family = facts::relations(&mut db.conn, name).await?;
