@@ -75,6 +75,7 @@ impl Reads {
 
     /// Loads `keys` in one query. There may be no more than [`super::Locking::most_keys`], and at least one.
     /// Where the key tells the partition, the query hardly waits for a lock, as that may concern only some keys.
+    /// After a lock timeout, fewer keys may succeed.
     ///
     /// If the connection is broken, or is old and leads to anything but the primary of the incarnation
     /// `followed`, the query is sent once more on another.
@@ -90,17 +91,26 @@ impl Reads {
         }
         let ticket = self.pool.admit(charge, self.pool.timeout()).await?;
         let LoadSql { head, prepared, selection, .. } = &shape.load;
-        let (mode, sql) = if shape.locking.is_by_key() {
-            let rows = selection.of_each(&shape.target, "$1::text[]", keys.len());
-            (Mode::CustomPlan, format!("{head} UNION ALL {rows}").into())
-        } else {
-            (Mode::Statement, prepared.clone())
+        let send = async |mode, sql: Arc<str>| {
+            let once = || self.pool.run(&ticket, mode, |db| fetch(db, sql.clone(), keys, followed).boxed());
+            match once().await {
+                Err(Error::Moved | Error::Connection(_)) => once().await,
+                other => other,
+            }
         };
-        let send = || self.pool.run(&ticket, mode, |db| fetch(db, sql.clone(), keys, followed).boxed());
-        let loaded = match send().await {
-            Err(Error::Moved | Error::Connection(_)) => send().await,
-            other => other,
+        let Some(most_planned) = shape.locking.most_planned_keys else {
+            return self.tell_breaker(send(Mode::Statement, prepared.clone()).await);
         };
+        // The prepared statement is several times as quick, so it goes first where its locks are few.
+        if !shape.locking.has_many_locks {
+            match send(Mode::Impatient { has_custom_plans: false }, prepared.clone()).await {
+                Err(error) if error.is_lock_timeout() && keys.len() <= most_planned => {}
+                loaded => return self.tell_breaker(loaded),
+            }
+        }
+        let rows = selection.of_each(&shape.target, "$1::text[]", keys.len());
+        let loaded =
+            send(Mode::Impatient { has_custom_plans: true }, format!("{head} UNION ALL {rows}").into()).await;
         self.tell_breaker(loaded)
     }
 }

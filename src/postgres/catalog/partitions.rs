@@ -18,8 +18,8 @@ const MOST_PRUNED_KEYS: usize = 16;
 pub struct Locking {
     /// A statement that reads the whole table takes many locks, so only one such is out at a time.
     pub has_many_locks: bool,
-    /// Where the key tells the partition, each load is planned for its keys, and has at most this many.
-    most_planned_keys: Option<usize>,
+    /// Where the key tells the partition, a load of up to this many can be planned for its keys.
+    pub(in crate::postgres) most_planned_keys: Option<usize>,
 }
 
 impl Locking {
@@ -57,7 +57,7 @@ impl Locking {
     }
 
     pub fn most_keys(&self) -> usize {
-        self.most_planned_keys.unwrap_or(usize::MAX)
+        self.most_planned_keys.filter(|_| self.has_many_locks).unwrap_or(usize::MAX)
     }
 
     /// What the gate's scan reads, one after the other. It is empty where a scan would take far more

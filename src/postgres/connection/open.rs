@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::endpoint::{Endpoint, Opened, Sharing};
-use super::purpose::Purpose;
+use super::purpose::{Purpose, Tuning};
 use crate::postgres::Error;
 
 /// A connection that has rested this long is pinged before use.
@@ -43,7 +43,7 @@ pub struct Connection {
 pub struct Setup {
     /// The version of the environment, or `None` before its first use.
     pub version: Option<u64>,
-    pub has_custom_plans: bool,
+    pub tuning: Tuning,
     /// The id of the server's process.
     pub backend: Option<i32>,
 }

@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout, timeout_at};
 use super::endpoint::{Endpoint, Sharing};
 use super::open::{Connection, Connections, Origin, Setup};
 use super::primary::{Incarnation, Primary, ServerAnswer, Trust};
-use super::purpose::{Purpose, WorkKind};
+use super::purpose::{Purpose, Tuning, WorkKind};
 use crate::admission::{Charge, Shares, Ticket};
 use crate::postgres::Error;
 
@@ -64,6 +64,10 @@ pub enum Mode {
     Statement,
     /// A statement that is planned for the very values that are bound.
     CustomPlan,
+    /// Either of those, for a read that hardly waits for a lock.
+    Impatient {
+        has_custom_plans: bool,
+    },
     /// It commits if the work succeeds.
     Transaction,
     /// A transaction whose statements all see one snapshot.
@@ -183,10 +187,14 @@ impl Pool {
             if self.purpose.is_writing() { Some(self.application_settings(deadline).await?) } else { None };
         let Connection { conn, origin, setup } = self.connections.take(deadline).await?;
         let mut session = Session { conn, origin, setup, primary: &self.primary };
-        let (is_shared, is_custom) = (session.origin.sharing == Sharing::Shared, mode == Mode::CustomPlan);
+        let is_shared = session.origin.sharing == Sharing::Shared;
+        let tuning = match mode {
+            Mode::Impatient { has_custom_plans } => Tuning { has_custom_plans, is_impatient: true },
+            _ => Tuning { has_custom_plans: mode == Mode::CustomPlan, is_impatient: false },
+        };
         if !is_shared {
-            self.bounded(self.set_up(&mut session, is_custom)).await?;
-            if matches!(mode, Mode::Statement | Mode::CustomPlan) && !self.purpose.is_writing() {
+            self.bounded(self.set_up(&mut session, tuning)).await?;
+            if !matches!(mode, Mode::Transaction | Mode::Snapshot) && !self.purpose.is_writing() {
                 return Ok((session, false));
             }
         }
@@ -195,7 +203,7 @@ impl Pool {
         let mut sql = format!("BEGIN ISOLATION LEVEL {isolation};");
         if is_shared {
             sql += &self.local_settings;
-            sql += &self.purpose.plans_sql("LOCAL", is_custom);
+            sql += &self.purpose.tuning_sql("LOCAL", tuning);
             sql += &self
                 .purpose
                 .following_sql([&self.primary.environment().followed, &self.endpoint.kept], true);
@@ -215,20 +223,20 @@ impl Pool {
     }
 
     /// Brings a session that is Levee's alone in step with the environment. That is seldom any work.
-    async fn set_up(&self, session: &mut Session<'_>, is_custom: bool) -> Result<(), Error> {
+    async fn set_up(&self, session: &mut Session<'_>, tuning: Tuning) -> Result<(), Error> {
         let (environment, setup) = (self.primary.environment(), &mut session.setup);
-        let plans = || self.purpose.plans_sql("SESSION", is_custom);
+        let tune = || self.purpose.tuning_sql("SESSION", tuning);
         if setup.version != Some(environment.version) {
             session.conn.clear_cached_statements().await?;
             let sql = self.purpose.settings_sql("SESSION", self.endpoint.timeout)
-                + &plans()
+                + &tune()
                 + &self.purpose.following_sql([&environment.followed, &self.endpoint.kept], false);
             let rows = session.conn.fetch_all(AssertSqlSafe(sql)).await?;
             setup.backend = rows.first().map(|row| row.try_get(0)).transpose()?;
-        } else if setup.has_custom_plans != is_custom {
-            session.conn.execute(AssertSqlSafe(plans())).await?;
+        } else if setup.tuning != tuning {
+            session.conn.execute(AssertSqlSafe(tune())).await?;
         }
-        (setup.version, setup.has_custom_plans) = (Some(environment.version), is_custom);
+        (setup.version, setup.tuning) = (Some(environment.version), tuning);
         Ok(())
     }
 

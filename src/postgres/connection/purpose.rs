@@ -8,6 +8,9 @@ use crate::postgres::quote;
 /// Time for Postgres's own `statement_timeout` to be heard of, before the connection is given up.
 const GRACE: Duration = Duration::from_millis(500);
 
+/// How long an impatient read waits for a lock.
+const BRIEF_WAIT: &str = "'5ms'";
+
 /// Nothing is left to the start-up parameters, as a pooler may drop those.
 const COMMON: &[&str] =
     &["client_encoding = UTF8", "default_transaction_isolation = 'read committed'", "jit = off"];
@@ -31,8 +34,6 @@ pub struct Purpose {
     settings: &'static [&'static str],
     /// Its `plan_cache_mode`, for a statement that does not ask for a plan of its own.
     plans: &'static str,
-    /// Its `lock_timeout` for a statement that does ask for one, where that is not the usual.
-    custom_lock_timeout: Option<&'static str>,
     /// How many times `database.timeout` one use may take.
     patience: u32,
 }
@@ -50,43 +51,40 @@ pub enum WorkKind {
     Upkeep,
 }
 
+/// The settings that differ from one statement to the next.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tuning {
+    pub has_custom_plans: bool,
+    pub is_impatient: bool,
+}
+
 // With `row_security` off, a policy that would hide rows is an error instead.
 pub const READS: Purpose = Purpose {
     application_name: "levee-read",
     work: WorkKind::Reading,
     settings: &["row_security = off"],
     plans: "force_generic_plan",
-    // Such a load is of a partitioned table, and a lock on one partition must not hold up the keys of others.
-    custom_lock_timeout: Some("'5ms'"),
     patience: 1,
 };
 
-pub const QUERIES: Purpose =
-    Purpose { application_name: "levee-query", plans: "auto", custom_lock_timeout: None, ..READS };
+pub const QUERIES: Purpose = Purpose { application_name: "levee-query", plans: "auto", ..READS };
 
 pub const WRITES: Purpose = Purpose {
     application_name: "levee-write",
     work: WorkKind::Writing,
     settings: &[],
     plans: "DEFAULT",
-    custom_lock_timeout: None,
     patience: 2,
 };
 
-pub const FEED: Purpose = Purpose {
-    application_name: "levee-feed",
-    work: WorkKind::Polling,
-    settings: &[],
-    custom_lock_timeout: None,
-    ..READS
-};
+pub const FEED: Purpose =
+    Purpose { application_name: "levee-feed", work: WorkKind::Polling, settings: &[], ..READS };
 
 pub const UPKEEP: Purpose = Purpose {
     application_name: "levee-upkeep",
     work: WorkKind::Upkeep,
     settings: &["row_security = off", "lock_timeout = '300ms'"],
     plans: "DEFAULT",
-    custom_lock_timeout: None,
     patience: 5,
 };
 
@@ -120,11 +118,16 @@ impl Purpose {
         settings.iter().map(|setting| format!("SET {scope} {setting};")).collect()
     }
 
-    pub fn plans_sql(self, scope: &str, is_custom: bool) -> String {
-        let plans = if is_custom { "force_custom_plan" } else { self.plans };
-        let wait = self.custom_lock_timeout.map(|brief| if is_custom { brief } else { "DEFAULT" });
-        let wait = wait.map(|wait| format!("SET {scope} lock_timeout = {wait};"));
-        format!("SET {scope} plan_cache_mode = {plans};{}", wait.unwrap_or_default())
+    pub fn tuning_sql(self, scope: &str, tuning: Tuning) -> String {
+        let plans = if tuning.has_custom_plans { "force_custom_plan" } else { self.plans };
+        let mut sql = format!("SET {scope} plan_cache_mode = {plans};");
+        if self.work == WorkKind::Reading {
+            sql += &format!(
+                "SET {scope} lock_timeout = {};",
+                if tuning.is_impatient { BRIEF_WAIT } else { "DEFAULT" }
+            );
+        }
+        sql
     }
 
     /// The statement that makes the database's `settings` that it follows, and that gives its backend's process.

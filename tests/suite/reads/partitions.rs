@@ -97,6 +97,9 @@ fn a_locked_partition_holds_up_only_the_reads_of_its_own_keys() {
     let lock = world.lock("things_0");
     assert_eq!(levee.get("/things/700").is(200).name(), "thing 700");
 
+    levee.get(batch("things", 90..140)).is(503);
+    assert!((100..140).all(|id| levee.get(format!("/things/{id}")).source() == Source::Local));
+
     // More of them wait than the gateway has connections for rows, and each shares a batch with a free key.
     let mut waiting: Vec<_> = (1..=12).map(|id| levee.begin(batch("things", [id, 500 + id]))).collect();
     (501..=512).for_each(|id| assert_eq!(levee.get(format!("/things/{id}")).name(), format!("thing {id}")));
