@@ -28,7 +28,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Connections {
     endpoint: Arc<Endpoint>,
     purpose: Purpose,
-    state: Mutex<Stock>,
+    state: Mutex<PoolContents>,
     returned: Notify,
 }
 
@@ -74,7 +74,7 @@ impl Origin {
 }
 
 #[derive(Default)]
-struct Stock {
+struct PoolContents {
     /// Each with the time until which it is used without a ping.
     idle: Vec<(Connection, Instant)>,
     generation: Arc<Generation>,
@@ -89,7 +89,7 @@ enum NextMove {
     Wait,
 }
 
-impl Stock {
+impl PoolContents {
     fn has_open(&self) -> bool {
         Arc::strong_count(&self.generation) > 1
     }
@@ -201,7 +201,7 @@ impl Connections {
 
     /// Closes the idle connections now, and the others when they are given back.
     pub fn close_all(&self) {
-        *self.state.lock() = Stock::default();
+        *self.state.lock() = PoolContents::default();
     }
 
     /// Dials the address afresh. Only if that leads to a writable server are the others closed.
@@ -213,7 +213,7 @@ impl Connections {
             let generation = Arc::<Generation>::default();
             let origin = Origin::new(origin.sharing, origin.opened, generation.clone(), true);
             let idle = vec![(Connection { conn, origin, setup }, Instant::now() + RESTED)];
-            *state = Stock { idle, generation, refused_at: None };
+            *state = PoolContents { idle, generation, refused_at: None };
         }
     }
 }
