@@ -58,7 +58,7 @@ pub enum Entries {
 }
 
 /// What a request asks for, before it is known how that is read.
-struct Selection<'a> {
+struct Named<'a> {
     form: Form,
     ids: Vec<Key>,
     /// Those that do not name the ids.
@@ -93,13 +93,13 @@ pub fn resolve(
         return Ok(plan);
     };
 
-    let row = |key| Selection { form: Form::Row, ids: vec![key], parameters: query.into(), as_list: None };
-    let Selection { form, mut ids, parameters, as_list } = match asked {
+    let row = |key| Named { form: Form::Row, ids: vec![key], parameters: query.into(), as_list: None };
+    let Named { form, mut ids, parameters, as_list } = match asked {
         Asked::Row(_) if plan.is_personal => row(requester.own_key(config, &shape.key, own_consistency)?),
         Asked::Row(id) => row(shape.key.parse_escaped(id)?),
         Asked::Batch => {
             let parameters = without(query, |parameter| parameter.name == "ids").into();
-            Selection { form: Form::Batch, ids: batch::parse(&shape.key, query)?, parameters, as_list: None }
+            Named { form: Form::Batch, ids: batch::parse(&shape.key, query)?, parameters, as_list: None }
         }
         Asked::List(options) => list(shape, query, options)?,
     };
@@ -130,11 +130,11 @@ pub fn resolve(
     Ok(plan)
 }
 
-fn list<'a>(shape: &Shape, query: &'a str, options: ListOptions) -> Result<Selection<'a>, Problem> {
+fn list<'a>(shape: &Shape, query: &'a str, options: ListOptions) -> Result<Named<'a>, Problem> {
     let resource = &shape.table.resource;
     let can_filter_by_key = || resource.key.iter().all(|column| resource.filter.contains(column));
     match row_of_list(query, resource).map(|(id, others)| (shape.key.parse(id.as_str()), others)) {
-        Some((Ok(key), others)) => Ok(Selection {
+        Some((Ok(key), others)) => Ok(Named {
             form: Form::Row,
             ids: vec![key],
             parameters: others.into(),
@@ -144,7 +144,7 @@ fn list<'a>(shape: &Shape, query: &'a str, options: ListOptions) -> Result<Selec
         Some((Err(flaw), _)) if !can_filter_by_key() => Err(flaw.into()),
         _ if resource.has_lists() => {
             let form = if options.wants_object { Form::OnlyMatch } else { Form::List };
-            Ok(Selection { form, ids: Vec::new(), parameters: query.into(), as_list: None })
+            Ok(Named { form, ids: Vec::new(), parameters: query.into(), as_list: None })
         }
         _ => Err(Problem::bad_request(
             "ids_required",
