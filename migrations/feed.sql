@@ -20,25 +20,30 @@ END $$;
 -- The settings `names` as a new session of `login` would have them, as JSON pairs. A value from ALTER DATABASE or
 -- ALTER ROLE comes twice, so that the list changes when it is reset: this session may still have the old value.
 CREATE OR REPLACE FUNCTION levee.settings(names text[], login text) RETURNS text LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (
-        SELECT coalesce(json_agg(ARRAY[name, value]), '[]')
-        FROM unnest(names) name
-        LEFT JOIN LATERAL (
-            SELECT substr(entry, length(name) + 2) FROM pg_db_role_setting, unnest(setconfig) entry
-            WHERE starts_with(entry, name || '=')
-              AND (setdatabase = 0 OR setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database()))
-              AND (setrole = 0 OR pg_get_userbyid(setrole) = login)
-            ORDER BY setrole = 0, setdatabase = 0 LIMIT 1
-        ) AS found (stored) ON true,
-        unnest(ARRAY[coalesce(stored, current_setting(name)), stored]) value
-        -- A session can start with a search configuration that does not exist, but cannot be given one.
-        WHERE value IS NOT NULL AND (name <> 'default_text_search_config' OR EXISTS (
-            SELECT FROM pg_ts_config
-            WHERE cfgname = btrim(reverse(split_part(reverse(value), '.', 1)), '"')::name
-              AND value IN (oid::regconfig::text, concat(cfgnamespace::regnamespace, '.', quote_ident(cfgname)))
-        ))
+DECLARE
+    name text; stored text; value text; pairs text[] := '{}';
+    entries CONSTANT text[] := ARRAY(
+        SELECT unnest(setconfig) FROM pg_db_role_setting
+        WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+          AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = login))
+        ORDER BY setrole = 0, setdatabase = 0
     );
+BEGIN
+    FOREACH name IN ARRAY names LOOP
+        stored := (SELECT substr(entry, length(name) + 2) FROM unnest(entries) entry
+                   WHERE starts_with(entry, name || '=') LIMIT 1);
+        -- A session can start with a value that it cannot be given, such as a search configuration that is gone or
+        -- that its role may not use. So each is tried and undone, and one that fails is left out.
+        value := NULL;
+        BEGIN
+            value := set_config(name, coalesce(stored, current_setting(name)), true);
+            RAISE 'undone';
+        EXCEPTION WHEN OTHERS THEN
+        END;
+        CONTINUE WHEN value IS NULL;
+        pairs := pairs || array_fill(json_build_array(name, value)::text, ARRAY[1 + num_nonnulls(stored)]);
+    END LOOP;
+    RETURN '[' || array_to_string(pairs, ',') || ']';
 END $$;
 
 -- The count of finished transactions: a snapshot sees all that one with a lower position sees.

@@ -24,17 +24,17 @@ INSERT INTO levee.installation SELECT WHERE NOT EXISTS (SELECT FROM levee.instal
 -- so that both give the same bytes and the same ETag. The search path stays, as regclass prints by it.
 CREATE OR REPLACE FUNCTION levee.json_of(value anyelement) RETURNS text LANGUAGE plpgsql STABLE
 SET TimeZone = 'UTC' SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres SET bytea_output = hex
-SET extra_float_digits = 1
+SET extra_float_digits = 1 SET xmlbinary = base64 SET quote_all_identifiers = off
 AS $$ BEGIN RETURN pg_catalog.row_to_json(value)::pg_catalog.text; END $$;
 
 CREATE OR REPLACE FUNCTION levee.text_of(value anyelement) RETURNS text LANGUAGE plpgsql STABLE
 SET TimeZone = 'UTC' SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres SET bytea_output = hex
-SET extra_float_digits = 1
+SET extra_float_digits = 1 SET xmlbinary = base64 SET quote_all_identifiers = off
 AS $$ BEGIN RETURN value::pg_catalog.text; END $$;
 
 CREATE OR REPLACE FUNCTION levee.texts_of(value anyelement) RETURNS text[] LANGUAGE plpgsql STABLE
 SET TimeZone = 'UTC' SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres SET bytea_output = hex
-SET extra_float_digits = 1
+SET extra_float_digits = 1 SET xmlbinary = base64 SET quote_all_identifiers = off
 AS $$ BEGIN RETURN value::pg_catalog.text[]; END $$;
 
 -- Takes the advisory `locks`, and then finds the receipts that have the `ids`. That is a later statement, so it sees

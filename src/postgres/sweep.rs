@@ -10,7 +10,6 @@ use super::Error;
 
 /// A run begins no batch after this long, so that other upkeep gets its turn.
 const RUN_TIME: Duration = Duration::from_secs(10);
-const QUICK: Duration = Duration::from_millis(100);
 /// Enough to bring a batch of 10,000 down to one.
 const MOST_HALVINGS: u32 = 14;
 
@@ -32,8 +31,9 @@ impl Portion {
 }
 
 impl Sweep {
-    /// Runs batches for as long as each says that more is left, until one fails or the time is up.
-    pub async fn run<F>(&self, batch: impl Fn(Portion) -> F) -> Result<(), Error>
+    /// Runs batches for as long as each says that more is left, until one fails or the time is up. A batch is quick
+    /// if it takes under a quarter of `timeout`.
+    pub async fn run<F>(&self, timeout: Duration, batch: impl Fn(Portion) -> F) -> Result<(), Error>
     where
         F: Future<Output = Result<bool, Error>>,
     {
@@ -48,7 +48,7 @@ impl Sweep {
             if !is_more_left {
                 break;
             }
-            if sent.elapsed() < QUICK {
+            if sent.elapsed() < timeout / 4 {
                 self.halvings.store(halvings.saturating_sub(1), Relaxed);
             }
         }

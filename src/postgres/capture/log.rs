@@ -192,7 +192,7 @@ impl ChangeLog {
             sqlx::query("SELECT levee.advance(make_interval(secs => $1))").bind(retention.as_secs_f64()),
         )
         .await?;
-        let work = self.pruning.run(|portion| {
+        let work = self.pruning.run(self.upkeep.timeout(), |portion| {
             let batch = sqlx::query_scalar("SELECT levee.prune($1) >= $1").bind(portion.of(PRUNE_BATCH));
             self.upkeep.statement(|db| async { Ok(batch.fetch_one(&mut db.conn).await?) }.boxed())
         });

@@ -127,6 +127,11 @@ impl Shape {
         if self.has_default_partition { format!("({test}) IS TRUE") } else { test }
     }
 
+    /// A view may hold such a test itself. There the IN and the OR are hidden instead.
+    pub(in crate::postgres) fn may_hide_not_null(&self) -> bool {
+        self.has_default_partition && !self.table.is_precise
+    }
+
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
     }

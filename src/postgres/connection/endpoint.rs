@@ -143,13 +143,16 @@ impl Endpoint {
 
     /// Whether the process `backend` is still at work on a statement that has outlasted its timeout.
     pub async fn is_overdue(&self, backend: i32) -> Result<bool, Error> {
-        let sql = format!(
-            "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE pid = {backend} AND state = 'active' \
-             AND wait_event_type IS DISTINCT FROM 'Client' AND query_start < now() - interval '{} ms')",
-            self.timeout.as_millis()
-        );
         let _turn = self.extra_connection.lock().await;
-        let mut conn = self.open(UPKEEP.application_name, self.timeout).await?.conn;
+        let Opened { mut conn, sharing, .. } = self.open(UPKEEP.application_name, self.timeout).await?;
+        // A role sees only its own sessions. Without track_activities, a pooler's could be another client's by now.
+        let sql = format!(
+            "SET LOCAL ROLE NONE; SELECT EXISTS (SELECT FROM pg_stat_activity WHERE pid = {backend} \
+             AND wait_event_type IS DISTINCT FROM 'Client' \
+             AND (state = 'active' AND query_start < now() - interval '{} ms' OR state = 'disabled' AND {}))",
+            self.timeout.as_millis(),
+            sharing == Sharing::Private
+        );
         let ask = async {
             let is_overdue = conn.fetch_one(AssertSqlSafe(sql)).await?.try_get(0)?;
             conn.close().await?;

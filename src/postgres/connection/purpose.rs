@@ -112,7 +112,7 @@ impl Purpose {
         ];
         let rendering = if self.is_writing() { &[] } else { RENDERING };
         settings.extend([COMMON, rendering, self.settings].concat().into_iter().map(String::from));
-        if self.work == WorkKind::Polling {
+        if self.work == WorkKind::Polling || scope == "SESSION" {
             settings.extend(FOLLOWED.map(|name| format!("{name} = DEFAULT")));
         }
         settings.iter().map(|setting| format!("SET {scope} {setting};")).collect()

@@ -27,10 +27,10 @@ impl DatabaseSettings {
     }
 
     /// The JSON of those that stay as they were when Levee started: the search path, by which its SQL names types
-    /// and functions, and those that its address sets.
+    /// and functions, and those that its address sets. A pooler may have made them with SET.
     pub fn kept_sql() -> String {
         format!(
-            "(SELECT json_agg(ARRAY[name, reset_val])::text FROM pg_settings \
+            "(SELECT json_agg(ARRAY[name, setting])::text FROM pg_settings \
              WHERE name = 'search_path' OR source = 'client' AND name IN ({}))",
             quote::list(FOLLOWED.map(quote::text))
         )

@@ -96,7 +96,9 @@ impl<'a> Builder<'a> {
             tests.push(format!("{} >= {least}", shape.target.column(&shape.target.key[0])));
         }
         for condition in &self.query.conditions(node) {
-            tests.push(self.condition(shape, condition, false));
+            let test = self.condition(shape, condition, false);
+            let is_hidden = shape.may_hide_not_null() && !matches!(condition, Condition::Test { .. });
+            tests.push(if is_hidden { format!("({test}) IS TRUE") } else { test });
         }
         if let Some(filter) = shape.target.filter() {
             // The line ends close any comment in it.
@@ -253,11 +255,9 @@ impl<'a> Builder<'a> {
                 format!("{own} {} {}", sign(*comparison), read(Bound::Texts(values.clone()), &several))
             }
             Test::In(values) => {
-                format!(
-                    "{own} {} ANY ({})",
-                    column.operator("="),
-                    read(Bound::Texts(values.clone()), &several)
-                )
+                let values = read(Bound::Texts(values.clone()), &several);
+                let values = if shape.may_hide_not_null() { format!("(SELECT {values})::{base}[]") } else { values };
+                format!("{own} {} ANY ({values})", column.operator("="))
             }
             Test::Is(Truth::Null) => format!("{bare} IS NULL"),
             Test::Is(Truth::True) => format!("{bare} IS TRUE"),

@@ -220,7 +220,7 @@ impl<'a> WriteBatch<'a> {
                 None => limits::room_for_refusals(self.transaction.conn, self.resource).await?,
             };
             if room == 0 {
-                self.end_at(limits::no_room_for_refusals());
+                self.end_at(limits::no_room_for_refusals(self.resource));
                 return Ok(());
             }
             self.room_for_refusals = Some(room - 1);

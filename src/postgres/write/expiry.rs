@@ -17,7 +17,7 @@ const MOST_BYTES: i32 = 8 << 20;
 /// Deletes the old receipts of writes that were `queued`, or else of direct ones.
 pub async fn expire(upkeep: &Pool, sweep: &Sweep, queued: bool) -> Result<(), Error> {
     let AdvisoryLock(lock) = AdvisoryLock::of(&format!("expiry {queued}"));
-    let work = sweep.run(|portion| {
+    let work = sweep.run(upkeep.timeout(), |portion| {
         // Planned each time: a plan made while the table was empty would scan it for ever.
         let query = sqlx::query_scalar(include_str!("sql/expire.sql")).persistent(false);
         let query = query.bind(RECEIPT_LIFE).bind(queued);

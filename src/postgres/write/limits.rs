@@ -42,10 +42,10 @@ pub async fn room_for_refusals(conn: &mut PgConnection, resource: &str) -> Resul
 }
 
 /// Why a queue waits at a write that it can neither apply nor keep.
-pub fn no_room_for_refusals() -> Error {
+pub fn no_room_for_refusals(resource: &str) -> Error {
     Error::Unsuitable(format!(
         "a write was refused, and this resource already keeps {MOST_REFUSED_WRITES} refused writes, or \
          {MOST_REFUSED_MIB} MiB of them. Retry those at /_writes?state=refused, or forget them with \
-         `DELETE FROM levee.receipts WHERE refused IS NOT NULL`"
+         `DELETE FROM levee.receipts WHERE refused IS NOT NULL AND resource = '{resource}'`"
     ))
 }

@@ -98,7 +98,7 @@ fn searches_follow_the_default_configuration_however_it_is_set() {
     // Only English finds "item" under "items".
     for (change, is_english) in [
         ("SELECT", true),
-        ("ALTER DATABASE postgres SET default_text_search_config = 'simple'", false),
+        ("ALTER DATABASE postgres SET default_text_search_config = 'Simple'", false),
         ("ALTER ROLE postgres SET default_text_search_config = 'english'", true),
         ("ALTER ROLE postgres RESET default_text_search_config", false),
         ("ALTER DATABASE postgres RESET default_text_search_config", true),
@@ -187,4 +187,39 @@ fn a_membership_that_has_changed_before_ends_as_soon_as_the_gateway_knows() {
     assert_eq!(status_after("SELECT"), 200);
     assert_eq!(status_after("INSERT INTO memberships VALUES (2, 2)"), 200);
     assert_eq!(status_after("DELETE FROM memberships WHERE user_id = 2"), 404);
+}
+
+#[test]
+fn a_search_configuration_that_levees_role_may_not_use_stops_no_read() {
+    let world = World::new();
+    world.sql("CREATE SCHEMA hidden; CREATE TEXT SEARCH CONFIGURATION hidden.own (COPY = english)");
+    let levee = Levee::start(world.config().set("database.url", world.application_url()));
+    world.sql("ALTER SYSTEM SET default_text_search_config = 'hidden.own'; SELECT pg_reload_conf()");
+    eventually("it applies", || world.sql("SHOW default_text_search_config") == "hidden.own");
+    (1..=20).for_each(|id| drop(levee.strict(format!("/products/{id}")).is(200)));
+}
+
+#[test]
+fn the_search_path_that_a_pooler_sets_chooses_the_table() {
+    let world = World::new();
+    world.sql(
+        "CREATE SCHEMA tenant; CREATE TABLE tenant.users (LIKE users INCLUDING ALL);
+         INSERT INTO tenant.users (id, name) VALUES (1, 'of the tenant')",
+    );
+    let settings = format!(
+        "pool_mode = transaction\n[databases]\npostgres = host=127.0.0.1 port={} \
+         connect_query='SET search_path = tenant, public'",
+        world.postgres.port()
+    );
+    let pooler = PgBouncer::start(&world.postgres, 1, &settings);
+    assert_eq!(Levee::start(pooler.config(&world)).get("/users/1").name(), "of the tenant");
+}
+
+#[test]
+fn a_write_renders_its_row_as_a_read_does_where_all_names_are_quoted() {
+    let world = World::new();
+    world.sql("ALTER TABLE products ADD kind regclass DEFAULT 'users'; ALTER ROLE postgres SET quote_all_identifiers = on");
+    let levee = world.levee("resources.products.columns = ['id', 'name', 'price', 'stock', 'kind']");
+    let written = levee.write("PATCH", "/products/1", json!({ "stock": 1 })).is(200);
+    assert_eq!(written.json(), levee.strict("/products/1").json());
 }

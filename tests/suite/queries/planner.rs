@@ -11,11 +11,13 @@ fn a_default_partition_loses_no_row() {
          CREATE TABLE parts_low PARTITION OF parts FOR VALUES FROM (1) TO (10);
          CREATE TABLE parts_rest PARTITION OF parts DEFAULT;
          INSERT INTO parts VALUES (2), (50);
-         CREATE VIEW seen AS TABLE parts",
+         CREATE VIEW seen AS TABLE parts;
+         CREATE VIEW present AS SELECT * FROM parts WHERE id IS NOT NULL",
     );
     let resources = [
         ("parts", ""),
         ("seen", "table = 'seen'\ndepends_on = [{ table = 'parts', column = 'id' }]"),
+        ("present", "table = 'present'\ndepends_on = [{ table = 'parts', column = 'id' }]"),
         ("known", "where = 'id IS NOT NULL'"),
         ("chosen", "where = 'id IN (2, 50)'"),
         ("own", "read = 'owner'\nowner = 'id'\nclaim = 'teams'"),
@@ -127,11 +129,21 @@ fn a_small_tenants_list_is_not_planned_like_those_of_the_large_ones() {
 
 #[test]
 fn a_statement_that_postgres_does_not_cancel_keeps_its_place_in_the_pool() {
+    assert_overdue_statements_are_bounded("SELECT");
+}
+
+#[test]
+fn it_does_so_too_where_postgres_tracks_no_activity() {
+    assert_overdue_statements_are_bounded("ALTER ROLE postgres SET track_activities = off");
+}
+
+fn assert_overdue_statements_are_bounded(set_up: &str) {
     let world = with_shop(World::new());
+    world.sql(set_up);
     // Postgres looks for no timeout while it matches one value, which takes some seconds here.
     world.sql("UPDATE items SET color = repeat('a', 5000000) WHERE id = 1");
     let levee = Levee::start(shop(&world, "database.timeout = '200ms'\ndatabase.query_pool_size = 2"));
-    let running = || world.connections(QUERY, "state = 'active'");
+    let running = || world.connections(QUERY, "wait_event_type IS DISTINCT FROM 'Client'");
     for n in 0..5 {
         levee.get(format!("/items?select=id&color=like.*{}{n}", "a".repeat(900))).problem(503);
         eventually("the gateway has given up on the statement", || {
