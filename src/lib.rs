@@ -37,3 +37,5 @@ pub mod config;
 mod admission;
 
 mod model;
+
+mod limits;

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use super::Entry;
-use crate::config::{MOST_GROUPS, MOST_ROWS};
-use crate::query::MOST_BYTES;
+use crate::limits::{MOST_GROUPS, MOST_REPLY_BYTES, MOST_ROWS};
 
 #[derive(Debug, Clone)]
 pub enum Outcome {
@@ -81,7 +80,7 @@ pub enum Failure {
     Ambiguous,
     #[error(
         "the reply would hold more than {MOST_ROWS} rows or {} MiB: give the list, or its embedded lists, a lower limit",
-        MOST_BYTES >> 20
+        MOST_REPLY_BYTES >> 20
     )]
     TooLarge,
     #[error("{0}: Postgres cannot read the value of this filter")]

@@ -23,11 +23,8 @@ use serde::Deserialize;
 
 use self::changes::Given;
 pub use self::load::{ConfigError, ConfigReading};
-pub use self::resource::{
-    Access, CachePolicy, Dependency, MOST_GROUPS, MemberTable, Method, ResourceConfig, WritePolicy,
-};
+pub use self::resource::{Access, CachePolicy, Dependency, MemberTable, Method, ResourceConfig, WritePolicy};
 pub use self::secrets::Secrets;
-pub use self::validate::{MOST_KEY_COLUMNS, MOST_ROWS};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

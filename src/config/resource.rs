@@ -6,10 +6,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
+use crate::limits::MOST_GROUPS;
 use crate::model::{Consistency, Freshness, Names, ResourceId, ResourceTags};
-
-/// The most groups that a `member` table may give one user.
-pub const MOST_GROUPS: u32 = 5000;
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -11,12 +11,10 @@ use url::Url;
 use super::claims::check_claims;
 use super::users::check_users;
 use super::{Access, Config, Method, ResourceConfig, WritePolicy};
+use crate::limits::{MOST_KEY_COLUMNS, MOST_ROWS};
 use crate::model::Consistency;
 
 const LONGEST_WAIT: Duration = Duration::from_hours(24);
-pub const MOST_KEY_COLUMNS: usize = 8;
-/// The most rows that a whole reply may hold, embedded ones included.
-pub const MOST_ROWS: usize = 10_000;
 const LONGEST_LIFE: Duration = Duration::from_hours(24 * 3650);
 
 #[derive(Default)]

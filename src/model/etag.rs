@@ -21,12 +21,12 @@ pub struct ETag([u8; BYTES]);
 /// An `If-Match` or `If-None-Match` header.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Condition {
+pub enum Precondition {
     Any,
     Tags(Vec<NamedTag>),
 }
 
-/// A tag in a [`Condition`].
+/// A tag in a [`Precondition`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum NamedTag {
@@ -98,7 +98,7 @@ impl TryFrom<String> for ETag {
     }
 }
 
-impl Condition {
+impl Precondition {
     /// A foreign tag matches nothing.
     pub fn parse(header: &str) -> Self {
         let tag = |text: &str| match ETag::parse(text) {
@@ -153,7 +153,7 @@ mod tests {
             format!("W/{plain}"),
             "*".into(),
         ] {
-            assert!(tag.is_listed_in(&sent) && Condition::parse(&sent).names(Some(b"{}")), "{sent}");
+            assert!(tag.is_listed_in(&sent) && Precondition::parse(&sent).names(Some(b"{}")), "{sent}");
         }
         assert!(!ETag::of(b"[]").is_listed_in(&plain));
     }

@@ -13,9 +13,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::WrittenTime;
+use crate::limits::LONGEST_TEXT_KEY;
 
-/// The longest text key, or text part of a key, in bytes.
-pub const MAX_TEXT_KEY: usize = 512;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'~');
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -46,7 +45,7 @@ pub enum BadKey {
     Integer { min: i64, max: i64 },
     #[error("the id must be a UUID")]
     Uuid,
-    #[error("the id must be UTF-8 text of 1 to {MAX_TEXT_KEY} bytes, without NUL")]
+    #[error("the id must be UTF-8 text of 1 to {LONGEST_TEXT_KEY} bytes, without NUL")]
     Text,
     #[error("the id must be a date, such as 2024-03-04")]
     Date,
@@ -90,7 +89,7 @@ impl KeyKind {
                 .map(|uuid| as_it_is(uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer())))
                 .map_err(|_| BadKey::Uuid),
             Self::Text => text
-                .filter(|text| (1..=MAX_TEXT_KEY).contains(&text.len()) && !text.contains('\0'))
+                .filter(|text| (1..=LONGEST_TEXT_KEY).contains(&text.len()) && !text.contains('\0'))
                 .map(as_it_is)
                 .ok_or(BadKey::Text),
             Self::Date => text.filter(|text| is_date(text)).map(as_it_is).ok_or(BadKey::Date),
@@ -273,7 +272,7 @@ mod tests {
         for id in ["", "0", "32768", "1.0", " 1", "1e3", "99999999999999999999"] {
             assert!(small.parse(id.as_bytes()).is_err(), "{id:?}");
         }
-        for id in [&b""[..], b"a\0b", b"\xff", &[b'x'; MAX_TEXT_KEY + 1]] {
+        for id in [&b""[..], b"a\0b", b"\xff", &[b'x'; LONGEST_TEXT_KEY + 1]] {
             assert_eq!(KeyKind::Text.parse(id), Err(BadKey::Text));
         }
         for id in ["2023-02-29", "1900-02-29", "2024-04-31", "0000-01-01", "2024-3-04", "+024-03-04", "today"]

@@ -12,10 +12,10 @@ mod stamp;
 mod tag;
 mod time;
 
-pub use self::etag::{Condition, ETag};
+pub use self::etag::{ETag, Precondition};
 pub use self::freshness::{Consistency, Freshness};
 pub use self::id::ResourceId;
-pub use self::key::{BadKey, Key, KeyFormat, KeyKind, MAX_TEXT_KEY};
+pub use self::key::{BadKey, Key, KeyFormat, KeyKind};
 pub use self::names::Names;
 pub use self::nearest::nearest;
 pub use self::row::{Page, Row};

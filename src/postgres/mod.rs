@@ -11,7 +11,6 @@ mod query;
 mod quote;
 mod read;
 mod select;
-mod sqlstate;
 mod sweep;
 mod target;
 mod value;
@@ -33,10 +32,10 @@ pub use self::catalog::{
 use self::connection::{Endpoint, Pool, purpose};
 pub use self::connection::{Incarnation, Trust};
 pub use self::error::Error;
+pub use self::error::ErrorCause;
 pub use self::plain::{Plain, PlainAnswer};
 pub use self::query::{Answered, Queried, Queries};
 pub use self::read::{BATCH_BYTES, FoundRow, Loaded, Reads};
-pub use self::sqlstate::ErrorCause;
 pub use self::target::Target;
 pub use self::value::{Members, ValueForm, ValueSpelling, whole};
 pub use self::write::{

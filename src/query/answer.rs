@@ -6,11 +6,11 @@
 use std::ops::Range;
 
 use super::document::Content;
+use super::tags::{all_tags, row_tags};
 use super::{Form, Query};
-use crate::config::MOST_ROWS;
+use crate::limits::{MOST_REPLY_BYTES, MOST_ROWS};
 use crate::model::{Key, Page, Row, Tag, TagFamily};
 
-pub const MOST_BYTES: usize = 16 << 20;
 /// It stands between the values of a row. JSON never holds it unescaped.
 pub const FIELD_SEPARATOR: char = '\u{1}';
 
@@ -25,7 +25,7 @@ pub struct Answer {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Unanswerable {
-    /// It has more than [`MOST_ROWS`] or [`MOST_BYTES`].
+    /// It has more than [`MOST_ROWS`] or [`MOST_REPLY_BYTES`].
     TooLarge,
     /// Several rows have one of its keys.
     Ambiguous,
@@ -55,7 +55,7 @@ impl<'a> Assembly<'a> {
     pub fn new(query: &'a Query) -> Self {
         let node_rows = |place| {
             let mut places = 0..;
-            let families = query.row_tags(place).into_iter();
+            let families = row_tags(query, place).into_iter();
             let families =
                 families.map(|(family, columns)| (family, places.by_ref().take(columns.len()).collect()));
             NodeRows { families: families.collect(), ..NodeRows::default() }
@@ -65,7 +65,7 @@ impl<'a> Assembly<'a> {
     }
 
     /// Takes the next row of the node at `place`. `parent` counts that node's parents, or the keys that were
-    /// asked for, from 0. `logged` has the columns of [`Query::row_tags`], as a trigger would log them.
+    /// asked for, from 0. `logged` has the columns of [`row_tags`], as a trigger would log them.
     pub fn push(&mut self, place: usize, parent: usize, values: &str, logged: &str) {
         let (document, Some(node)) = (&self.query.document, self.nodes.get_mut(place)) else { return };
         if place == 0 && document.is_list() && node.values.len() == document.root().limit as usize {
@@ -73,7 +73,7 @@ impl<'a> Assembly<'a> {
             return;
         }
         self.rows += 1;
-        if self.rows > MOST_ROWS || parent > MOST_ROWS || self.text.len() + values.len() > MOST_BYTES {
+        if self.rows > MOST_ROWS || parent > MOST_ROWS || self.text.len() + values.len() > MOST_REPLY_BYTES {
             self.rows = MOST_ROWS + 1;
             return;
         }
@@ -110,7 +110,7 @@ impl<'a> Assembly<'a> {
         }
         let is_absent = self.query.document.form == Form::Row && rows == 0;
         let row = (!is_absent).then(|| Row { page, ..Row::new(body) });
-        Ok(Answer { row, rows: self.rows, tags: self.query.tags(self.tags) })
+        Ok(Answer { row, rows: self.rows, tags: all_tags(self.query, self.tags) })
     }
 
     fn rows_of(&self, place: usize, parent: usize) -> &[usize] {
@@ -147,7 +147,7 @@ impl<'a> Assembly<'a> {
                 }
                 Content::Embedded(child) => self.write_array(body, child, row)?,
             }
-            if body.len() > MOST_BYTES {
+            if body.len() > MOST_REPLY_BYTES {
                 return Err(Unanswerable::TooLarge);
             }
         }

@@ -4,11 +4,7 @@ use serde::Serialize;
 
 use super::syntax::{self, Filter, Operation};
 use super::{Field, Table, ValueKind};
-use crate::model::MAX_TEXT_KEY;
-
-const MOST_VALUES: usize = 250;
-/// In bytes, for a search too. Postgres matches by recursion, so a much longer one could fail on some rows.
-const LONGEST_PATTERN: usize = 1000;
+use crate::limits::{LONGEST_PATTERN, LONGEST_TEXT_KEY, MOST_VALUES};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Condition {
@@ -223,7 +219,7 @@ impl Condition {
             Test::In(values) => values,
             _ => return None,
         };
-        let are_logged_whole = values.iter().all(|value| value.len() <= MAX_TEXT_KEY);
+        let are_logged_whole = values.iter().all(|value| value.len() <= LONGEST_TEXT_KEY);
         table
             .field(column)
             .filter(|field| field.has_one_spelling && are_logged_whole)

@@ -27,14 +27,16 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
-pub use self::answer::{Answer, Assembly, FIELD_SEPARATOR, MOST_BYTES, Unanswerable};
-pub use self::bind::{Flaw, MOST_OFFSET, QueryRequest, Rejection, bind};
+pub use self::answer::{Answer, Assembly, FIELD_SEPARATOR, Unanswerable};
+pub use self::bind::{Flaw, QueryRequest, Rejection, bind};
 pub use self::by_key::row_of_list;
 pub use self::condition::{Comparison, Condition, Search, Test, Truth};
+pub use self::describe::dependencies;
 pub use self::document::{Content, Document, Form, Join, Node, Sort};
 pub use self::embedding::{spelled, ways_to_embed};
 pub use self::parameters::{Parameter, is_plain, parameters};
 pub use self::table::{End, Field, Link, Table};
+pub use self::tags::row_tags;
 pub use self::value::ValueKind;
 use crate::model::{Key, Scope};
 

@@ -9,9 +9,7 @@ use winnow::token::{any, none_of, one_of, rest, take_till, take_while};
 use winnow::{ModalResult, Parser};
 
 use super::Sort;
-
-const DEEPEST_GROUP: usize = 8;
-const DEEPEST_EMBEDDING: usize = 2;
+use crate::limits::{DEEPEST_EMBEDDING, DEEPEST_GROUP};
 
 const SELECT: &str = "It takes *, columns, alias:column and alias:resource(...), two levels deep. \
                       Casts, JSON paths, spreads and aggregates are not offered";

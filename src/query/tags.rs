@@ -18,87 +18,83 @@ use crate::model::{Key, KeyKind, Scope, Tag, TagFamily, UpdateGroup};
 /// Each tag that an entry has may be checked on a read. Past this many, it depends on its whole tables.
 const MOST_TAGS: usize = 2000;
 
-impl Query {
-    /// The tags that each row of the node at `place` adds: for each a family, and the columns with its values.
-    pub fn row_tags(&self, place: usize) -> Vec<(TagFamily, &[String])> {
-        let (document, mut families) = (&self.document, Vec::new());
-        let table = document.table(document.root());
-        if place == 0 && document.is_list() && table.is_precise {
-            families.push((table.resource.tags.keys(), &table.resource.key[..]));
-        }
-        for (_, child, join) in document.children(place) {
-            let table = document.table(child);
-            if table.is_precise && join.has_one_spelling {
-                families.push((table.resource.tags.joined(&join.columns), &join.parent_columns));
-            }
-        }
-        families
+/// The tags that each row of the node at `place` adds: for each a family, and the columns with its values.
+pub fn row_tags(query: &Query, place: usize) -> Vec<(TagFamily, &[String])> {
+    let (document, mut families) = (&query.document, Vec::new());
+    let table = document.table(document.root());
+    if place == 0 && document.is_list() && table.is_precise {
+        families.push((table.resource.tags.keys(), &table.resource.key[..]));
     }
-
-    /// All of its tags, given those that its rows added.
-    pub(super) fn tags(&self, mut tags: Vec<Tag>) -> Box<[Tag]> {
-        let document = &self.document;
-        tags.extend(self.root_tags());
-        for node in &document.nodes {
-            let table = document.table(node);
-            if node.join.as_ref().is_some_and(|join| !table.is_precise || !join.has_one_spelling) {
-                tags.push(table.resource.tags.any_row());
-            }
-        }
-        tags.extend(&document.purge_tags);
-        tags.sort_unstable();
-        tags.dedup();
-        if tags.len() > MOST_TAGS { document.widest_tags.as_slice().into() } else { tags.into() }
-    }
-
-    fn root_tags(&self) -> Vec<Tag> {
-        let table = self.document.table(self.document.root());
-        let tags = table.resource.tags;
-        match &self.document.form {
-            Form::List | Form::OnlyMatch if table.is_precise => self.list_tags(),
-            Form::Row | Form::Batch if !table.is_case_blind => {
-                self.ids.iter().map(|id| tags.key(id)).collect()
-            }
-            _ => vec![tags.any_row()],
+    for (_, child, join) in document.children(place) {
+        let table = document.table(child);
+        if table.is_precise && join.has_one_spelling {
+            families.push((table.resource.tags.joined(&join.columns), &join.parent_columns));
         }
     }
+    families
+}
 
-    fn list_tags(&self) -> Vec<Tag> {
-        let resource = &self.document.table(self.document.root()).resource;
-        let (tags, listed) = (resource.tags, resource.listed_columns());
-        let (pin, columns) = self.pin_and_columns();
-        let pinned = pin.as_ref().map(|(column, _)| column.as_str());
-        let updates = columns.iter().map(|column| tags.updates(pinned, UpdateGroup::of(column, &listed)));
-        let families = updates.chain([tags.arrivals(pinned)]);
-        match &pin {
-            Some((_, values)) => families
-                .flat_map(|family| values.iter().map(move |value| family.tag(&Key::printed(value))))
-                .collect(),
-            None => families.map(TagFamily::only_tag).collect(),
+/// All of its tags, given those that its rows added.
+pub(super) fn all_tags(query: &Query, mut tags: Vec<Tag>) -> Box<[Tag]> {
+    let document = &query.document;
+    tags.extend(root_tags(query));
+    for node in &document.nodes {
+        let table = document.table(node);
+        if node.join.as_ref().is_some_and(|join| !table.is_precise || !join.has_one_spelling) {
+            tags.push(table.resource.tags.any_row());
         }
     }
+    tags.extend(&document.purge_tags);
+    tags.sort_unstable();
+    tags.dedup();
+    if tags.len() > MOST_TAGS { document.widest_tags.as_slice().into() } else { tags.into() }
+}
 
-    /// A list's pin with its values, and the other columns whose updates can change which rows it has.
-    pub(super) fn pin_and_columns(&self) -> (Option<(String, Vec<String>)>, Vec<String>) {
-        let root = self.document.root();
-        let (table, conditions) = (self.document.table(root), self.conditions(root));
-        // A user's list is pinned to their scope alone. Otherwise its misses would tell them what others write.
-        let candidates =
-            if *self.scope() == Scope::All { &conditions[..] } else { &conditions[root.conditions.len()..] };
-        let pins = candidates.iter().filter_map(|condition| Condition::pin(condition, table));
-        let pin = pins.min_by_key(|(field, values)| (coarseness(field), values.len()));
-
-        let mut columns: Vec<_> = root.order.iter().map(|sort| sort.column.as_str()).collect();
-        conditions.iter().for_each(|condition| condition.add_columns(&mut columns));
-        let mut columns: Vec<_> = columns.into_iter().map(String::from).collect();
-        // The arrivals stand for changes to these.
-        columns.retain(|column| {
-            pin.is_none_or(|(field, _)| field.name != *column) && !table.resource.key.contains(column)
-        });
-        columns.sort();
-        columns.dedup();
-        (pin.map(|(field, values)| (field.name.clone(), values.to_vec())), columns)
+fn root_tags(query: &Query) -> Vec<Tag> {
+    let table = query.document.table(query.document.root());
+    let tags = table.resource.tags;
+    match &query.document.form {
+        Form::List | Form::OnlyMatch if table.is_precise => list_tags(query),
+        Form::Row | Form::Batch if !table.is_case_blind => query.ids.iter().map(|id| tags.key(id)).collect(),
+        _ => vec![tags.any_row()],
     }
+}
+
+fn list_tags(query: &Query) -> Vec<Tag> {
+    let resource = &query.document.table(query.document.root()).resource;
+    let (tags, listed) = (resource.tags, resource.listed_columns());
+    let (pin, columns) = pin_and_columns(query);
+    let pinned = pin.as_ref().map(|(column, _)| column.as_str());
+    let updates = columns.iter().map(|column| tags.updates(pinned, UpdateGroup::of(column, &listed)));
+    let families = updates.chain([tags.arrivals(pinned)]);
+    match &pin {
+        Some((_, values)) => families
+            .flat_map(|family| values.iter().map(move |value| family.tag(&Key::printed(value))))
+            .collect(),
+        None => families.map(TagFamily::only_tag).collect(),
+    }
+}
+
+/// A list's pin with its values, and the other columns whose updates can change which rows it has.
+pub(super) fn pin_and_columns(query: &Query) -> (Option<(String, Vec<String>)>, Vec<String>) {
+    let root = query.document.root();
+    let (table, conditions) = (query.document.table(root), query.conditions(root));
+    // A user's list is pinned to their scope alone. Otherwise its misses would tell them what others write.
+    let candidates =
+        if *query.scope() == Scope::All { &conditions[..] } else { &conditions[root.conditions.len()..] };
+    let pins = candidates.iter().filter_map(|condition| Condition::pin(condition, table));
+    let pin = pins.min_by_key(|(field, values)| (coarseness(field), values.len()));
+
+    let mut columns: Vec<_> = root.order.iter().map(|sort| sort.column.as_str()).collect();
+    conditions.iter().for_each(|condition| condition.add_columns(&mut columns));
+    let mut columns: Vec<_> = columns.into_iter().map(String::from).collect();
+    // The arrivals stand for changes to these.
+    columns.retain(|column| {
+        pin.is_none_or(|(field, _)| field.name != *column) && !table.resource.key.contains(column)
+    });
+    columns.sort();
+    columns.dedup();
+    (pin.map(|(field, values)| (field.name.clone(), values.to_vec())), columns)
 }
 
 /// The fewer values a type has, the more rows share one, and the worse a pin it makes.

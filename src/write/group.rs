@@ -15,7 +15,7 @@ use crate::postgres::{Applied, BatchKind, Change, Committed, PendingWrite, Recei
 /// Each may take an advisory lock, and Postgres plans for 64 locks in a transaction.
 pub const MOST_IN_GROUP: usize = 64;
 /// A larger body gains little from a group, which would copy it once more.
-const MOST_BODY_BYTES: usize = 32 << 10;
+const MOST_GROUPED_BYTES: usize = 32 << 10;
 /// Once a group has been out for this long, a new task takes its place, so that the line can use another connection.
 const SLOW_GROUP: Duration = Duration::from_millis(200);
 
@@ -49,7 +49,7 @@ impl WriteGroups {
     /// Commits a write of the service's, and makes it known. `None` if it has had no effect, and must go on by itself.
     pub async fn commit(self: &Arc<Self>, write: &Arc<DirectWrite>) -> Result<Option<Applied>, WriteError> {
         let body_bytes: usize = write.change.values.values().map(|value| value.get().len()).sum();
-        if body_bytes > MOST_BODY_BYTES || !self.writer.postgres.writes.may_join_a_group(&write.change) {
+        if body_bytes > MOST_GROUPED_BYTES || !self.writer.postgres.writes.may_join_a_group(&write.change) {
             return Ok(None);
         }
         let (table, patience) = (write.change.target.table_id(), self.writer.config.database.timeout);

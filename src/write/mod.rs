@@ -26,10 +26,9 @@ pub use self::resource::{Author, ResourceWriter, WriteRequest};
 use crate::admission::{Charge, Shares, Ticket};
 use crate::config::Config;
 use crate::feed::{Feed, FeedState};
+use crate::limits::MOST_WRITES_IN_FLIGHT;
 use crate::postgres::{self, Applied, BatchKind, ErrorCause, PendingWrite, Postgres};
 use crate::redis::{self, Redis, RedisQueue};
-
-const MOST_WRITES_IN_FLIGHT: usize = 4096;
 
 /// What the writes of all resources share.
 pub struct Writer {

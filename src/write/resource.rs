@@ -10,7 +10,7 @@ use super::{WriteError, Writer, Written, aftermath, behind};
 use crate::admission::{Charge, Client, Share};
 use crate::cache::{ResourceCache, Subject};
 use crate::config::{Method, ResourceConfig, WritePolicy};
-use crate::model::{Condition, Key};
+use crate::model::{Key, Precondition};
 use crate::postgres::{Applied, BatchKind, Change, Edit, Error, ReceiptKey, Rights, Target, Values};
 
 pub struct ResourceWriter {
@@ -32,9 +32,9 @@ pub struct WriteRequest {
     pub values: Values,
     #[serde(skip)]
     pub edit: Edit,
-    pub if_match: Option<Condition>,
+    pub if_match: Option<Precondition>,
     #[serde(skip)]
-    pub if_none_match: Option<Condition>,
+    pub if_none_match: Option<Precondition>,
     /// The memory of its values and their copies, which is returned when the write has ended.
     #[serde(skip)]
     pub memory: Option<Share>,
@@ -111,7 +111,7 @@ impl ResourceWriter {
     fn change(&self, target: Arc<Target>, request: WriteRequest) -> (Change, Option<Share>) {
         let WriteRequest { method, key, values, edit, if_match, if_none_match, memory } = request;
         let [if_match, if_none_match] =
-            [if_match, if_none_match].map(|condition| condition.map(Condition::without_former_tags));
+            [if_match, if_none_match].map(|condition| condition.map(Precondition::without_former_tags));
         let (announce, is_unseen) = (aftermath::announcements(&self.writer, &target), false);
         (Change { target, method, key, values, edit, if_match, if_none_match, announce, is_unseen }, memory)
     }

@@ -8,7 +8,8 @@ use super::batch::{Batch, failure_of};
 use super::populate::{Finding, populate, stamp};
 use crate::cache::Failure;
 use crate::cache::entry::{self, unix_millis};
-use crate::model::{Key, MAX_TEXT_KEY, Row, Tag};
+use crate::limits::LONGEST_TEXT_KEY;
+use crate::model::{Key, Row, Tag};
 use crate::postgres::{self, FoundRow, Loaded, Shape, Tagging};
 
 enum RowsError {
@@ -129,7 +130,7 @@ fn tags(batch: &Batch<'_>, stored_key: Option<Key>) -> Box<[Tag]> {
     match batch.state.plan(batch.resource.id).map(|plan| plan.tagging) {
         Some(Tagging::ByKey) | None => Box::default(),
         // The trigger logs no more of a text than a request can hold.
-        Some(Tagging::ByResult) => match stored_key.filter(|key| key.as_str().len() <= MAX_TEXT_KEY) {
+        Some(Tagging::ByResult) => match stored_key.filter(|key| key.as_str().len() <= LONGEST_TEXT_KEY) {
             Some(key) => [batch.resource.tags.key(&key)].into(),
             None => [batch.resource.tags.any_row()].into(),
         },

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::database::{CATEGORIES, CATEGORY, COLUMNS, KEYS, PRICE, Row, columns, source};
 use crate::cache::Subject;
 use crate::config::ResourceConfig;
-use crate::model::{Key, KeyKind, ResourceTags, Tag};
+use crate::model::{Key, KeyKind, ResourceTags, Tag, UpdateGroup};
 use crate::postgres::{Effect, Interest, Layout, Plan, ReadColumns, Tagging, Wanted};
 use crate::query::{Assembly, Field, Form, QueryRequest, Table, ValueKind, bind};
 
@@ -91,7 +91,11 @@ impl Resource {
         if self.has_lists {
             let (tags, pin) = (tags_of(table), Some(COLUMNS[CATEGORY]));
             needs.push((read(&[CATEGORY]), &[CATEGORY], Effect::Tag(tags.arrivals(pin))));
-            needs.push((read(&[PRICE]), &[CATEGORY], Effect::Tag(tags.updates(pin, COLUMNS[PRICE]))));
+            needs.push((
+                read(&[PRICE]),
+                &[CATEGORY],
+                Effect::Tag(tags.updates(pin, UpdateGroup::of(COLUMNS[PRICE], &[].into()))),
+            ));
         }
         needs
     }

@@ -1,6 +1,6 @@
 //! Chooses the key of a table or view.
 
-use crate::config::MOST_KEY_COLUMNS;
+use crate::limits::MOST_KEY_COLUMNS;
 use crate::model::KeyKind;
 use crate::postgres::{Catalog, Column, Error, Relation, RelationKind, TableIndex};
 

@@ -14,7 +14,8 @@ use serde_json::Value;
 use super::gateway::vouched_reply;
 use super::{CONFIRMATIONS, Sides, caveat};
 use crate::http::{has_ids, parse_ids};
-use crate::model::{Key, MAX_TEXT_KEY};
+use crate::limits::LONGEST_TEXT_KEY;
+use crate::model::Key;
 use crate::postgres::{PlainAnswer, Shape};
 use crate::query::{self, Flaw, Form, Query, QueryRequest, spelled, ways_to_embed};
 
@@ -127,7 +128,7 @@ impl<'a> QueryVerifier<'a> {
             };
             let page = |test: String| format!("?{}={}", escaped(&spelled(&field.name)), escaped(&test));
             let equal = |value: &String| page(format!("eq.{value}"));
-            values.retain(|value| value.len() <= MAX_TEXT_KEY && self.read(&equal(value), false).is_ok());
+            values.retain(|value| value.len() <= LONGEST_TEXT_KEY && self.read(&equal(value), false).is_ok());
             let Some(first) = values.first() else { continue };
             let among = |last: &String| page(format!("in.({},{})", spelled(first), spelled(last)));
             let mut others = values.iter().rev().filter(|value| *value != first).map(among);

@@ -87,7 +87,7 @@ fn dependencies(resource: &Resource, state: &FeedState, subject: &Subject) -> Ve
     let config = &resource.config;
     let mut phrases = match subject {
         Subject::Row(key) => vec![format!("a change to the row {key} of {}", config.name)],
-        Subject::Query(query) => query.dependencies(),
+        Subject::Query(query) => crate::query::dependencies(query),
     };
     let sources = state.plan(config.id).into_iter().flat_map(|plan| &plan.sources);
     for source in sources.filter(|source| source.key.is_none()) {

@@ -10,11 +10,10 @@ use crate::admission::BUDGET;
 use crate::cache::{Lookup, Outcome};
 use crate::http::Response;
 use crate::http::problem::Problem;
+use crate::limits::MOST_IDS;
 use crate::model::{ETag, Key, KeyFormat, Scope};
 use crate::query::parameters;
 use crate::registry::Resource;
-
-pub const MOST_IDS: usize = 250;
 
 fn lists(query: &str) -> impl Iterator<Item = &str> {
     parameters(query).filter(|parameter| parameter.name == "ids").map(|parameter| parameter.value)

@@ -134,12 +134,9 @@ fn list<'a>(shape: &Shape, query: &'a str, options: ListOptions) -> Result<Named
     let resource = &shape.table.resource;
     let can_filter_by_key = || resource.key.iter().all(|column| resource.filter.contains(column));
     match row_of_list(query, resource).map(|(id, others)| (shape.key.parse(id.as_str()), others)) {
-        Some((Ok(key), others)) => Ok(Named {
-            form: Form::Row,
-            ids: vec![key],
-            parameters: others.into(),
-            as_list: Some(options),
-        }),
+        Some((Ok(key), others)) => {
+            Ok(Named { form: Form::Row, ids: vec![key], parameters: others.into(), as_list: Some(options) })
+        }
         // A filter takes some values that no key has.
         Some((Err(flaw), _)) if !can_filter_by_key() => Err(flaw.into()),
         _ if resource.has_lists() => {

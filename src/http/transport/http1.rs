@@ -26,7 +26,8 @@ use super::activity::{ConnectionState, Monitor, OpenRequest};
 use super::endless::{self, EndlessReply};
 use super::socket::{ByteStream, ClientSocket, Protocol};
 use super::waiting::{Awaited, ListenerContext};
-use super::{Ending, Handler, MOST_HEAD_BYTES};
+use super::{Ending, Handler};
+use crate::limits::MOST_HEAD_BYTES;
 
 /// A connection is parked when a period has passed without a request or a reply. The first is short, so
 /// that a flood of new connections holds few buffers. They double for one that stays in use or comes back.

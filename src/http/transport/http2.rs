@@ -21,10 +21,9 @@ use super::idle::CloseReason;
 use super::outbox::Outbox;
 use super::socket::{ByteStream, ClientSocket, Protocol};
 use super::waiting::ListenerContext;
-use super::{Ending, Handler, MOST_HEAD_BYTES, http2_stream};
+use super::{Ending, Handler, http2_stream};
+use crate::limits::{MOST_HEAD_BYTES, MOST_HTTP2_STREAMS};
 
-/// Browsers open no more than this many, whatever the server allows.
-const MOST_STREAMS: u32 = 256;
 const MOST_RESETS_AT_ONCE: usize = 100;
 /// How much of its request bodies a client may send before they are read. HTTP/2 starts with this much.
 const RECEIVE_WINDOW: u32 = 65_535;
@@ -99,7 +98,7 @@ pub async fn serve(
     // hyper calls the service even for a stream that is reset at once, so the rate limit counts it. A
     // client that resets too many streams in one go loses its connection.
     let hyper = Builder::new(SpawnIfWaiting)
-        .max_concurrent_streams(MOST_STREAMS)
+        .max_concurrent_streams(MOST_HTTP2_STREAMS)
         .max_pending_accept_reset_streams(MOST_RESETS_AT_ONCE)
         .max_header_list_size(MOST_HEAD_BYTES as u32)
         .initial_connection_window_size(RECEIVE_WINDOW)

@@ -21,10 +21,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::activity::{Activity, OpenRequest};
 use super::{Endless, Handler, OutOfMemory};
 use crate::admission::{BUDGET, Share};
-
-/// So many of a connection's streams may be endless. The rest are left to its other requests, which a browser would
-/// otherwise keep waiting for ever.
-const MOST_ENDLESS: usize = 224;
+use crate::limits::MOST_ENDLESS_STREAMS;
 
 /// What a stream's task, its state in hyper and the head of its reply take.
 const STREAM_BYTES: usize = 4096;
@@ -80,7 +77,7 @@ pub fn start<S: Handler>(
         let (admission, response) = admitted.ok_or(h2::Reason::REFUSED_STREAM)?;
         let Ok(mut response) = response.await;
         if let Some(endless) = response.extensions().get::<Endless>()
-            && request.activity().endless_requests() >= MOST_ENDLESS
+            && request.activity().endless_requests() >= MOST_ENDLESS_STREAMS
         {
             response = (endless.refusal)();
         }

@@ -48,7 +48,6 @@ pub use self::settings::ListenerSettings;
 
 /// Every HTTP/2 client starts with these bytes, with or without TLS.
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-const MOST_HEAD_BYTES: usize = 32 << 10;
 /// The time from the first byte of a request's head, or of a TLS handshake, to its last.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// A client that takes nothing of its reply for this long is dropped, and its memory freed.

@@ -6,7 +6,7 @@
 
 use super::SourceId;
 use super::layout::{ANY_UPDATE, Compared, Layout, LoggedValue, Printing};
-use crate::model::MAX_TEXT_KEY;
+use crate::limits::LONGEST_TEXT_KEY;
 use crate::postgres::{Column, quote};
 
 /// A value of more bytes than this may be stored apart from its row. It counts as changed, unread.
@@ -73,7 +73,7 @@ fn printed_values(row: &str, values: &[LoggedValue]) -> String {
             Printing::Text => format!("pg_catalog.concat({column})"),
             Printing::Padded => format!("pg_catalog.rtrim(pg_catalog.concat({column}))"),
         };
-        quote::key_part(&format!("pg_catalog.left({text}, {})", MAX_TEXT_KEY + 1))
+        quote::key_part(&format!("pg_catalog.left({text}, {})", LONGEST_TEXT_KEY + 1))
     };
     let concat = |parts: &[String]| format!("pg_catalog.concat({})", parts.join(", '/', "));
     let parts: Vec<_> = values.iter().map(print).collect();

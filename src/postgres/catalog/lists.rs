@@ -9,7 +9,7 @@ use super::inspect::Inspection;
 use super::proof::rehearse;
 use crate::model::KeyKind;
 use crate::postgres::value::Temporal;
-use crate::postgres::{Column, Error, ValueForm, Relation};
+use crate::postgres::{Column, Error, Relation, ValueForm};
 use crate::query::{End, Field, Link, ValueKind};
 
 /// Among a fingerprint's objects, these catalogs stand for their rows that concern the resource.
@@ -134,7 +134,9 @@ fn value_kind(column: &Column) -> ValueKind {
         (None, ValueForm::Temporal { kind: Temporal::ZonedTimestamp, .. }) => ValueKind::ZonedTimestamp,
         (None, ValueForm::Json { is_binary: true, .. }) => ValueKind::Jsonb,
         (None, ValueForm::Tsvector) if !column.is_array => ValueKind::Tsvector,
-        (None, ValueForm::Other | ValueForm::Cidr | ValueForm::Interval { .. } | ValueForm::Money) => ValueKind::Other,
+        (None, ValueForm::Other | ValueForm::Cidr | ValueForm::Interval { .. } | ValueForm::Money) => {
+            ValueKind::Other
+        }
         // A range or a composite may hold a time, and Postgres would take `now` for that.
         (None, _) => return ValueKind::Opaque,
     };

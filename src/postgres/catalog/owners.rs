@@ -6,7 +6,7 @@ use super::facts;
 use super::inspect::Inspection;
 use crate::config::MemberTable;
 use crate::model::KeyKind;
-use crate::postgres::{Column, Error, ValueForm, Relation, RelationKind};
+use crate::postgres::{Column, Error, Relation, RelationKind, ValueForm};
 
 /// Whether `root` can be the resource's table. That of a `member` rule must be one whose own trigger sees
 /// every change, as the rule has no `depends_on` and a right is never left to a TTL.
@@ -32,8 +32,10 @@ pub async fn check_owner(inspection: &mut Inspection<'_>, columns: &[Column]) ->
     let Some(owner) = columns.iter().find(|column| resource.owner.as_ref() == Some(&column.name)) else {
         return Ok(());
     };
-    let is_scalar =
-        matches!(owner.form, ValueForm::Numeric { .. } | ValueForm::Unsigned { .. } | ValueForm::Name | ValueForm::Other);
+    let is_scalar = matches!(
+        owner.form,
+        ValueForm::Numeric { .. } | ValueForm::Unsigned { .. } | ValueForm::Name | ValueForm::Other
+    );
     if owner.is_array || owner.base_key_kind().is_none() && !is_scalar {
         inspection.refuse(format!(
             "{}: {:?} is {}, which no claim can equal. Name an integer, uuid or text column",

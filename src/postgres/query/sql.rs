@@ -10,10 +10,12 @@
 
 use std::sync::Arc;
 
-use crate::config::MOST_ROWS;
+use crate::limits::MOST_ROWS;
 use crate::postgres::capture::printed;
 use crate::postgres::{Column, Shape, quote};
-use crate::query::{Comparison, Condition, FIELD_SEPARATOR, Form, Node, Query, Search, Sort, Test, Truth};
+use crate::query::{
+    Comparison, Condition, FIELD_SEPARATOR, Form, Node, Query, Search, Sort, Test, Truth, row_tags,
+};
 
 /// The first row, the one that shows a next page, and one more than a reply may hold.
 const MOST_SENT: usize = MOST_ROWS + 3;
@@ -121,7 +123,7 @@ impl<'a> Builder<'a> {
             u32::from(FIELD_SEPARATOR)
         );
         let tagged: Vec<_> =
-            self.query.row_tags(place).into_iter().flat_map(|(_, columns)| columns).collect();
+            row_tags(self.query, place).into_iter().flat_map(|(_, columns)| columns).collect();
         let logged = printed("levee_row", tagged.iter().filter_map(|name| shape.column(name)));
         needed.extend(tagged);
         let mut outputs = vec![values, format!("{logged}::text AS levee_logged")];
@@ -256,7 +258,8 @@ impl<'a> Builder<'a> {
             }
             Test::In(values) => {
                 let values = read(Bound::Texts(values.clone()), &several);
-                let values = if shape.may_hide_not_null() { format!("(SELECT {values})::{base}[]") } else { values };
+                let values =
+                    if shape.may_hide_not_null() { format!("(SELECT {values})::{base}[]") } else { values };
                 format!("{own} {} ANY ({values})", column.operator("="))
             }
             Test::Is(Truth::Null) => format!("{bare} IS NULL"),

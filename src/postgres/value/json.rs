@@ -10,9 +10,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::ValueFlaw;
+use crate::limits::DEEPEST_JSON;
 use crate::model::is_digits;
-
-const MOST_DEPTH: usize = 64;
 
 /// An object's members in their order, with any that share a name.
 pub struct Members<'a>(pub Vec<(String, &'a RawValue)>);
@@ -105,8 +104,8 @@ pub fn check_names(text: &str) -> Result<(), ValueFlaw> {
     // JSON that came inside a string has not been held to a body's depth yet.
     fn check(value: &RawValue, depth: usize) -> Result<(), ValueFlaw> {
         let inner = match value.get().chars().next() {
-            Some('{' | '[') if depth == MOST_DEPTH => {
-                return Err(format!("is nested more than {MOST_DEPTH} deep"));
+            Some('{' | '[') if depth == DEEPEST_JSON => {
+                return Err(format!("is nested more than {DEEPEST_JSON} deep"));
             }
             Some('{') => Members::of(value)?.by_name()?.into_values().collect(),
             Some('[') => items(value)?,

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::{PendingWrite, ReceiptKey};
 use crate::config::Method;
-use crate::model::{Condition, Key, Names};
+use crate::model::{Key, Names, Precondition};
 use crate::postgres::{SourceId, Target};
 
 /// A body's members by column, as the client spelled them.
@@ -26,9 +26,9 @@ pub struct Change {
     pub values: Values,
     #[serde(default)]
     pub edit: Edit,
-    pub if_match: Option<Condition>,
+    pub if_match: Option<Precondition>,
     #[serde(default)]
-    pub if_none_match: Option<Condition>,
+    pub if_none_match: Option<Precondition>,
     pub announce: Vec<Announcement>,
     /// No reply will ever show its row, so its outcome has an empty one.
     #[serde(skip)]

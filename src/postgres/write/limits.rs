@@ -6,13 +6,8 @@ use sqlx::PgConnection;
 
 use super::expiry::RECEIPT_LIFE;
 use super::{Applied, ReceiptKey, Refusal};
+use crate::limits::{MOST_RECEIPTS_OF_USER, MOST_REFUSED_MIB, MOST_REFUSED_WRITES};
 use crate::postgres::Error;
-
-/// Writes that are under way together do not see each other's, so a user can get a few more.
-const MOST_RECEIPTS_OF_USER: i64 = 10_000;
-
-const MOST_REFUSED_WRITES: i64 = 100_000;
-const MOST_REFUSED_MIB: i64 = 256;
 
 /// What the user who sends `key` gets if they may have no more receipts.
 pub async fn refusal_of_user(conn: &mut PgConnection, key: &ReceiptKey) -> Result<Option<Applied>, Error> {

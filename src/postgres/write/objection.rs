@@ -11,7 +11,7 @@ use super::assignment::NewValue;
 use super::{Applied, Refusal, statements};
 use crate::config::Method;
 use crate::model::KeyKind;
-use crate::postgres::sqlstate::{SqlError, Violation};
+use crate::postgres::error::{SqlError, Violation};
 use crate::postgres::value::ValueForm;
 use crate::postgres::{Column, Error, ErrorCause};
 

@@ -6,7 +6,6 @@ mod select;
 
 use std::sync::Arc;
 
-pub use self::rows::MOST_OFFSET;
 use self::rows::with_key;
 use super::syntax::{self, Item};
 use super::{Condition, Document, Form, Node, Parameter, Query, Table, parameters};

@@ -2,11 +2,10 @@
 
 use super::{Binder, listed};
 use crate::config::{Access, ResourceConfig};
+use crate::limits::{MOST_CONDITIONS, MOST_OFFSET};
 use crate::query::syntax::{self, Filter};
 use crate::query::{Condition, Parameter, Sort};
 
-pub const MOST_OFFSET: u32 = 10_000;
-const MOST_CONDITIONS: usize = 32;
 const NO_TEST_OF_EMBEDDING: &str = "select embeds this, and a test of an embedding is not offered";
 
 pub(super) fn addresses_embedded(binder: &Binder, parameter: Parameter) -> bool {

@@ -5,15 +5,11 @@ use std::sync::Arc;
 use super::foreign_key::{choose_link, references_by};
 use super::{Binder, Flaw, listed};
 use crate::config::{Access, ResourceConfig};
+use crate::limits::{LONGEST_ALIAS, MOST_EMBEDDED, MOST_ITEMS};
 use crate::query::document::{Content, Join, Member};
 use crate::query::syntax::{Embedding, Item};
 use crate::query::table::links;
 use crate::query::{End, Node, Table};
-
-const MOST_EMBEDDED: usize = 16;
-const MOST_ITEMS: usize = 250;
-/// As long as a name in Postgres, in bytes. Every row of a reply repeats it.
-const LONGEST_ALIAS: usize = 63;
 
 /// Adds a node and all that it embeds, and gives its place.
 pub(super) fn add_node(

@@ -12,7 +12,7 @@ const BUFFER_MIB: u64 = 32;
 const POOL_SIZE: u64 = 10;
 
 // These are the terms of the formula in `docs/operations.md`.
-const FIXED_MIB: u64 = 96;
+const FIXED_MIB: u64 = 120;
 const MIB_PER_LOAD: u64 = 20;
 const WORST_HTTP1_KIB: u64 = 256;
 const WORST_HTTP2_KIB: u64 = 768;

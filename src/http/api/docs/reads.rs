@@ -6,10 +6,10 @@ use super::openapi::{READ_ERRORS, content, header, problems, reference};
 use super::resource::ResourceDocs;
 use super::{examples, schema};
 use crate::config::{Access, Method};
-use crate::http::api::batch::MOST_IDS;
 use crate::http::api::media::OBJECT_JSON;
+use crate::limits::{MOST_IDS, MOST_OFFSET};
 use crate::model::KeyKind;
-use crate::query::{MOST_OFFSET, Table, spelled, ways_to_embed};
+use crate::query::{Table, spelled, ways_to_embed};
 
 /// A filter with one of these names could not be told from the parameter.
 const RESERVED: [&str; 7] = ["ids", "select", "order", "limit", "offset", "and", "or"];

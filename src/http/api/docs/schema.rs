@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{KeyKind, MAX_TEXT_KEY};
+use crate::limits::LONGEST_TEXT_KEY;
+use crate::model::KeyKind;
 use crate::postgres::{Column, ValueForm};
 
 /// Postgres takes any text but NUL.
@@ -62,7 +63,7 @@ pub fn written(column: &Column) -> Value {
 /// A text key in a write.
 pub fn written_key(column: &Column) -> Value {
     let mut key = id(&KeyKind::Text);
-    key["maxLength"] = column.max_length().unwrap_or(MAX_TEXT_KEY).min(MAX_TEXT_KEY).into();
+    key["maxLength"] = column.max_length().unwrap_or(LONGEST_TEXT_KEY).min(LONGEST_TEXT_KEY).into();
     wrap(column, key)
 }
 
@@ -108,8 +109,8 @@ pub fn id(kind: &KeyKind) -> Value {
         KeyKind::Date => json!({ "type": "string", "format": "date" }),
         KeyKind::Enum(labels) => json!({ "type": "string", "enum": labels }),
         KeyKind::Text => json!({
-            "type": "string", "minLength": 1, "maxLength": MAX_TEXT_KEY, "pattern": NO_NUL,
-            "description": format!("at most {MAX_TEXT_KEY} bytes of UTF-8"),
+            "type": "string", "minLength": 1, "maxLength": LONGEST_TEXT_KEY, "pattern": NO_NUL,
+            "description": format!("at most {LONGEST_TEXT_KEY} bytes of UTF-8"),
         }),
     }
 }

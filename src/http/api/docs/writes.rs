@@ -8,7 +8,7 @@ use super::openapi::{content, header, problems, reference};
 use super::resource::ResourceDocs;
 use super::{examples, schema};
 use crate::config::{Method, WritePolicy};
-use crate::http::api::write::LONGEST_IDEMPOTENCY_KEY;
+use crate::limits::LONGEST_IDEMPOTENCY_KEY;
 use crate::model::{Key, KeyKind};
 use crate::postgres::Column;
 

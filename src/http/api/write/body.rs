@@ -13,10 +13,9 @@ use hyper::body::SizeHint;
 
 use crate::admission::{BUDGET, Share};
 use crate::http::problem::Problem;
+use crate::limits::{DEEPEST_JSON, MOST_BODY_BYTES};
 use crate::postgres::{Members, Refusal, Values};
 
-const MOST_BYTES: usize = 1 << 20;
-const MOST_DEPTH: usize = 64;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A body exists as it arrived, in one piece, as values, and as what is sent to Postgres or Redis.
@@ -31,8 +30,8 @@ pub async fn reserve(length: SizeHint) -> Result<Share, Problem> {
 }
 
 pub fn memory_for(length: SizeHint) -> Result<usize, Problem> {
-    let length = length.exact().unwrap_or(MOST_BYTES as u64);
-    if length > MOST_BYTES as u64 { Err(too_large()) } else { Ok(COPIES * length as usize) }
+    let length = length.exact().unwrap_or(MOST_BODY_BYTES as u64);
+    if length > MOST_BODY_BYTES as u64 { Err(too_large()) } else { Ok(COPIES * length as usize) }
 }
 
 fn too_large() -> Problem {
@@ -58,7 +57,7 @@ pub async fn object(headers: &HeaderMap, body: Body) -> Result<Option<Values>, P
 
 /// Each frame is copied as it comes. One that was kept would keep its whole read buffer alive.
 async fn read(body: Body) -> Result<Vec<u8>, BoxError> {
-    let (mut body, mut bytes) = (Limited::new(body, MOST_BYTES), Vec::new());
+    let (mut body, mut bytes) = (Limited::new(body, MOST_BODY_BYTES), Vec::new());
     while let Some(frame) = body.frame().await {
         if let Some(data) = frame?.data_ref() {
             bytes.extend_from_slice(data);
@@ -82,8 +81,8 @@ pub fn invalid(detail: String) -> Problem {
 
 fn parse(bytes: &[u8]) -> Result<Values, Problem> {
     let text = str::from_utf8(bytes).map_err(|_| invalid("the body is not UTF-8".into()))?;
-    if depth(bytes) > MOST_DEPTH {
-        return Err(invalid(format!("the body is nested more than {MOST_DEPTH} deep")));
+    if depth(bytes) > DEEPEST_JSON {
+        return Err(invalid(format!("the body is nested more than {DEEPEST_JSON} deep")));
     }
     let text = text.trim_start_matches('\u{feff}');
     let members: Members = serde_json::from_str(text).map_err(|error| match error.is_data() {
@@ -121,7 +120,7 @@ mod tests {
     fn depth_counts_brackets_outside_strings_only() {
         let nested =
             |depth: usize| format!(r#"{{"a\"[[":{}"]]\\"{}}}"#, "[".repeat(depth - 1), "]".repeat(depth - 1));
-        assert!(parse(nested(MOST_DEPTH).as_bytes()).is_ok());
-        assert!(parse(nested(MOST_DEPTH + 1).as_bytes()).is_err());
+        assert!(parse(nested(DEEPEST_JSON).as_bytes()).is_ok());
+        assert!(parse(nested(DEEPEST_JSON + 1).as_bytes()).is_err());
     }
 }

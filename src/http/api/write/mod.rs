@@ -27,6 +27,7 @@ use crate::http::auth::User;
 use crate::http::problem::Problem;
 use crate::http::route::{Direction, Write};
 use crate::http::{ApiState, Response};
+use crate::limits::LONGEST_IDEMPOTENCY_KEY;
 use crate::model::{Consistency, ETag, Key};
 use crate::postgres::{Applied, Shape};
 use crate::registry::Resource;
@@ -34,7 +35,6 @@ use crate::telemetry::metrics::{USER_WRITES, WRITES};
 use crate::write::{WriteError, Written};
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
-pub const LONGEST_IDEMPOTENCY_KEY: usize = 255;
 
 pub async fn handle(
     state: Arc<ApiState>,

@@ -8,7 +8,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::body;
 use crate::config::Method;
 use crate::http::problem::Problem;
-use crate::model::{BadKey, Condition, Key, KeyKind};
+use crate::model::{BadKey, Key, KeyKind, Precondition};
 use crate::postgres::{Edit, Refusal, Shape, Target, ValueForm, Values, whole};
 use crate::write::WriteRequest;
 
@@ -83,10 +83,10 @@ fn admit(shape: &Shape, target: &Target, name: &str, value: &mut Box<RawValue>) 
     Ok(())
 }
 
-fn condition(headers: &HeaderMap, name: HeaderName) -> Option<Condition> {
+fn condition(headers: &HeaderMap, name: HeaderName) -> Option<Precondition> {
     let lines: Vec<_> =
         headers.get_all(name).iter().map(|value| value.to_str().unwrap_or_default()).collect();
-    (!lines.is_empty()).then(|| Condition::parse(&lines.join(",")))
+    (!lines.is_empty()).then(|| Precondition::parse(&lines.join(",")))
 }
 
 fn key_in(kind: &KeyKind, json: &str) -> Result<Key, BadKey> {
