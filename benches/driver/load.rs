@@ -72,6 +72,8 @@ impl PartialEq for Lists {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ask {
     Get,
+    /// As PostgREST's clients ask for a row: `?id=eq.42`.
+    ByFilter,
     Strict,
     /// With the row's current ETag.
     Revalidate,
@@ -117,6 +119,9 @@ impl Ask {
             |key: &String, headers: &str| request("GET", &format!("/{}/{key}", table.name), headers, "");
         match self {
             Self::Get => Ok(gets(table, keys)),
+            Self::ByFilter => {
+                Ok(keys.iter().map(|key| get(&format!("/{}?id=eq.{key}", table.name))).collect())
+            }
             Self::Strict => Ok(keys.iter().map(|key| read(key, "Levee-Consistency: strict\r\n")).collect()),
             Self::WithJwt => keys.iter().map(|key| Ok(read(key, &bearer(&jwt(key)?)))).collect(),
             Self::Batch(rows) => Ok(keys
@@ -159,7 +164,8 @@ impl Ask {
         let sample = keys.chunks(self.rows()).zip(requests).step_by(requests.len().div_ceil(50));
         for (keys, request) in sample.take(if self.rows() > 1 { 3 } else { 50 }) {
             let mut rows = keys.iter().map(|key| self.stored(lab, table, key)).collect::<Result<Vec<_>>>()?;
-            let expected = if self.rows() > 1 { Value::Array(rows) } else { rows.remove(0) };
+            let expected =
+                if self.rows() > 1 || self == Self::ByFilter { Value::Array(rows) } else { rows.remove(0) };
             let reply = call(request)?;
             if let Self::List(Lists { total: Some(total), .. }) = self {
                 let range = reply.header("content-range").unwrap_or_default();

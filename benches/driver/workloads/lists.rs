@@ -2,7 +2,10 @@
 
 use anyhow::Result;
 
-use super::{LEVEE, PEERS, reads::changing};
+use super::{
+    LEVEE, PEERS,
+    reads::{changing, race_with_other_build},
+};
 use crate::{
     lab::Lab,
     load::Ask,
@@ -33,21 +36,29 @@ fn against_peers(measure: &'static str, bound: Bound) -> Target {
 
 pub fn lists(lab: &mut Lab) -> Result<Report> {
     let entries = entries(Ask::Page, shop::LISTED, shop::LISTS_CONFIG, shop::update_stock_or_price);
-    race(
+    race_with_other_build(
         lab,
-        &entries,
+        entries.into(),
         vec![against_peers(RATE, AtLeast(5.0)).headline(), against_peers(QUERIES, AtMost(0.1))],
     )
 }
 
 pub fn churning(lab: &mut Lab) -> Result<Report> {
     let entries = entries(Ask::Page, shop::LISTED, shop::LISTS_CONFIG, shop::update_ten_prices);
-    race(lab, &entries, vec![against_peers(RATE, AtLeast(1.0)), against_peers(QUERIES, Open)])
+    race_with_other_build(
+        lab,
+        entries.into(),
+        vec![against_peers(RATE, AtLeast(1.0)), against_peers(QUERIES, Open)],
+    )
 }
 
 pub fn documents(lab: &mut Lab) -> Result<Report> {
     let entries = entries(Ask::Document, shop::REVIEWED, shop::DOCUMENTS_CONFIG, shop::update_any_part);
-    race(lab, &entries, vec![against_peers(RATE, AtLeast(5.0)).headline(), against_peers(QUERIES, Open)])
+    race_with_other_build(
+        lab,
+        entries.into(),
+        vec![against_peers(RATE, AtLeast(5.0)).headline(), against_peers(QUERIES, Open)],
+    )
 }
 
 /// Each request has the JWT of one of 10,000 users, whose teams a table gives.

@@ -67,6 +67,7 @@ pub const ALL: &[Workload] = &[
     workload("rows-500kb", |lab| reads::sized(lab, 100, 500_000), "Hits over 100 rows of 500 KB"),
     workload("key-hits", reads::key_hits, "Hits by integer, uuid and text key, and on a view"),
     workload("key-misses", reads::key_misses, "Misses by integer, uuid and text key, and on a view"),
+    workload("key-filter", reads::key_filter, "Misses of `?id=eq.42`, beside misses of `/42` and hits of both"),
     workload("connections", reads::connections, "Hits from 10,000 connections"),
     workload("two-workers", reads::two_workers, "Hits and misses with one worker and with two"),
     workload("two-threads", threads::two_threads, "Hits on one key from one address, served from memory by one thread and by two"),

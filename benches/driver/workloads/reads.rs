@@ -62,7 +62,7 @@ pub fn misses(lab: &mut Lab) -> Result<Report> {
 }
 
 /// The other build, if there is one, takes its turn right after Levee, which is the first entry.
-fn race_with_other_build(lab: &Lab, mut entries: Vec<Entry>, mut targets: Vec<Target>) -> Result<Report> {
+pub fn race_with_other_build(lab: &Lab, mut entries: Vec<Entry>, mut targets: Vec<Target>) -> Result<Report> {
     if let Some(program) = Program::other_build(lab) {
         let setup = Setup { program, ..entries[0].setup };
         entries.insert(1, Entry { label: program.name(), setup, ..entries[0] });
@@ -138,6 +138,24 @@ pub fn key_hits(lab: &mut Lab) -> Result<Report> {
 
 pub fn key_misses(lab: &mut Lab) -> Result<Report> {
     by_key(lab, Table::products(320_000), Entry::misses)
+}
+
+/// An earlier build needs the key in `filter`.
+pub fn key_filter(lab: &mut Lab) -> Result<Report> {
+    let by_filter = |label, entry: Entry| {
+        let setup = Setup { resource: "read = 'public'\nfilter = ['id']", ..entry.setup };
+        Entry { label, ask: Ask::ByFilter, setup, ..entry }
+    };
+    let misses = Entry::misses(Levee, Table::products(320_000).twin("cold", Shape::IntegerKey));
+    let entries = vec![
+        by_filter(LEVEE, misses),
+        Entry { label: "misses by path", ..misses },
+        by_filter("hits by filter", HITS),
+        Entry { label: "hits by path", ..HITS },
+    ];
+    let targets =
+        vec![faster(LEVEE, AtLeast(0.9), "misses by path"), faster("hits by filter", Open, "hits by path")];
+    race_with_other_build(lab, entries, targets)
 }
 
 pub fn two_workers(lab: &mut Lab) -> Result<Report> {

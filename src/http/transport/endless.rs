@@ -14,7 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Ending;
 use super::activity::{ConnectionState, Monitor, OpenRequest};
-use super::socket::{ByteStream, ClientSocket, Protocol};
+use super::socket::{ByteStream, ClientSocket};
 
 /// A reply whose head has been sent.
 pub struct EndlessReply {
@@ -33,13 +33,7 @@ pub async fn send(
 ) -> Ending {
     let EndlessReply { body, is_chunked, request } = reply;
     let activity = request.activity();
-    let socket = ClientSocket {
-        stream,
-        received: Bytes::new(),
-        protocol: Protocol::Http1,
-        activity,
-        header_table: None,
-    };
+    let socket = ClientSocket { stream, received: Bytes::new(), activity, header_table: None };
     let stalled = async { while !matches!(monitor.state_after(period).await, ConnectionState::Stalled) {} };
     tokio::select! {
         biased;

@@ -24,7 +24,7 @@ use tokio::time::Instant;
 
 use super::activity::{ConnectionState, Monitor, OpenRequest};
 use super::endless::{self, EndlessReply};
-use super::socket::{ByteStream, ClientSocket, Protocol};
+use super::socket::{ByteStream, ClientSocket};
 use super::waiting::{Awaited, ListenerContext};
 use super::{Ending, Handler};
 use crate::limits::MOST_HEAD_BYTES;
@@ -93,13 +93,7 @@ async fn serve_until_idle(
         is_chunked: request.version() != Version::HTTP_10,
         response: service.borrow_mut().call(request),
     });
-    let socket = ClientSocket {
-        stream,
-        received: received.into(),
-        protocol: Protocol::Http1,
-        activity,
-        header_table: None,
-    };
+    let socket = ClientSocket { stream, received: received.into(), activity, header_table: None };
     let mut connection = Builder::new()
         .header_read_timeout(None)
         .max_header_size(MOST_HEAD_BYTES)

@@ -19,7 +19,7 @@ use super::activity::{Activity, ConnectionState, Monitor};
 use super::header_table::HeaderTable;
 use super::idle::CloseReason;
 use super::outbox::Outbox;
-use super::socket::{ByteStream, ClientSocket, Protocol};
+use super::socket::{ByteStream, ClientSocket};
 use super::waiting::ListenerContext;
 use super::{Ending, Handler, http2_stream};
 use crate::limits::{MOST_HEAD_BYTES, MOST_HTTP2_STREAMS};
@@ -91,7 +91,6 @@ pub async fn serve(
     let socket = ClientSocket {
         stream: &mut { outbox },
         received: received.into(),
-        protocol: Protocol::Http2,
         activity,
         header_table: Some(Box::new(HeaderTable::new())),
     };

@@ -20,27 +20,24 @@ pub trait ByteStream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> ByteStream for S {}
 
-#[derive(PartialEq)]
-pub enum Protocol {
-    Http1,
-    Http2,
-}
-
 pub struct ClientSocket<'a> {
     pub stream: &'a mut dyn ByteStream,
     /// Bytes that were taken from the stream earlier. hyper reads them first.
     pub received: Bytes,
-    pub protocol: Protocol,
     pub activity: &'a Activity,
     /// Only HTTP/2 has one.
     pub header_table: Option<Box<HeaderTable>>,
 }
 
 impl ClientSocket<'_> {
+    fn is_http1(&self) -> bool {
+        self.header_table.is_none()
+    }
+
     fn record(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if written.is_pending() {
             self.activity.set_blocked(true);
-        } else if self.protocol == Protocol::Http1 {
+        } else if self.is_http1() {
             // HTTP/2 also writes answers to pings, so its streams record their own progress.
             self.activity.record_progress();
         }
@@ -110,7 +107,7 @@ impl AsyncWrite for ClientSocket<'_> {
 
     /// HTTP/2 writes to an [`Outbox`](super::outbox::Outbox), which does the joining.
     fn is_write_vectored(&self) -> bool {
-        self.protocol == Protocol::Http1
+        self.is_http1()
     }
 
     /// hyper flushes once its own buffer is empty, so a flush that completes means that nothing waits.
