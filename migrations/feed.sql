@@ -21,16 +21,16 @@ END $$;
 -- ALTER ROLE comes twice, so that the list changes when it is reset: this session may still have the old value.
 CREATE OR REPLACE FUNCTION levee.settings(names text[], login text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    name text; stored text; value text; pairs text[] := '{}';
+    name text; stored text; value text; pair text; pairs text;
     entries CONSTANT text[] := ARRAY(
-        SELECT unnest(setconfig) FROM pg_db_role_setting
-        WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
-          AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = login))
-        ORDER BY setrole = 0, setdatabase = 0
+        SELECT pg_catalog.unnest(setconfig) FROM pg_db_role_setting
+        WHERE setdatabase IN (0::oid, (SELECT oid FROM pg_database WHERE datname = current_database()))
+          AND setrole IN (0::oid, (SELECT oid FROM pg_roles WHERE rolname = login))
+        ORDER BY setrole DESC, setdatabase DESC
     );
 BEGIN
     FOREACH name IN ARRAY names LOOP
-        stored := (SELECT substr(entry, length(name) + 2) FROM unnest(entries) entry
+        stored := (SELECT substr(entry, length(name) + 2) FROM pg_catalog.unnest(entries) entry
                    WHERE starts_with(entry, name || '=') LIMIT 1);
         -- A session can start with a value that it cannot be given, such as a search configuration that is gone or
         -- that its role may not use. So each is tried and undone, and one that fails is left out.
@@ -41,9 +41,10 @@ BEGIN
         EXCEPTION WHEN OTHERS THEN
         END;
         CONTINUE WHEN value IS NULL;
-        pairs := pairs || array_fill(json_build_array(name, value)::text, ARRAY[1 + num_nonnulls(stored)]);
+        pair := pg_catalog.json_build_array(name, value);
+        pairs := pg_catalog.concat_ws(',', pairs, pair, CASE WHEN stored IS NOT NULL THEN pair END);
     END LOOP;
-    RETURN '[' || array_to_string(pairs, ',') || ']';
+    RETURN '[' || coalesce(pairs, '') || ']';
 END $$;
 
 -- The count of finished transactions: a snapshot sees all that one with a lower position sees.
@@ -62,7 +63,7 @@ BEGIN
     IF pg_is_in_recovery() THEN
         RETURN '{}';
     END IF;
-    RETURN json_build_object(
+    RETURN pg_catalog.json_build_object(
         'is_writable', CASE
             WHEN EXISTS (SELECT FROM pg_db_role_setting WHERE setconfig::text LIKE '%default_transaction_read_only%')
             THEN levee.is_writable() ELSE NOT current_setting('transaction_read_only')::boolean END,

@@ -17,32 +17,34 @@ pub enum Client {
     Address(IpAddr),
 }
 
-/// The default charge counts against nobody, and is not urgent.
+/// The default charge counts against nobody.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Charge {
     pub(super) holders: Vec<(Holder, Part)>,
-    /// It may take the reserve.
-    pub(super) is_urgent: bool,
+    /// Where it is past its part, it may take a place in the reserve while fewer than this many of those are taken.
+    pub(super) reserve: usize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Holder {
     Table(TableId),
-    /// They count apart from new queries, so that a flood of those leaves cached lists fresh.
-    ReloadsOf(TableId),
     /// Statements that lock all of its many partitions.
     LocksOf(TableId),
     Client(Client),
     Users,
     UsersOf(TableId),
+    /// Whatever has a place in the reserve.
+    Reserve,
 }
 
 /// How much of what the others leave a holder may take. Whoever holds nothing may take one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Part {
-    /// This one is of all there is, and never the whole of that.
+    /// This one is of all there is, rounded up, and never the whole of that.
     TwoThirds,
     Half,
+    /// On tables that nobody is using, it may take all but the last. So a client whose work is stuck on one table can
+    /// still use another.
     Third,
     AtMost(usize),
 }
@@ -81,10 +83,14 @@ impl Charge {
         Self::rows(tables).and(client.map(Holder::Client), Part::Third)
     }
 
-    /// A user's groups, or a cached query that was quick when it was last loaded.
+    /// A cached query that was quick when it was last loaded. A flood of new queries must leave it fresh.
     pub fn reload(tables: &[TableId]) -> Self {
-        let urgent = Self { is_urgent: true, ..Self::default() };
-        urgent.and(tables.iter().copied().map(Holder::ReloadsOf), Part::Half)
+        Self { reserve: 1, ..Self::rows(tables) }
+    }
+
+    /// A user's groups, without which they can read nothing. Reloads that are stuck must leave it a place.
+    pub fn membership(tables: &[TableId]) -> Self {
+        Self { reserve: 2, ..Self::rows(tables) }
     }
 
     /// A write with the service token, or a queued one.
@@ -107,6 +113,12 @@ impl Charge {
     /// one such statement is out at a time.
     pub fn locking_all_of(self, tables: &[TableId]) -> Self {
         self.and(tables.iter().copied().map(Holder::LocksOf), Part::AtMost(1))
+    }
+
+    /// The same in the reserve, where only fixed amounts still apply.
+    pub(super) fn in_reserve(&self) -> Self {
+        let fixed = self.holders.iter().copied().filter(|(_, part)| matches!(part, Part::AtMost(_)));
+        Self { holders: fixed.collect(), reserve: 0 }.and([Holder::Reserve], Part::AtMost(self.reserve))
     }
 
     fn and(mut self, holders: impl IntoIterator<Item = Holder>, part: Part) -> Self {

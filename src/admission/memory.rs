@@ -4,8 +4,8 @@
 //! while the local tier has it. Rows therefore count against the budget by how far all that exist
 //! exceed `cache.local_size`. All other bytes are reserved, and returned when their [`Share`] is dropped.
 //!
-//! An eighth of the budget is kept for the bodies of writes. One client may hold a quarter of it in bodies, in large
-//! replies that were loaded for it, and in the values of its streams.
+//! An eighth of the budget is kept for the bodies of writes. One client may hold a quarter of it in bodies and in large
+//! replies that were loaded for it, and another quarter in the large values of its streams.
 //!
 //! When something has to wait or is refused, [`Budget::shortage`] tells the connections, and those
 //! whose clients have stopped reading are closed.
@@ -24,8 +24,9 @@ use super::{Charge, Client, Shares, Ticket};
 /// Memory belongs to the process, so it has one budget.
 pub static BUDGET: Budget = Budget::new();
 
-/// The budget has these bytes too. This only notes whose they are.
+/// The budget has these bytes too. These two only note whose they are.
 static HELD_BY_CLIENTS: LazyLock<Shares> = LazyLock::new(|| Shares::new(usize::MAX));
+static WATCHED_BY_CLIENTS: LazyLock<Shares> = LazyLock::new(|| Shares::new(usize::MAX));
 
 /// Whoever is first in line looks this often, so that freeing memory need not wake anyone.
 const LOOK_INTERVAL: Duration = Duration::from_millis(2);
@@ -123,6 +124,11 @@ impl Budget {
             self.shortage.notify_waiters();
         }
         ticket
+    }
+
+    /// The same for the value of a stream. Those count apart, so that they leave a client its reads.
+    pub fn watch_for(&self, client: Option<Client>, bytes: usize) -> Option<Ticket> {
+        WATCHED_BY_CLIENTS.try_take(Charge::up_to(self.size() / 4, client), bytes)
     }
 
     /// A share for the body of a write, after waiting in line for up to `patience`.

@@ -6,7 +6,7 @@
 //! |---|---|---|---|
 //! | connections for rows | `database.pool_size` | table | |
 //! | connections for queries | `database.query_pool_size` | table and client | memberships and reloads |
-//! | loads of streams | `database.query_pool_size` | table and client | memberships and reloads |
+//! | loads of streams | two thirds of that | table and client | memberships and reloads |
 //! | connections for writes | `database.write_pool_size` | table and user | the service |
 //! | writes under way | a fixed number | table and user | the service |
 //! | streams | `server.max_streams` | client | |

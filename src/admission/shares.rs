@@ -43,7 +43,7 @@ struct State {
 #[derive(Default)]
 struct Holdings {
     capacity: usize,
-    /// So many are kept for urgent charges whose holders have nothing.
+    /// So many are kept for the charges that may take a place in the reserve.
     reserve: usize,
     taken: usize,
     held: HashMap<Holder, usize>,
@@ -51,17 +51,37 @@ struct Holdings {
 
 impl Holdings {
     fn allows(&self, charge: &Charge) -> bool {
-        let free = self.capacity.saturating_sub(self.taken);
-        let unreserved = free.saturating_sub(self.reserve);
-        let is_within_part = |(holder, part): &(Holder, Part)| {
+        self.allows_outside_reserve(charge)
+            || self.in_reserve() < self.reserve.min(charge.reserve)
+                && self.is_within_parts(&charge.in_reserve())
+    }
+
+    fn allows_outside_reserve(&self, charge: &Charge) -> bool {
+        self.free() > 0 && self.is_within_parts(charge)
+    }
+
+    fn is_within_parts(&self, charge: &Charge) -> bool {
+        let is_busy_table = |(holder, _): &(Holder, Part)| {
+            matches!(holder, Holder::Table(_)) && self.held.contains_key(holder)
+        };
+        charge.holders.iter().all(|(holder, part)| {
             self.held.get(holder).is_none_or(|&held| match part {
                 Part::TwoThirds => 3 * held < 2 * self.capacity && held + 1 < self.capacity,
-                Part::Half => held < unreserved,
-                Part::Third => 2 * held < unreserved,
+                Part::Half => held < self.free(),
+                Part::Third if charge.holders.iter().any(is_busy_table) => 2 * held < self.free(),
+                Part::Third => self.free() > 1,
                 Part::AtMost(most) => held < *most,
             })
-        };
-        (if charge.is_urgent { free } else { unreserved }) > 0 && charge.holders.iter().all(is_within_part)
+        })
+    }
+
+    /// How many are free outside the reserve.
+    fn free(&self) -> usize {
+        (self.capacity - self.reserve).saturating_sub(self.taken - self.in_reserve())
+    }
+
+    fn in_reserve(&self) -> usize {
+        self.held.get(&Holder::Reserve).copied().unwrap_or_default()
     }
 
     fn add(&mut self, charge: &Charge, amount: usize) {
@@ -85,9 +105,9 @@ impl Shares {
         Self::with_reserve(capacity, 0)
     }
 
-    /// The last of several is kept for memberships and reloads.
+    /// One of several is kept for reloads and memberships. Of six or more, another is kept for memberships.
     pub fn for_queries(capacity: usize) -> Self {
-        Self::with_reserve(capacity, usize::from(capacity > 1))
+        Self::with_reserve(capacity, usize::from(capacity > 1) + usize::from(capacity > 5))
     }
 
     fn with_reserve(capacity: usize, reserve: usize) -> Self {
@@ -100,9 +120,9 @@ impl Shares {
         self.0.lock().holdings.capacity = capacity;
     }
 
-    pub fn is_full(&self) -> bool {
-        let holdings = &self.0.lock().holdings;
-        holdings.taken >= holdings.capacity
+    /// Whether only the lack of a free one could refuse `charge`.
+    pub fn is_within_parts(&self, charge: &Charge) -> bool {
+        self.0.lock().holdings.is_within_parts(charge)
     }
 
     /// Takes `amount` at once, or nothing. A holder that is within its part may overstep it by this one charge.
@@ -130,7 +150,7 @@ impl Shares {
                     line.push_back(sender);
                 }
                 None if waiting.len() >= MOST_WAITING_KINDS => return None,
-                None if charge.is_urgent => waiting.push_front((charge, [sender].into())),
+                None if charge.reserve > 0 => waiting.push_front((charge, [sender].into())),
                 None => waiting.push_back((charge, [sender].into())),
             }
         }
@@ -138,6 +158,7 @@ impl Shares {
     }
 
     fn grant(&self, holdings: &mut Holdings, charge: Charge, amount: usize) -> Ticket {
+        let charge = if holdings.allows_outside_reserve(&charge) { charge } else { charge.in_reserve() };
         holdings.add(&charge, amount);
         Ticket { shares: self.clone(), charge, amount }
     }
@@ -182,24 +203,27 @@ mod tests {
     }
 
     #[test]
-    fn a_locked_table_leaves_connections_to_other_tables_however_it_is_read() {
+    fn two_locked_tables_leave_connections_to_a_third_and_to_memberships_however_they_are_read() {
         let shares = Shares::for_queries(6);
-        let stuck = [
-            all(&shares, Charge::new_query(&tables(&["locked"]), None)),
-            all(&shares, Charge::new_query(&tables(&["parent", "locked"]), None)),
-            all(&shares, Charge::reload(&tables(&["locked"]))),
+        let held = [
+            Charge::new_query(&tables(&["locked"]), None),
+            Charge::new_query(&tables(&["parent", "locked"]), None),
+            Charge::reload(&tables(&["locked"])),
+            Charge::new_query(&tables(&["also locked"]), None),
+            Charge::reload(&tables(&["also locked"])),
+            Charge::new_query(&tables(&["other"]), None),
+            Charge::membership(&tables(&["members"])),
         ];
-        assert_eq!(stuck.each_ref().map(Vec::len), [3, 0, 1]);
-        let other = all(&shares, Charge::new_query(&tables(&["other"]), None));
-        assert_eq!((other.len(), all(&shares, Charge::reload(&tables(&["members"]))).len()), (1, 1));
+        assert_eq!(held.map(|charge| all(&shares, charge)).each_ref().map(Vec::len), [2, 0, 1, 1, 0, 1, 1]);
     }
 
     #[test]
     fn one_client_leaves_connections_to_others_even_on_the_same_table() {
-        let shares = Shares::for_queries(6);
+        let shares = Shares::for_queries(7);
         let by = |user, table| all(&shares, Charge::new_query(&tables(&[table]), Some(Client::user(user))));
-        let held = [by("greedy", "a"), by("greedy", "b"), by("other", "a")];
-        assert_eq!(held.each_ref().map(Vec::len), [2, 0, 1]);
+        let held =
+            [by("greedy", "a"), by("other", "a"), by("greedy", "b"), by("greedy", "c"), by("other", "c")];
+        assert_eq!(held.each_ref().map(Vec::len), [2, 1, 1, 0, 1]);
     }
 
     #[test]
@@ -229,6 +253,6 @@ mod tests {
                 false
             });
         }
-        assert_eq!((order, shares.is_full()), (vec!["many", "one", "many", "many"], false));
+        assert_eq!((order, shares.0.lock().holdings.taken), (vec!["many", "one", "many", "many"], 0));
     }
 }

@@ -64,7 +64,9 @@ impl Standing {
 /// Why a load failed. The texts reach clients, so they quote nothing that Postgres said.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
-    #[error("more rows are being loaded than Postgres can take; try again shortly")]
+    #[error(
+        "more is being loaded than Postgres can take, or than one table or client may ask for at once; try again shortly"
+    )]
     Overloaded,
     #[error("Postgres did not answer in time; try again shortly")]
     Timeout,

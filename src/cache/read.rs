@@ -309,7 +309,11 @@ impl ResourceCache {
                 misses.push(request);
             }
         }
-        for waiter in self.rows.ask_all(misses) {
+        let waiters: Vec<_> = {
+            let mut group = self.rows.begin_group();
+            misses.into_iter().map(|request| group.ask(request)).collect()
+        };
+        for waiter in waiters {
             waiter.result(terms.deadline).await;
         }
     }

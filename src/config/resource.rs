@@ -220,6 +220,10 @@ impl ResourceConfig {
         self.filter.iter().chain(&self.sort).chain(&self.owner).map(String::as_str).collect()
     }
 
+    pub fn can_filter_by_key(&self) -> bool {
+        self.key.iter().all(|column| self.filter.contains(column))
+    }
+
     /// Whether the two differ in nothing but their ids.
     pub fn has_settings_of(&self, other: &Self) -> bool {
         Self { id: other.id, ..self.clone() } == *other

@@ -39,7 +39,7 @@ type WatcherId = (Vec<ResourceId>, Key, Framing);
 pub struct Watched {
     pub subject: Subject,
     pub framing: Framing,
-    /// Whom its loads and its value count against: the first who asked for it.
+    /// Whom its loads count against: the first who asked for it.
     pub client: Option<Client>,
 }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::alarm::Alarm;
-use crate::admission::{BUDGET, Client, keeping};
+use crate::admission::BUDGET;
 use crate::cache::{Failure, is_unchanged};
 use crate::feed::FeedState;
 use crate::model::{ETag, Need, ResourceId, Scope, Stamp, Tag};
@@ -71,11 +71,9 @@ impl Message {
         json: [&[u8]; 3],
         basis: Arc<Basis>,
         more_bytes: usize,
-        client: Option<Client>,
     ) -> Result<Self, Failure> {
         let mut event = Vec::with_capacity(json[1].len() + 64);
         let share = BUDGET.spare(event.capacity() + more_bytes).ok_or(Failure::Memory)?;
-        let ticket = BUDGET.hold_for(client, event.capacity()).ok_or(Failure::Memory)?;
         event.extend_from_slice(b"id: ");
         event.extend_from_slice(&etag.quoted());
         event.extend_from_slice(b"\ndata: ");
@@ -84,6 +82,6 @@ impl Message {
             json.into_iter().flatten().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte }),
         );
         event.extend_from_slice(b"\n\n");
-        Ok(Self { etag, event: keeping(event, (share, ticket)), groups: None, basis })
+        Ok(Self { etag, event: share.with(event), groups: None, basis })
     }
 }

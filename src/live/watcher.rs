@@ -138,13 +138,12 @@ impl Watcher {
 
     /// There is no entry where the gate knows that there is no such row.
     fn message(&self, entry: Option<&Entry>, basis: Arc<Basis>) -> Result<Message, Failure> {
-        let Watched { subject, framing, client } = &self.watched;
+        let Watched { subject, framing, .. } = &self.watched;
         let found = entry.filter(|entry| entry.body().is_some());
         let etag = found.map_or_else(|| ETag::of(b"null"), |entry| entry.etag);
         let query_bytes = if let Subject::Query(query) = subject { query.weight() } else { 0 };
         let more_bytes = query_bytes + basis.tags.len() * BYTES_PER_TAG;
-        let message =
-            Message::new(etag, framing.parts(found.and_then(Entry::body)), basis, more_bytes, *client)?;
+        let message = Message::new(etag, framing.parts(found.and_then(Entry::body)), basis, more_bytes)?;
         let groups = entry.filter(|_| self.cache.resource().is_membership).map(groups_in).transpose()?;
         Ok(Message { groups, ..message })
     }

@@ -202,18 +202,15 @@ impl Loader {
         Asking { loader: self, group: queue.begin_group(now, gives_way), queue }
     }
 
-    pub fn ask_all(&self, requests: Vec<LoadRequest>) -> Vec<Waiter> {
-        let mut group = self.begin_group();
-        requests.into_iter().map(|request| group.ask(request)).collect()
-    }
-
     /// A client can make up queries without end, and each may be slow. So only one that is cached, and was quick when
-    /// it was last loaded, counts as a reload. So does a membership, without which its user can read nothing.
+    /// it was last loaded, counts as a reload.
     pub fn charge(&self, query: &Query, client: Option<Client>) -> Charge {
         let earlier = self.cache.local.recheck(self.resource.id, &query.key);
-        let was_quick = earlier.is_some_and(|earlier| earlier.own_load().is_none_or(|load| !load.was_slow));
+        let was_quick = earlier.is_some_and(|earlier| earlier.own_load().is_some_and(|load| !load.was_slow));
         let tables = &query.document.locked;
-        if was_quick || self.resource.is_membership {
+        if self.resource.is_membership {
+            Charge::membership(tables)
+        } else if was_quick {
             Charge::reload(tables)
         } else {
             Charge::new_query(tables, client)

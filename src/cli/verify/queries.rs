@@ -156,6 +156,14 @@ impl<'a> QueryVerifier<'a> {
 
     fn read(&self, rest: &str, is_counted: bool) -> anyhow::Result<ComparedRead> {
         let (table, (id, parameters)) = (&self.shape.table, rest.split_once('?').unwrap_or((rest, "")));
+        let resource = &table.resource;
+        if id.is_empty()
+            && !resource.can_filter_by_key()
+            && let Some((key, others)) = query::row_of_list(parameters, resource)
+        {
+            // It has no list to compare, and the gateway answers from the row's entry.
+            return self.read(&format!("/{}?{others}", key.in_url(resource.key.len())), false);
+        }
         let (form, ids) = if let Some(id) = id.strip_prefix('/') {
             (Form::Row, vec![self.shape.key.parse_escaped(id)?])
         } else if has_ids(parameters) {

@@ -64,17 +64,20 @@ pub async fn respond(
     let (mut loaded_bytes, mut uncached_bytes) = (0, 0);
     for lookup in lookups {
         let outcome = resource.cache.finish(lookup).await;
-        let size = outcome.entry().map_or(0, |entry| entry.size());
-        loaded_bytes += if matches!(outcome, Outcome::Local(_)) { 0 } else { size };
+        let was_local = matches!(outcome, Outcome::Local(_));
+        if worst.as_ref().is_none_or(|worst| outcome.source() > worst.source()) {
+            worst = Some(outcome.clone());
+        }
+        // Only what the reader may see counts, or the limits would tell the size of another's row.
+        let item = Visible::of(resource, outcome, &plan.scope)?;
+        let size = item.json(resource).len();
+        loaded_bytes += if was_local { 0 } else { size };
         uncached_bytes += if resource.config.cache.fits(size) { 0 } else { size };
         if uncached_bytes > BUDGET.size() {
             let detail = "these rows together are larger than server.buffer_size: ask for fewer at a time";
             return Err(Problem::bad_request("too_many_ids", detail));
         }
-        if worst.as_ref().is_none_or(|worst| outcome.source() > worst.source()) {
-            worst = Some(outcome.clone());
-        }
-        items.push(Visible::of(resource, outcome, &plan.scope)?);
+        items.push(item);
     }
     let mut envelope = Envelope::new(resource, plan, &worst.unwrap_or(Outcome::Bloom));
     if plan.scope != Scope::All {
@@ -95,7 +98,7 @@ pub async fn respond(
     let body = if is_known {
         Body::empty()
     } else {
-        array(resource, items, held_by_client(plan, loaded_bytes)?, &mut headers)
+        array(resource, items, held_by_client(plan.client, loaded_bytes)?, &mut headers)
     };
     Ok(response(status, headers, body))
 }

@@ -65,7 +65,9 @@ fn get(call: ReadCall, plan: ReadPlan, terms: Option<Terms>, headers: HeaderMap)
         Subjects::Row(subject) | Subjects::Query(subject, _) => {
             resource.cache.get(&state, subject, terms, || {
                 if let Subject::Query(query) = subject {
-                    call.state.layers.limiter.charge(call.client, MISS_COST)?;
+                    // The price of a miss would tell a user that another's row has changed.
+                    let payer = call.client.filter(|_| !query.hears_of_hidden_rows());
+                    call.state.layers.limiter.charge(payer, MISS_COST)?;
                     memory = Some(BUDGET.try_reserve(query.weight()).ok_or_else(Problem::out_of_memory)?);
                 }
                 Ok::<_, Problem>(())

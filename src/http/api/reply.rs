@@ -14,7 +14,7 @@ use futures_util::future::{BoxFuture, Either};
 
 use super::request::has_version;
 use super::resolve::{ReadPlan, Subjects};
-use crate::admission::{BUDGET, Ticket, keeping};
+use crate::admission::{BUDGET, Client, Ticket, keeping};
 use crate::cache::{Entry, Failure, Miss, Outcome};
 use crate::config::Access;
 use crate::http::Response;
@@ -37,7 +37,7 @@ const PRIVATE_VARY: HeaderValue = HeaderValue::from_static(
 /// A larger array is sent from its entries, without a copy.
 const COPY_UP_TO: usize = 128 << 10;
 /// A smaller reply fits in the socket's buffer, so its client cannot keep it waiting.
-const HELD_FROM: usize = 64 << 10;
+pub const HELD_FROM: usize = 64 << 10;
 
 /// A reply that is ready, as a hit's is, costs no allocation for its future.
 pub type Reply =
@@ -186,9 +186,9 @@ fn provenance(outcome: &Outcome) -> (Option<HeaderValue>, Option<HeaderValue>) {
 }
 
 /// Counts a reply against its client, by the `bytes` that were loaded for it, if it is large enough to linger.
-pub fn held_by_client(plan: &ReadPlan, bytes: usize) -> Result<Option<Ticket>, Problem> {
+pub fn held_by_client(client: Option<Client>, bytes: usize) -> Result<Option<Ticket>, Problem> {
     (bytes >= HELD_FROM)
-        .then(|| BUDGET.hold_for(plan.client, bytes).ok_or_else(Problem::client_out_of_memory))
+        .then(|| BUDGET.hold_for(client, bytes).ok_or_else(Problem::client_out_of_memory))
         .transpose()
 }
 

@@ -132,20 +132,20 @@ pub fn resolve(
 
 fn list<'a>(shape: &Shape, query: &'a str, options: ListOptions) -> Result<Named<'a>, Problem> {
     let resource = &shape.table.resource;
-    let can_filter_by_key = || resource.key.iter().all(|column| resource.filter.contains(column));
     match row_of_list(query, resource).map(|(id, others)| (shape.key.parse(id.as_str()), others)) {
         Some((Ok(key), others)) => {
             Ok(Named { form: Form::Row, ids: vec![key], parameters: others.into(), as_list: Some(options) })
         }
         // A filter takes some values that no key has.
-        Some((Err(flaw), _)) if !can_filter_by_key() => Err(flaw.into()),
+        Some((Err(flaw), _)) if !resource.can_filter_by_key() => Err(flaw.into()),
         _ if resource.has_lists() => {
             let form = if options.wants_object { Form::OnlyMatch } else { Form::List };
             Ok(Named { form, ids: Vec::new(), parameters: query.into(), as_list: None })
         }
         _ => Err(Problem::bad_request(
             "ids_required",
-            "name the rows, as ?ids=1,2,3. This resource has no lists, as its configuration has neither filter nor sort",
+            "this resource has no lists, as its configuration has neither filter nor sort. Name the rows, as ?ids=1,2,3, \
+             or one by its key, as ?id=eq.1 with nothing else but select and a limit from 1 to max_rows",
         )),
     }
 }

@@ -104,7 +104,7 @@ fn send(
     let is_known = envelope.can_confirm(etag, &request);
     let mut is_gzip =
         size >= GZIP_FROM && subject.policy(&resource.config).fits(size) && accepts_gzip(&request);
-    let ticket = held_by_client(plan, if envelope.was_loaded && !is_known { size } else { 0 })?;
+    let ticket = held_by_client(plan.client, if envelope.was_loaded && !is_known { size } else { 0 })?;
 
     let status = if is_known { StatusCode::NOT_MODIFIED } else { status };
     let mut headers = envelope.headers(status, request);

@@ -30,7 +30,7 @@ fn a_miss_says_why_in_its_header_and_in_the_metrics() {
     let misses = |why: &str| levee.metric(&format!("levee_misses_total{{why=\"{why}\"}}"));
     assert_eq!(["cold", "changed", "evicted", "unchecked"].map(misses), [3.0, 3.0, 0.0, 1.0]);
 
-    let small = world.levee("cache.local_size = '64KiB'");
+    let small = world.levee(&format!("cache.local_size = '64KiB'\n{LIVE}"));
     assert_eq!(why(small.get("/users/1")), "cold");
     let mut id = 0;
     eventually("there is no room", || {

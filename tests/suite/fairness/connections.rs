@@ -35,8 +35,26 @@ fn slow_searches_of_six_clients_on_two_resources_leave_members_alone() {
         levee.begin(from(1 + n / 2 % 6, format!("/{resource}?body=ilike.*{}{n}", "a".repeat(900))))
     };
     let mut flood: Vec<_> = (0..24).map(search).collect();
-    eventually("the searches run", || world.connections(QUERY, "state = 'active'") >= 2);
+    eventually("the searches run", || {
+        assert!(!flood[0].has_reply(), "{:?}", flood[0].reply());
+        world.connections(QUERY, "state = 'active'") >= 2
+    });
 
     assert_members_read(&levee);
     assert!(!flood[0].has_reply(), "the members had to wait for a search");
+}
+
+#[test]
+fn two_locked_tables_whose_lists_are_cached_leave_a_third_and_members_alone() {
+    let (world, levee) = open_shop("", "database.timeout = '40s'");
+    let paths = |n| [format!("/reviews?stars=neq.{n}"), format!("/items?category=neq.{n}")];
+    (1..5).flat_map(paths).for_each(|path| levee.await_cached(&path));
+    world.sql("DELETE FROM items");
+    levee.strict("/users/1").is(200);
+    let _locks = [world.lock("reviews"), world.lock("items")];
+    let _flood: Vec<_> = (1..10).flat_map(|n| paths(n).map(|path| levee.begin(from(n, path)))).collect();
+    eventually("they are stuck", || world.connections(QUERY, "wait_event_type = 'Lock'") >= 3);
+
+    assert_members_read(&levee);
+    assert_eq!(ids(&levee.send(from(200, "/makers"))), [1, 2, 3, 4]);
 }

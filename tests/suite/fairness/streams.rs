@@ -13,7 +13,7 @@ fn stuck_streams_of_one_address_delay_no_stream_of_another() {
 
     let mut events = levee.watch(from(2, "/items?category=eq.3&select=id&limit=1"));
     assert_eq!(events.value(), json!([{ "id": 9 }]));
-    world.sql("DELETE FROM items WHERE id = 9");
+    world.sql("UPDATE items SET category = 4 WHERE id = 9");
     events.await_value(|list| *list == json!([{ "id": 10 }]));
 }
 
@@ -39,4 +39,24 @@ fn a_browser_still_fetches_however_many_streams_it_opens_over_http2() {
 
     assert_eq!([open(100), fetch()], [100, 7]);
     assert_eq!([open(200), fetch()], [124, 7]);
+}
+
+#[test]
+fn a_client_that_holds_its_part_of_the_memory_makes_no_shared_stream_stale() {
+    let sql = "UPDATE items SET details = to_jsonb(repeat('d', 900000)) WHERE id > 1";
+    let (world, levee) = open_shop(sql, "server.buffer_size = '16MiB'");
+    let first = levee.watch(from(1, "/items/1"));
+    let mut second = levee.watch(from(2, "/items/1"));
+    second.value();
+    drop(first);
+    let mut large: Vec<_> = Vec::new();
+    eventually("the first client has its part", || {
+        let mut events = levee.watch(from(1, format!("/items/{}", 2 + large.len())));
+        let is_refused = events.news().unwrap().kind == "stale";
+        large.push(events);
+        is_refused
+    });
+
+    world.sql("UPDATE items SET name = 'new' WHERE id = 1");
+    assert_eq!(second.value()["name"], "new");
 }

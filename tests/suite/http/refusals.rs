@@ -73,6 +73,9 @@ fn a_write_with_a_header_that_it_would_not_honour_changes_nothing() {
         }
     }
     let [post, _, patch, _, delete] = writes("");
+    let put = Request::new("PUT", "/products/1").authorised().json(json!({ "name": "new" }));
+    assert_refused(&levee.send(put.header("Prefer", "resolution=ignore-duplicates")), &["If-None-Match"]);
+    assert_refused(&levee.write("POST", "/products/1/stock/decrement?by=3", json!({})), &["by"]);
     assert_refused(&levee.send(post.header("Prefer", "resolution=merge-duplicates")), &["resolution", "PUT"]);
     assert_refused(&levee.send(patch.clone().header("Accept", "text/csv")), &["text/csv"]);
     assert_refused(&levee.send(patch.header("Content-Encoding", "gzip")), &["Content-Encoding"]);

@@ -28,6 +28,7 @@ fn it_shares_the_entry_and_the_gate_of_the_row_and_sends_no_query() {
     levee.send(single("/products?id=eq.5000")).is(406);
     assert_eq!(levee.get("/products?id=eq.43").json()[0]["name"], "product 43");
     assert_eq!(queries(&world), 0);
+    levee.run(&["verify", "products?id=eq.42"]).succeeds();
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn a_cached_list_is_reloaded_while_junk_on_its_own_resource_is_stuck() {
     levee.await_cached(PAGE);
     let _lock = world.lock("reviews");
     let _flood: Vec<_> =
-        (0..50).map(|n| levee.begin(format!("/items?id=eq.{n}&select=reviews(id)"))).collect();
+        (0..50).map(|n| levee.begin(format!("/items?category=eq.{n}&select=reviews(id)"))).collect();
     world.await_lock_wait(QUERY);
     assert_eq!(ids(&after(&world, &levee, PAGE, "UPDATE items SET price = -id")), [4, 3, 2, 1]);
 }
@@ -38,7 +38,7 @@ fn queries_that_time_out_fail_alone_and_the_excess_is_refused() {
     let mut codes = Vec::new();
     for _ in 0..3 {
         codes.extend(in_parallel(10, |n| {
-            levee.get(format!("/items?id=eq.{n}&select=reviews(id)")).problem(503)
+            levee.get(format!("/items?category=eq.{n}&select=reviews(id)")).problem(503)
         }));
     }
     codes.sort();
@@ -53,10 +53,10 @@ fn queries_that_time_out_fail_alone_and_the_excess_is_refused() {
 fn a_miss_that_is_refused_passes_after_the_wait_that_it_was_told() {
     let (_world, levee) = open_shop("rate_limit.per_second = 1\nrate_limit.burst = 12");
     levee.get(PAGE).is(200);
-    let refused = levee.get("/items?id=eq.1").is(429);
+    let refused = levee.get("/items?category=eq.2").is(429);
     let seconds = refused.header("retry-after").unwrap().parse().unwrap();
     std::thread::sleep(std::time::Duration::from_secs(seconds));
-    levee.get("/items?id=eq.1").is(200);
+    levee.get("/items?category=eq.2").is(200);
 }
 
 #[test]
@@ -65,9 +65,9 @@ fn a_miss_costs_ten_requests_and_a_hit_one() {
     let mut client = levee.client();
     client.send(PAGE).is(200);
     (0..10).for_each(|_| drop(client.send(PAGE).is(200)));
-    client.send("/items?id=eq.1").is(200);
+    client.send("/items?category=eq.2").is(200);
     (0..5).for_each(|_| drop(client.send(PAGE).is(200)));
-    client.send("/items?id=eq.2").problem(429);
+    client.send("/items?category=eq.3").problem(429);
     client.send(PAGE).is(200);
     assert_eq!(queries(&world), 2);
 }

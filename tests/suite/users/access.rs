@@ -240,3 +240,15 @@ fn a_locked_table_does_not_tell_a_stranger_what_exists() {
     });
     assert_eq!(essence(read(1)), essence(read(9000)));
 }
+
+#[test]
+fn no_limit_tells_a_user_of_anothers_row() {
+    let world = World::new();
+    world.sql("UPDATE users SET name = repeat('n', 2000000) WHERE id = 2");
+    let limits = "server.buffer_size = '16MiB'\nrate_limit.per_second = 1\nrate_limit.burst = 8";
+    let levee = Levee::start(guarded(&world, limits));
+    let read = |path: &str| levee.send(Request::get(path).bearer(&user(1)));
+    assert_eq!(read(&batch("users", [2; 10])).is(200).json(), json!(vec![Value::Null; 10]));
+    read("/users/2?select=id").is(404);
+    assert_eq!(read("/users?id=eq.2&select=id").is(200).json(), json!([]));
+}

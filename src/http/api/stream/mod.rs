@@ -83,8 +83,9 @@ impl StreamPlace {
     fn take(api: &Api, call: ReadCall, client: Option<Client>) -> Result<Self, Problem> {
         let (most, most_per_client) =
             (call.state.most_streams, call.state.config.server.max_streams_per_client);
-        let Some(ticket) = api.streams.try_take(Charge::up_to(most_per_client, client), 1) else {
-            return Err(if api.streams.is_full() {
+        let charge = Charge::up_to(most_per_client, client);
+        let Some(ticket) = api.streams.try_take(charge.clone(), 1) else {
+            return Err(if api.streams.is_within_parts(&charge) {
                 let detail = format!(
                     "this gateway has {most} streams open, which is all that it takes; try again shortly"
                 );

@@ -9,11 +9,12 @@ use futures_util::FutureExt;
 use futures_util::future::select_all;
 use tokio::time::timeout;
 
-use crate::admission::{BUDGET, Share};
+use crate::admission::{BUDGET, Client, Share, Ticket};
 use crate::cache::{Framing, Subject};
 use crate::http::access::{Halt, Requester};
 use crate::http::api::call::ReadCall;
 use crate::http::api::read::MISS_COST;
+use crate::http::api::reply::HELD_FROM;
 use crate::http::api::resolve::{Entries, resolve};
 use crate::http::problem::Problem;
 use crate::http::route::Read;
@@ -31,20 +32,24 @@ pub struct Permit {
     groups: Vec<(Subscription, Scope)>,
     /// When its token expires, in seconds of Unix time.
     pub expires_at: Option<u64>,
+    client: Option<Client>,
+    /// A large value counts against each client who watches it.
+    held: Option<Ticket>,
     _share: Option<Share>,
 }
 
 impl Permit {
-    /// Resolves the request as if it had just come. Only a call that has a client pays for new watchers.
+    /// Resolves the request as if it had just come. The `payer` pays for new watchers.
     pub async fn new(
         live: &Arc<Live>,
         call: ReadCall<'_>,
+        payer: Option<Client>,
         read: &Read,
         head: &Parts,
     ) -> Result<Self, Problem> {
         let (mut requester, mut groups, arrival) =
             (Requester::of_stream(call.state, &head.headers), Vec::new(), Instant::now());
-        let pay = || call.state.layers.limiter.charge(call.client, MISS_COST);
+        let pay = || call.state.layers.limiter.charge(payer, MISS_COST);
         let plan = loop {
             match resolve(call, read, head, &mut requester, Entries::One) {
                 Ok(plan) => break plan,
@@ -76,6 +81,8 @@ impl Permit {
                 pay,
             )?,
             expires_at: requester.user().map(|user| user.expires_at),
+            client: plan.client,
+            held: None,
             groups,
         })
     }
@@ -92,8 +99,16 @@ impl Permit {
         })
     }
 
-    pub fn value(&mut self) -> Value {
-        self.value.borrow_and_update().clone()
+    pub fn value(&mut self) -> Result<Value, Problem> {
+        let value = self.value.borrow_and_update().clone();
+        self.held = None;
+        if let Value::Current(Message { event, .. }) = &value
+            && event.len() >= HELD_FROM
+        {
+            self.held =
+                Some(BUDGET.watch_for(self.client, event.len()).ok_or_else(Problem::client_out_of_memory)?);
+        }
+        Ok(value)
     }
 
     /// Completes when [`Self::value`] or [`Self::is_outdated`] may give something new.

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::StreamPlace;
 use super::permit::Permit;
+use crate::admission::Client;
 use crate::cache::Failure;
 use crate::http::Api;
 use crate::http::api::call::ReadCall;
@@ -32,6 +33,7 @@ pub struct Subscriber {
     resource: String,
     read: Read,
     head: Parts,
+    client: Option<Client>,
     /// A reload, or the start of a shutdown.
     news: watch::Receiver<()>,
     /// The error is one that may pass.
@@ -66,7 +68,7 @@ impl Subscriber {
         if !Arc::ptr_eq(call.state, &api.state.load()) {
             news.mark_changed();
         }
-        let mut permit = match Permit::new(&api.live, call, &read, &head).await {
+        let mut permit = match Permit::new(&api.live, call, call.client, &read, &head).await {
             // An `EventSource` gives up for good after any status but 200.
             Err(problem) if !problem.status().is_server_error() => return Err(problem),
             permit => permit,
@@ -82,6 +84,7 @@ impl Subscriber {
             told: last_event.map_or(Told::Nothing, Told::Value),
             renew_at: renewal(&permit),
             alive_at: Instant::now() + ALIVE_INTERVAL,
+            client: call.client,
             _place: place,
             api,
             read,
@@ -138,16 +141,22 @@ impl Subscriber {
         let state = self.api.state.load_full();
         let resource =
             state.registry.get(&self.resource).filter(|resource| resource.config.is_watchable())?;
-        let call = ReadCall { state: &state, resource, client: None };
-        self.permit = Permit::new(&self.api.live, call, &self.read, &self.head).await;
+        let call = ReadCall { state: &state, resource, client: self.client };
+        self.permit = Permit::new(&self.api.live, call, None, &self.read, &self.head).await;
         self.renew_at = renewal(&self.permit);
         self.permit.as_ref().err().is_none_or(|problem| problem.status().is_server_error()).then_some(())
     }
 
     fn news_for_client(&mut self) -> Option<Bytes> {
         let (now, live) = (Instant::now(), &self.api.live);
-        let value = match &mut self.permit {
-            Ok(permit) => permit.value(),
+        let value = match self.permit.as_mut().map(Permit::value) {
+            Ok(Ok(value)) => value,
+            // Its client holds too much. Without the permit, the value is let go.
+            Ok(Err(problem)) => {
+                self.permit = Err(problem);
+                self.renew_at = renewal(&self.permit);
+                return self.news_for_client();
+            }
             Err(problem) => {
                 let event = stale(problem);
                 return (std::mem::replace(&mut self.told, Told::Stale) != Told::Stale).then_some(event);

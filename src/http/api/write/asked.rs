@@ -41,6 +41,7 @@ pub fn check(resource: &Resource, shape: &Shape, write: &Write, head: &Parts) ->
     }
 
     let is_delete = matches!(write, Write::Change(Method::Delete, _));
+    let is_put = matches!(write, Write::Change(Method::Put, _));
     let is_queued = resource.config.write == WritePolicy::Behind && !matches!(write, Write::Count { .. });
     let mut returning = if is_delete { Returning::Nothing } else { Returning::Row };
     for preference in check_preferences(headers)? {
@@ -51,7 +52,9 @@ pub fn check(resource: &Resource, shape: &Shape, write: &Write, head: &Parts) ->
                               read the row in a request of its own";
                 return Err(Problem::bad_header(detail));
             }
-            Preference::Resolution(kind) if *write == Write::Create => {
+            Preference::Resolution(kind)
+                if *write == Write::Create || is_put && kind == "ignore-duplicates" =>
+            {
                 return Err(Problem::bad_header(format!(
                     "Prefer: resolution={kind} is not offered: PUT the row to its id, with If-None-Match: * to \
                      keep a row that is there"
@@ -93,6 +96,7 @@ fn check_parameters(shape: &Shape, query: &str) -> Result<(), Problem> {
             "select" => {
                 "a write answers with all the served columns: leave this out, or read the row afterwards"
             }
+            "by" => "the amount of a counter goes in the body, as {\"by\": 1}",
             "columns" | "on_conflict" | "ids" | "order" | "limit" | "offset" => {
                 "a write takes no such parameter: it changes the one row that its path and its body name"
             }
