@@ -8,12 +8,12 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::address::{Address, Host, Startup};
+use super::address::{self, Host, Startup};
 use super::purpose::UPKEEP;
 use super::settings::DatabaseSettings;
 use crate::config::{DatabaseSection, Pooler};
@@ -29,7 +29,7 @@ const SESSION: &str = "SELECT current_setting('transaction_read_only') = 'off', 
 
 /// What a URL leads to.
 pub struct Endpoint {
-    address: Address,
+    hosts: Vec<Host>,
     pooler: Pooler,
     /// The host that was last found writable, which is tried first.
     preferred: AtomicUsize,
@@ -66,9 +66,11 @@ pub struct Opened {
 impl Endpoint {
     /// Connects once, and refuses a server that cannot work.
     pub async fn probe(url: &SecretString, database: &DatabaseSection) -> Result<(Self, Greeting), Error> {
-        let address = Address::parse(url)?;
+        let hosts = address::parse(url.expose_secret()).map_err(|fault| {
+            Error::Unsuitable(format!("database.url (or DATABASE_URL, or feed.url) is not usable: {fault}"))
+        })?;
         let mut endpoint = Self {
-            address,
+            hosts,
             pooler: database.pooler,
             preferred: AtomicUsize::new(0),
             extra_connection: Mutex::new(()),
@@ -81,7 +83,7 @@ impl Endpoint {
             Ok(greeting) => Ok((endpoint, greeting)),
             Err(error @ Error::Unsuitable(_)) => Err(error),
             Err(error) => {
-                let hosts: Vec<_> = endpoint.address.hosts().iter().map(Host::to_string).collect();
+                let hosts: Vec<_> = endpoint.hosts.iter().map(Host::to_string).collect();
                 Err(Error::Unsuitable(format!(
                     "cannot use Postgres at {}: {error}. Check that it is running, and the host, port, \
                      database, user and password in database.url (or DATABASE_URL)",
@@ -122,7 +124,7 @@ impl Endpoint {
 
     /// A connection to the writable host; if there is none, to the first that answers.
     pub async fn open(&self, application_name: &'static str, patience: Duration) -> Result<Opened, Error> {
-        let patience = patience / self.address.hosts().len().max(1) as u32;
+        let patience = patience / self.hosts.len() as u32;
         let (mut unwritable, mut failure) = (None, None);
         for (place, host) in self.hosts_in_turn() {
             let opened = timeout(patience, self.open_host(host, application_name)).await;
@@ -163,14 +165,13 @@ impl Endpoint {
 
     /// Each host with its place in the address, starting with the preferred one.
     fn hosts_in_turn(&self) -> impl Iterator<Item = (usize, &Host)> {
-        let hosts = self.address.hosts();
-        hosts.iter().enumerate().cycle().skip(self.preferred.load(Relaxed)).take(hosts.len())
+        self.hosts.iter().enumerate().cycle().skip(self.preferred.load(Relaxed)).take(self.hosts.len())
     }
 
     async fn open_host(&self, host: &Host, application_name: &'static str) -> Result<Opened, Error> {
         let connect = async |options, sharing| {
-            let startup =
-                Startup { application_name, options, caches_statements: sharing == Sharing::Private };
+            let caches_statements = sharing == Sharing::Private;
+            let startup = Startup { application_name, options, caches_statements, left_out: &[] };
             let mut conn = host.connect(startup).await?;
             let session = conn.fetch_one(SESSION).await?;
             let is_direct: bool = session.try_get(1)?;
@@ -192,7 +193,7 @@ impl Endpoint {
     ///
     /// They come from the writable host; if there is none, from the one that last was.
     pub async fn application_settings(&self, application_name: &'static str) -> Result<String, Error> {
-        let patience = self.timeout / self.address.hosts().len().max(1) as u32;
+        let patience = self.timeout / self.hosts.len() as u32;
         let _turn = self.extra_connection.lock().await;
         let mut first = None;
         for (_, host) in self.hosts_in_turn() {
@@ -208,8 +209,9 @@ impl Endpoint {
 
 /// The application's settings on `host`, and whether it takes writes.
 async fn settings_of(host: &Host, application_name: &'static str) -> Result<(String, bool), Error> {
-    let startup = Startup { application_name, options: &[], caches_statements: false };
-    let mut conn = host.connect_with_server_defaults(startup).await?;
+    let left_out = &["TimeZone", "DateStyle"];
+    let startup = Startup { application_name, options: &[], caches_statements: false, left_out };
+    let mut conn = host.connect(startup).await?;
     let sql = "SELECT format('SET LOCAL TimeZone = %L; SET LOCAL DateStyle = %L;', \
                current_setting('TimeZone'), current_setting('DateStyle')), \
                current_setting('transaction_read_only') = 'off'";

@@ -21,6 +21,8 @@ pub struct Startup {
     /// Settings of Postgres. They are sent after the user's own `options`, and so win.
     pub options: &'static [(&'static str, &'static str)],
     pub caches_statements: bool,
+    /// The settings that sqlx would send, and that are to be the server's own instead.
+    pub left_out: &'static [&'static str],
 }
 
 #[derive(Clone)]
@@ -63,7 +65,7 @@ impl Host {
         let pairs = [("host", place.host.as_str()), ("port", &port)].into_iter().chain(given);
         let options = Url::parse_with_params("postgres://", pairs).ok();
         let options = options.and_then(|url| PgConnectOptions::from_url(&url).ok());
-        let options = options.ok_or_else(|| BadAddress("the host is not valid".into()))?;
+        let options = options.ok_or("the host is not valid")?;
 
         // PgBouncer refuses `extra_float_digits` as a start-up parameter.
         let mut options = options.extra_float_digits(None).disable_statement_logging();
@@ -77,21 +79,12 @@ impl Host {
     }
 
     pub async fn connect(&self, startup: Startup) -> Result<PgConnection, Error> {
-        self.open(startup, &[]).await
-    }
-
-    /// Opens a session with the `TimeZone` and `DateStyle` that the application's sessions get.
-    pub async fn connect_with_server_defaults(&self, startup: Startup) -> Result<PgConnection, Error> {
-        self.open(startup, &["TimeZone", "DateStyle"]).await
-    }
-
-    async fn open(&self, startup: Startup, left_out: &[&str]) -> Result<PgConnection, Error> {
         // As in libpq, a Unix socket has no TLS.
         let mode = if self.place.is_unix_socket() { SslMode::Disable } else { self.shared.tls.mode };
         let attempts = async {
-            match self.attempt(startup, mode, left_out).await {
+            match self.attempt(startup, mode).await {
                 Err(refusal @ sqlx::Error::Database(_)) if mode == SslMode::Allow => {
-                    self.attempt(startup, SslMode::Require, left_out).await.map_err(|_| refusal)
+                    self.attempt(startup, SslMode::Require).await.map_err(|_| refusal)
                 }
                 result => result,
             }
@@ -103,19 +96,15 @@ impl Host {
         }
     }
 
-    async fn attempt(
-        &self,
-        startup: Startup,
-        mode: SslMode,
-        left_out: &[&str],
-    ) -> sqlx::Result<PgConnection> {
+    async fn attempt(&self, startup: Startup, mode: SslMode) -> sqlx::Result<PgConnection> {
         let HostOptions { tls, tcp, .. } = &*self.shared;
         let options = self.options_for(startup);
-        let needs_bridge =
-            !left_out.is_empty() || !tcp.are_default() || (mode >= SslMode::Prefer && tls.has_certificates);
+        let needs_bridge = !startup.left_out.is_empty()
+            || !tcp.are_default()
+            || (mode >= SslMode::Prefer && tls.has_certificates);
         if needs_bridge {
             let server = tls.negotiate(self.place.dial(tcp).await?, &self.place.host, mode).await?;
-            return bridge::connect(options, server, left_out).await;
+            return bridge::connect(options, server, startup.left_out).await;
         }
         let mode = match mode {
             SslMode::Disable | SslMode::Allow => PgSslMode::Disable,

@@ -12,45 +12,22 @@ mod tls;
 
 use std::sync::Arc;
 
-use secrecy::{ExposeSecret, SecretString};
-
 use self::host::HostOptions;
 pub use self::host::{Host, Startup};
 use self::parameters::Parameters;
 use self::socket::ServerAddress;
 use crate::postgres::Error;
 
-#[derive(Clone)]
-pub struct Address {
-    hosts: Vec<Host>,
-}
-
 /// What is wrong with an address, and its fix.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct BadAddress(String);
+type BadAddress = String;
 
-impl Address {
-    /// Takes a URL or a `key=value` string. It also reads the `PG*` variables, and the files that they
-    /// or the address name.
-    pub fn parse(url: &SecretString) -> Result<Self, Error> {
-        Self::read(url.expose_secret()).map_err(|fault| {
-            Error::Unsuitable(format!("database.url (or DATABASE_URL, or feed.url) is not usable: {fault}"))
-        })
-    }
-
-    /// In the order given. There is at least one.
-    pub fn hosts(&self) -> &[Host] {
-        &self.hosts
-    }
-
-    fn read(text: &str) -> Result<Self, BadAddress> {
-        let parameters = Parameters::new(syntax::parse(text)?, |name| std::env::var(name).ok())?;
-        let places = ServerAddress::list(&parameters)?;
-        let shared = Arc::new(HostOptions::new(&parameters)?);
-        let hosts = places.into_iter().map(|place| Host::new(place, &parameters, shared.clone()));
-        Ok(Self { hosts: hosts.collect::<Result<_, _>>()? })
-    }
+/// The hosts of a URL or a `key=value` string, in the order given. There is at least one. It also reads the `PG*`
+/// variables, and the files that they or the address name.
+pub fn parse(text: &str) -> Result<Vec<Host>, BadAddress> {
+    let parameters = Parameters::new(syntax::parse(text)?, |name| std::env::var(name).ok())?;
+    let places = ServerAddress::list(&parameters)?;
+    let shared = Arc::new(HostOptions::new(&parameters)?);
+    places.into_iter().map(|place| Host::new(place, &parameters, shared.clone())).collect()
 }
 
 #[cfg(test)]
@@ -58,7 +35,7 @@ mod tests {
     use super::*;
 
     fn hosts(text: &str) -> Vec<String> {
-        Address::read(text).unwrap().hosts().iter().map(Host::to_string).collect()
+        parse(text).unwrap().iter().map(Host::to_string).collect()
     }
 
     #[test]
@@ -87,7 +64,7 @@ mod tests {
             "host=db password='hunter2",
             "mysql://app:hunter2@db/shop",
         ] {
-            let Err(BadAddress(fault)) = Address::read(text) else { panic!("{text} was taken") };
+            let Err(fault) = parse(text) else { panic!("{text} was taken") };
             assert!(!fault.contains("hunter2"), "{fault}");
         }
     }

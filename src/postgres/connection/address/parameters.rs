@@ -111,7 +111,7 @@ impl Parameters {
 
     pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, BadAddress> {
         let number = self.get(name).map(str::parse).transpose();
-        number.map_err(|_| BadAddress(format!("{name} must be a whole number, 0 or more")))
+        number.map_err(|_| format!("{name} must be a whole number, 0 or more"))
     }
 }
 
@@ -149,8 +149,8 @@ fn check_unused(name: &str, value: &str, previous: &str) -> Result<(), BadAddres
         }
         None => format!("Levee does not support the parameter {name}"),
     };
-    Err(BadAddress(match advice {
+    Err(match advice {
         Some(advice) => format!("{fault}. Remove it, and {advice}"),
         None => format!("{fault}. Remove it"),
-    }))
+    })
 }

@@ -40,10 +40,10 @@ impl ServerAddress {
         let (hosts, ips, ports) = (list("host"), list("hostaddr"), list("port"));
         let count = hosts.len().max(ips.len()).max(1);
         if !hosts.is_empty() && !ips.is_empty() && hosts.len() != ips.len() {
-            return Err(BadAddress("hostaddr must list one address for each host".into()));
+            return Err("hostaddr must list one address for each host".into());
         }
         if ports.len() > 1 && ports.len() != count {
-            return Err(BadAddress("port must list one port, or one for each host".into()));
+            return Err("port must list one port, or one for each host".into());
         }
         (0..count)
             .map(|index| Self::new(item(&hosts, index), item(&ips, index), item(&ports, index)))
@@ -53,16 +53,14 @@ impl ServerAddress {
     fn new(host: &str, ip: &str, port: &str) -> Result<Self, BadAddress> {
         let port = match port {
             "" => DEFAULT_PORT,
-            _ => port.parse().map_err(|_| BadAddress("a port must be a number up to 65535".into()))?,
+            _ => port.parse().map_err(|_| "a port must be a number up to 65535")?,
         };
         let ip: Option<IpAddr> = match ip {
             "" => None,
-            _ => Some(ip.parse().map_err(|_| BadAddress("hostaddr must be an IP address".into()))?),
+            _ => Some(ip.parse().map_err(|_| "hostaddr must be an IP address")?),
         };
         if host.starts_with('@') {
-            return Err(BadAddress(
-                "a host that starts with @ is not supported: give the socket's folder".into(),
-            ));
+            return Err("a host that starts with @ is not supported: give the socket's folder".into());
         }
         let host = match ip {
             Some(ip) if host.is_empty() || host.starts_with('/') => ip.to_string(),
@@ -142,7 +140,7 @@ impl TcpSettings {
         };
         let user_timeout = positive("tcp_user_timeout")?.map(|time| Duration::from_millis(time.into()));
         if user_timeout.is_some() && !cfg!(target_os = "linux") {
-            return Err(BadAddress("tcp_user_timeout works only on Linux. Remove it".into()));
+            return Err("tcp_user_timeout works only on Linux. Remove it".into());
         }
         Ok(Self { keepalive, user_timeout })
     }

@@ -16,7 +16,7 @@ pub fn parse(text: &str) -> Result<Pairs, BadAddress> {
     match text[start.len()..].strip_prefix("://") {
         Some(rest) if start.starts_with("postgres") => url(rest),
         None if text[start.len()..].starts_with('=') => keywords(text),
-        _ => Err(BadAddress("it must start with postgres://, or be like \"host=HOST dbname=NAME\"".into())),
+        _ => Err("it must start with postgres://, or be like \"host=HOST dbname=NAME\"".into()),
     }
 }
 
@@ -32,9 +32,9 @@ fn url(text: &str) -> Result<Pairs, BadAddress> {
     let ends_password =
         |pair: &&str| pair.contains('@') && !pair.split_once('=').is_some_and(|(name, _)| takes_text(name));
     if database.contains('@') || query.iter().any(ends_password) {
-        return Err(BadAddress(
-            "there is an @ after the host. In a password, write / as %2F, ? as %3F and @ as %40".into(),
-        ));
+        return Err(
+            "there is an @ after the host. In a password, write / as %2F, ? as %3F and @ as %40".into()
+        );
     }
 
     let (hosts, ports): (Vec<_>, Vec<_>) = places.split(',').map(host_and_port).unzip();
@@ -66,7 +66,7 @@ fn host_and_port(text: &str) -> (&str, &str) {
 fn decode(text: &str) -> Result<String, BadAddress> {
     match percent_decode_str(text).decode_utf8() {
         Ok(text) if !text.contains('\0') => Ok(text.into_owned()),
-        _ => Err(BadAddress("a % does not encode UTF-8 text. In a password, write % as %25".into())),
+        _ => Err("a % does not encode UTF-8 text. In a password, write % as %25".into()),
     }
 }
 
@@ -94,7 +94,7 @@ fn value(rest: &mut Peekable<Chars>) -> Result<String, BadAddress> {
     let mut value = String::new();
     loop {
         match rest.next() {
-            None if is_quoted => return Err(BadAddress("a quoted value has no closing '".into())),
+            None if is_quoted => return Err("a quoted value has no closing '".into()),
             None => return Ok(value),
             Some('\\') => value.extend(rest.next()),
             Some('\'') if is_quoted => return Ok(value),
@@ -110,10 +110,10 @@ fn skip_spaces(rest: &mut Peekable<Chars>) {
 
 /// The word itself is not quoted, as it may be the rest of a password.
 fn no_value(before: &Pairs) -> BadAddress {
-    BadAddress(match before.last() {
+    match before.last() {
         Some((name, _)) => format!("what follows {name} is not NAME=VALUE"),
         None => "it does not start with NAME=VALUE".into(),
-    })
+    }
 }
 
 #[cfg(test)]

@@ -44,11 +44,11 @@ impl Tls {
         };
         let has_certificates = matches!(trust, TrustedSigners::Only(_)) || identity.is_some();
         let names = if mode == SslMode::VerifyFull { AcceptedNames::Dialled } else { AcceptedNames::Any };
-        let builder = tls::client(trust, names).map_err(|error| BadAddress(error.to_string()))?;
+        let builder = tls::client(trust, names).map_err(|error| error.to_string())?;
         let config = match identity {
             Some((chain, key)) => builder
                 .with_client_auth_cert(chain, key)
-                .map_err(|error| BadAddress(format!("cannot use sslcert with sslkey: {error}")))?,
+                .map_err(|error| format!("cannot use sslcert with sslkey: {error}"))?,
             None => builder.with_no_client_auth(),
         };
         Ok(Self { mode, has_certificates, connector: Arc::new(config).into() })
@@ -87,15 +87,13 @@ fn mode(parameters: &Parameters) -> Result<SslMode, BadAddress> {
         Some("verify-ca") => Some(SslMode::VerifyCa),
         Some("verify-full") => Some(SslMode::VerifyFull),
         Some(_) => {
-            return Err(BadAddress(
-                "sslmode must be disable, allow, prefer, require, verify-ca or verify-full".into(),
-            ));
+            return Err("sslmode must be disable, allow, prefer, require, verify-ca or verify-full".into());
         }
     };
     // Anyone can get a certificate from one of the system's authorities, so only its name proves anything.
     let trusts_system = parameters.get("sslrootcert") == Some("system");
     if trusts_system && written.is_some_and(|mode| mode != SslMode::VerifyFull) {
-        return Err(BadAddress("sslrootcert=system needs sslmode=verify-full".into()));
+        return Err("sslrootcert=system needs sslmode=verify-full".into());
     }
     let written = if trusts_system { Some(SslMode::VerifyFull) } else { written };
     match (parameters.get("ssl"), written) {
@@ -105,9 +103,9 @@ fn mode(parameters: &Parameters) -> Result<SslMode, BadAddress> {
         (Some("true" | "1"), Some(mode)) if mode >= SslMode::Require => Ok(mode),
         (Some("false" | "0"), Some(mode)) if mode < SslMode::Require => Ok(mode),
         (Some("true" | "1" | "false" | "0"), Some(_)) => {
-            Err(BadAddress("ssl contradicts sslmode (or PGSSLMODE). Remove one".into()))
+            Err("ssl contradicts sslmode (or PGSSLMODE). Remove one".into())
         }
-        (Some(_), _) => Err(BadAddress("ssl must be true or false. For more, use sslmode".into())),
+        (Some(_), _) => Err("ssl must be true or false. For more, use sslmode".into()),
     }
 }
 
@@ -117,10 +115,10 @@ fn trust(parameters: &Parameters, mode: SslMode) -> Result<TrustedSigners, BadAd
         Some("system") => Ok(TrustedSigners::system()),
         Some(source) => Ok(TrustedSigners::Only(certificates("sslrootcert", source)?)),
         None if mode == SslMode::VerifyFull => Ok(TrustedSigners::Public),
-        None if mode == SslMode::VerifyCa => Err(BadAddress(
-            "sslmode=verify-ca needs sslrootcert=FILE. For a public authority, use sslmode=verify-full"
-                .into(),
-        )),
+        None if mode == SslMode::VerifyCa => {
+            Err("sslmode=verify-ca needs sslrootcert=FILE. For a public authority, use sslmode=verify-full"
+                .into())
+        }
         None => Ok(TrustedSigners::Anyone),
     }
 }
@@ -133,11 +131,11 @@ fn identity(parameters: &Parameters) -> Result<Option<Identity>, BadAddress> {
     match (source("sslcert", "postgresql.crt"), source("sslkey", "postgresql.key")) {
         (Some(chain), Some(key)) => {
             let key = PrivateKeyDer::from_pem_slice(&read("sslkey", &key)?)
-                .map_err(|_| BadAddress("sslkey must hold a key in PEM, not encrypted".into()))?;
+                .map_err(|_| "sslkey must hold a key in PEM, not encrypted")?;
             Ok(Some((certificates("sslcert", &chain)?, key)))
         }
         _ if parameters.get("sslcert").or(parameters.get("sslkey")).is_some() => {
-            Err(BadAddress("sslcert and sslkey go together: set both or neither".into()))
+            Err("sslcert and sslkey go together: set both or neither".into())
         }
         _ => Ok(None),
     }
@@ -152,7 +150,7 @@ fn usual_file(name: &str) -> Option<String> {
 fn certificates(name: &str, source: &str) -> Result<Vec<CertificateDer<'static>>, BadAddress> {
     match CertificateDer::pem_slice_iter(&read(name, source)?).collect::<Result<Vec<_>, _>>() {
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-        _ => Err(BadAddress(format!("{name} must hold certificates in PEM"))),
+        _ => Err(format!("{name} must hold certificates in PEM")),
     }
 }
 
@@ -161,6 +159,5 @@ fn read(name: &str, source: &str) -> Result<Vec<u8>, BadAddress> {
     if source.contains("-----BEGIN") {
         return Ok(source.into());
     }
-    std::fs::read(source)
-        .map_err(|error| BadAddress(format!("cannot read the file that {name} names: {error}")))
+    std::fs::read(source).map_err(|error| format!("cannot read the file that {name} names: {error}"))
 }
