@@ -66,18 +66,15 @@ impl Postgres {
     /// Connects once, to learn what is at the other end, and refuses a server that cannot work.
     pub async fn connect(config: &Config) -> Result<Self, Error> {
         let database = &config.database;
-        let (main, greeting) = Endpoint::probe(&database.url, database).await?;
-        let (main, primary) = (Arc::new(main), Arc::default());
-        let mut direct = main.clone();
-        if let Some(url) = &config.feed.url {
-            let (endpoint, its_greeting) = Endpoint::probe(url, database).await?;
-            if its_greeting.identity != greeting.identity {
-                return Err(Error::Unsuitable(
-                    "feed.url and database.url must lead to the same database".into(),
-                ));
-            }
-            direct = Arc::new(endpoint);
+        let main = Arc::new(Endpoint::probe(&database.url, database).await?);
+        let direct = match &config.feed.url {
+            Some(url) => Arc::new(Endpoint::probe(url, database).await?),
+            None => main.clone(),
+        };
+        if direct.identity != main.identity {
+            return Err(Error::Unsuitable("feed.url and database.url must lead to the same database".into()));
         }
+        let primary = Arc::default();
         let reads = Pool::new(&main, &primary, purpose::READS, Shares::new(database.pool_size));
         let queries =
             Pool::new(&main, &primary, purpose::QUERIES, Shares::for_queries(database.query_pool_size));
@@ -92,12 +89,12 @@ impl Postgres {
                 polls,
                 upkeep: upkeep.clone(),
                 primary,
-                role: greeting.role.clone(),
+                role: main.role.clone(),
                 pruning: Default::default(),
                 timeouts: Default::default(),
             }),
             catalog: Arc::new(Catalog { upkeep: upkeep.clone() }),
-            installer: Arc::new(Installer { upkeep, role: greeting.role }),
+            installer: Arc::new(Installer { upkeep, role: main.role.clone() }),
             is_pooled: main.is_pooled(),
         })
     }

@@ -38,10 +38,7 @@ pub struct Endpoint {
     pub timeout: Duration,
     /// These stay as they were when Levee started.
     pub kept: DatabaseSettings,
-}
-
-/// What an endpoint said when Levee started.
-pub struct Greeting {
+    /// The role that its connections have.
     pub role: String,
     /// Equal for two URLs of one database.
     pub identity: String,
@@ -65,7 +62,7 @@ pub struct Opened {
 
 impl Endpoint {
     /// Connects once, and refuses a server that cannot work.
-    pub async fn probe(url: &SecretString, database: &DatabaseSection) -> Result<(Self, Greeting), Error> {
+    pub async fn probe(url: &SecretString, database: &DatabaseSection) -> Result<Self, Error> {
         let hosts = address::parse(url.expose_secret()).map_err(|fault| {
             Error::Unsuitable(format!("database.url (or DATABASE_URL, or feed.url) is not usable: {fault}"))
         })?;
@@ -76,11 +73,12 @@ impl Endpoint {
             extra_connection: Mutex::new(()),
             timeout: database.timeout,
             kept: DatabaseSettings::default(),
+            role: String::new(),
+            identity: String::new(),
         };
         let patience = database.timeout.max(FIRST_PATIENCE);
-        let greeting = timeout(2 * patience, endpoint.greet(patience)).await.unwrap_or(Err(Error::Silent));
-        match greeting {
-            Ok(greeting) => Ok((endpoint, greeting)),
+        match timeout(2 * patience, endpoint.greet(patience)).await.unwrap_or(Err(Error::Silent)) {
+            Ok(()) => Ok(endpoint),
             Err(error @ Error::Unsuitable(_)) => Err(error),
             Err(error) => {
                 let hosts: Vec<_> = endpoint.hosts.iter().map(Host::to_string).collect();
@@ -93,7 +91,7 @@ impl Endpoint {
         }
     }
 
-    async fn greet(&mut self, patience: Duration) -> Result<Greeting, Error> {
+    async fn greet(&mut self, patience: Duration) -> Result<(), Error> {
         let Opened { mut conn, sharing, .. } = self.open(UPKEEP.application_name, patience).await?;
         let facts = format!(
             "SELECT current_setting('server_version_num')::int, pg_is_in_recovery(), current_user::text, \
@@ -115,7 +113,8 @@ impl Endpoint {
             // Each further try for proof would only leave a complaint in the pooler's log.
             self.pooler = Pooler::Transaction;
         }
-        Ok(Greeting { role: facts.try_get(2)?, identity: facts.try_get(3)? })
+        (self.role, self.identity) = (facts.try_get(2)?, facts.try_get(3)?);
+        Ok(())
     }
 
     pub fn is_pooled(&self) -> bool {
