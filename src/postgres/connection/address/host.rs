@@ -72,9 +72,6 @@ impl Host {
         if let Some(ip) = place.ip {
             options = options.hostaddr(ip);
         }
-        if let Some(capacity) = parameters.number("statement-cache-capacity")? {
-            options = options.statement_cache_capacity(capacity);
-        }
         Ok(Self { place, options, shared })
     }
 

@@ -22,7 +22,6 @@ const USED: &[(&str, Option<&str>)] = &[
     ("keepalives_interval", None),
     ("keepalives_count", None),
     ("tcp_user_timeout", None),
-    ("statement-cache-capacity", None),
     ("ssl", None),
     ("sslmode", Some("PGSSLMODE")),
     ("sslrootcert", Some("PGSSLROOTCERT")),
@@ -63,7 +62,7 @@ const ADVICE: &[(&[&str], &str)] = &[
         "name the schema in each resource, as in table = \"SCHEMA.TABLE\"",
     ),
     (&["channel_binding"], "use sslmode=verify-full, which also proves who the server is"),
-    (&["pgbouncer"], "set database.pooler = \"transaction\""),
+    (&["pgbouncer", "statement-cache-capacity"], "set database.pooler = \"transaction\""),
     (&["connection_limit", "pool_max_conns"], "set database.pool_size"),
     (&["pool_timeout", "socket_timeout", "statement_timeout"], "set database.timeout"),
     (&["passfile"], "name the file in PGPASSFILE"),
@@ -83,16 +82,10 @@ impl Parameters {
         let mut values = BTreeMap::new();
         let mut previous = String::new();
         for (name, value) in pairs {
-            match (used_name(&name), setting_name(&name)) {
-                (Some("options"), _) => add_option(&mut values, &value),
-                (Some(name), _) => {
-                    values.insert(name, value);
-                }
-                (None, Some(setting)) => {
-                    let escaped = format!("{setting}={value}").replace('\\', r"\\").replace(' ', r"\ ");
-                    add_option(&mut values, &format!("-c {escaped}"));
-                }
-                (None, None) => check_unused(&name, &value, &previous)?,
+            if let Some(name) = used_name(&name) {
+                values.insert(name, value);
+            } else {
+                check_unused(&name, &value, &previous)?;
             }
             previous = name;
         }
@@ -123,19 +116,6 @@ pub fn takes_text(name: &str) -> bool {
 fn used_name(name: &str) -> Option<&'static str> {
     let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| name);
     USED.iter().map(|(used, _)| *used).find(|used| *used == name)
-}
-
-/// sqlx writes a setting of Postgres as `options[NAME]=VALUE`.
-fn setting_name(name: &str) -> Option<&str> {
-    name.strip_prefix("options[")?.strip_suffix(']')
-}
-
-fn add_option(values: &mut BTreeMap<&'static str, String>, option: &str) {
-    let options = values.entry("options").or_default();
-    if !options.is_empty() {
-        options.push(' ');
-    }
-    options.push_str(option);
 }
 
 fn check_unused(name: &str, value: &str, previous: &str) -> Result<(), BadAddress> {
