@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::ValueKind;
 use crate::admission::TableId;
@@ -39,17 +39,18 @@ pub struct Field {
 
 /// This table's end of a foreign key. The other table describes its own, so a change to that one's
 /// columns need not be known here.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 pub struct Link {
     /// Both ends have the same.
     pub id: i64,
     pub constraint: String,
     pub end: End,
     pub columns: Vec<String>,
+    #[serde(skip)]
     pub has_one_spelling: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 pub enum End {
     Referenced,
     Referencing,

@@ -1,6 +1,5 @@
 //! What queries may ask of a resource: the columns that they filter and sort by, and its foreign keys.
 
-use serde::Deserialize;
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
@@ -10,7 +9,7 @@ use super::proof::rehearse;
 use crate::model::KeyKind;
 use crate::postgres::value::Temporal;
 use crate::postgres::{Column, Error, Relation, ValueForm};
-use crate::query::{End, Field, Link, ValueKind};
+use crate::query::{Field, Link, ValueKind};
 
 /// Among a fingerprint's objects, these catalogs stand for their rows that concern the resource.
 const PG_CONSTRAINT: i64 = 2606;
@@ -18,17 +17,6 @@ pub const PG_TS_CONFIG: i64 = 3602;
 
 const LANGUAGES: &str =
     "SELECT oid::regconfig::text FROM pg_ts_config WHERE pg_ts_config_is_visible(oid) ORDER BY cfgname";
-
-/// A row of `sql/links.sql`.
-#[derive(Deserialize)]
-struct LinkRow {
-    oid: i64,
-    name: String,
-    other: i64,
-    is_referencing: bool,
-    is_unique: bool,
-    columns: Vec<String>,
-}
 
 /// The columns of `filter` and the `owner`. It also refuses a column of `sort` that has no order.
 pub async fn fields(
@@ -94,26 +82,16 @@ pub async fn links(
             facts::relations(inspection.conn, &related.table).await?.first().map_or(0, |table| table.oid),
         );
     }
-    let query = sqlx::query_scalar(include_str!("sql/links.sql")).bind(root.oid).bind(&others);
-    let keys: Vec<Json<LinkRow>> = query.fetch_all(&mut *inspection.conn).await?;
+    let query = sqlx::query_as(include_str!("sql/links.sql")).bind(root.oid).bind(&others);
+    let keys: Vec<(i64, Json<Link>)> = query.fetch_all(&mut *inspection.conn).await?;
     for (related, oid) in resource.related.iter().zip(others) {
-        if keys.iter().all(|key| key.other != oid) {
+        if keys.iter().all(|(other, _)| *other != oid) {
             inspection.plan.unlinked.push(related.name.clone());
         }
     }
-    let link = |Json(key): Json<LinkRow>| Link {
-        id: key.oid,
-        constraint: key.name,
-        end: match (key.is_referencing, key.is_unique) {
-            (false, _) => End::Referenced,
-            (true, false) => End::Referencing,
-            (true, true) => End::UniquelyReferencing,
-        },
-        has_one_spelling: columns
-            .iter()
-            .filter(|column| key.columns.contains(&column.name))
-            .all(Column::has_one_spelling),
-        columns: key.columns,
+    let link = |(_, Json(link)): (_, Json<Link>)| {
+        let mut joined = columns.iter().filter(|column| link.columns.contains(&column.name));
+        Link { has_one_spelling: joined.all(Column::has_one_spelling), ..link }
     };
     Ok(keys.into_iter().map(link).collect())
 }
