@@ -17,6 +17,9 @@ pub struct KeyedScan {
     pub schema: String,
     pub table: String,
     pub columns: Vec<String>,
+    alias: String,
+    /// The two sides of each equality that all its rows must meet.
+    equalities: Vec<(String, String)>,
 }
 
 pub async fn keyed_scans(
@@ -36,34 +39,18 @@ pub async fn keyed_scans(
     let mut scans = Vec::new();
     collect(&plan[0]["Plan"], &mut scans);
     // A column that equals a keyed column is keyed too, so go on until nothing is added.
-    let mut keyed = HashSet::from([sample.to_owned()]);
-    loop {
-        let found = scans
-            .iter()
-            .flat_map(|scan| scan.equal_to(&keyed).map(|column| format!("{}.{column}", scan.alias)));
-        let more: Vec<_> = found.filter(|column| !keyed.contains(column)).collect();
-        if more.is_empty() {
-            break;
+    let (mut keyed, mut known) = (HashSet::from([sample.to_owned()]), 0);
+    while known < keyed.len() {
+        known = keyed.len();
+        for scan in &mut scans {
+            scan.columns = scan.equal_to(&keyed).map(str::to_owned).collect();
+            keyed.extend(scan.columns.iter().map(|column| format!("{}.{column}", scan.alias)));
         }
-        keyed.extend(more);
     }
-    let described = scans.iter().map(|scan| KeyedScan {
-        schema: scan.schema.clone(),
-        table: scan.table.clone(),
-        columns: scan.equal_to(&keyed).map(str::to_owned).collect(),
-    });
-    Ok(described.collect())
+    Ok(scans)
 }
 
-struct PlannedScan {
-    schema: String,
-    table: String,
-    alias: String,
-    /// The two sides of each equality that all its rows must meet.
-    equalities: Vec<(String, String)>,
-}
-
-impl PlannedScan {
+impl KeyedScan {
     fn equal_to<'a>(&'a self, keyed: &'a HashSet<String>) -> impl Iterator<Item = &'a str> {
         let both_ways = self.equalities.iter().flat_map(|(left, right)| [(left, right), (right, left)]);
         let own = |column: &'a String| column.strip_prefix(&self.alias)?.strip_prefix('.');
@@ -71,7 +58,7 @@ impl PlannedScan {
     }
 }
 
-fn collect(node: &Value, scans: &mut Vec<PlannedScan>) {
+fn collect(node: &Value, scans: &mut Vec<KeyedScan>) {
     let text = |field: &str| node[field].as_str().unwrap_or_default().to_owned();
     if node["Relation Name"].is_string() {
         let conditions = ["Index Cond", "Recheck Cond", "Filter"].map(text);
@@ -81,9 +68,10 @@ fn collect(node: &Value, scans: &mut Vec<PlannedScan>) {
         let terms = plain.flat_map(|condition| condition.split(" AND "));
         let equalities =
             terms.filter_map(|term| term.split_once(" = ")).map(|(left, right)| (bare(left), bare(right)));
-        scans.push(PlannedScan {
+        scans.push(KeyedScan {
             schema: text("Schema"),
             table: text("Relation Name"),
+            columns: Vec::new(),
             alias: text("Alias"),
             equalities: equalities.collect(),
         });
