@@ -126,26 +126,11 @@ pub(in crate::postgres) async fn references(
     fetch(conn, include_str!("sql/references.sql"), relation).await
 }
 
-pub(in crate::postgres) async fn types(
-    conn: &mut PgConnection,
-    relations: &[i64],
-) -> Result<Vec<i64>, Error> {
-    fetch(conn, include_str!("sql/types.sql"), relations).await
-}
-
 pub(in crate::postgres) async fn functions(
     conn: &mut PgConnection,
     views: &[i64],
 ) -> Result<Vec<Function>, Error> {
     fetch(conn, include_str!("sql/functions.sql"), views).await
-}
-
-/// Each relation's oid with a column that the views read in it; `None` is the whole row.
-pub(in crate::postgres) async fn view_reads(
-    conn: &mut PgConnection,
-    views: &[i64],
-) -> Result<Vec<(i64, Option<String>)>, Error> {
-    fetch(conn, include_str!("sql/view_reads.sql"), views).await
 }
 
 pub(super) async fn fetch<'a, T: DeserializeOwned + Send + Unpin + 'static>(

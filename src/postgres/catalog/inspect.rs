@@ -11,8 +11,7 @@ use crate::config::{Method, ResourceConfig};
 use crate::model::{KeyFormat, KeyKind, nearest};
 use crate::postgres::select::{LoadSql, Selection};
 use crate::postgres::{
-    Column, Error, Fault, Locking, Plan, ReadColumns, Relation, RelationKind, Shape, TableListing, Target,
-    quote,
+    Column, Error, Fault, Locking, Plan, Relation, RelationKind, Shape, TableListing, Target, quote,
 };
 use crate::query::{Link, Table};
 
@@ -22,17 +21,6 @@ pub(in crate::postgres) struct Inspection<'a> {
     /// It may read a whole table, to see whether the fix that it proposes can work.
     pub may_read_rows: bool,
     pub plan: Plan,
-}
-
-/// What is known of a resource's `where`.
-pub enum WhereProof {
-    Proven {
-        /// The `where` as Postgres prints it, if there is one. Its dates and times are spelled out, so it
-        /// means the same under the application's settings, which writes have.
-        printed: Option<String>,
-        reads: ReadColumns,
-    },
-    Refused,
 }
 
 impl Inspection<'_> {
@@ -68,7 +56,8 @@ impl Inspection<'_> {
         let filter = proof::prove_filter(self, root, &columns).await?;
         let (fields, links) =
             (lists::fields(self, root, &columns).await?, lists::links(self, root, &columns).await?);
-        sources::add_sources(self, &family, &columns, &key, &filter, &links).await?;
+        let filtered = filter.as_ref().map_or([].into_iter().collect(), |filter| filter.reads.clone());
+        sources::add_sources(self, &family, &columns, &key, filtered, &links).await?;
         owners::check_member_tables(self, &family).await?;
         let grants = rights::missing_grants(self.conn, resource, root, &columns, &links).await?;
         let mut may_read =
@@ -86,9 +75,9 @@ impl Inspection<'_> {
             self.plan.interests.clear();
             return Ok(None);
         };
-        let WhereProof::Proven { printed, .. } = filter else { return Ok(None) };
+        let Some(filter) = filter else { return Ok(None) };
 
-        let target = Arc::new(Target::new(resource, root, &key, &columns, printed));
+        let target = Arc::new(Target::new(resource, root, &key, &columns, filter.printed));
         let selection = Selection::new(resource, root, &key);
         let sample = format!("ARRAY[{}::text]", quote::text(format.sample().as_str()));
         let trial = format!("SELECT '' FROM {} AS trial LIMIT 0", selection.of_each(&target, &sample, 1));
@@ -140,7 +129,8 @@ impl Inspection<'_> {
 
     async fn finish(mut self, shape: Option<Shape>, installed: bool) -> Result<Plan, Error> {
         let rows = &mut self.plan.definition;
-        rows.objects.extend(facts::types(self.conn, &rows.objects).await?);
+        let types: Vec<i64> = facts::fetch(self.conn, include_str!("sql/types.sql"), &rows.objects).await?;
+        rows.objects.extend(types);
         if installed {
             self.plan.fingerprint = sqlx::query_scalar("SELECT levee.fingerprint($1::oid[], $2::oid[])")
                 .bind(&rows.relations)

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
 
 use super::facts::{self, Function};
-use super::inspect::{Inspection, WhereProof};
+use super::inspect::Inspection;
 use super::lists::PG_TS_CONFIG;
 use super::rights;
 use crate::postgres::{Column, Error, Fault, ReadColumns, Relation, RelationKind, Target, quote};
@@ -17,6 +17,14 @@ struct ParsedWhere {
     /// The functions, types and the like that it names, beside Postgres's own.
     objects: Vec<i64>,
     column_numbers: Vec<usize>,
+}
+
+/// What is known of a resource's `where`, unless that is refused.
+pub struct ProvenWhere {
+    /// The `where` as Postgres prints it, if there is one. Its dates and times are spelled out, so it
+    /// means the same under the application's settings, which writes have.
+    pub printed: Option<String>,
+    pub reads: ReadColumns,
 }
 
 /// Every table in `family` must be `covered` by a trigger, and views may call steady functions only.
@@ -63,9 +71,9 @@ pub async fn prove_filter(
     inspection: &mut Inspection<'_>,
     root: &Relation,
     columns: &[Column],
-) -> Result<WhereProof, Error> {
+) -> Result<Option<ProvenWhere>, Error> {
     let Some(filter) = &inspection.resource.condition else {
-        return Ok(WhereProof::Proven { printed: None, reads: [].into_iter().collect() });
+        return Ok(Some(ProvenWhere { printed: None, reads: [].into_iter().collect() }));
     };
     let name = quote::ident(&root.name);
     let declared = columns.iter().map(|column| format!("{} {}", quote::ident(&column.name), column.type_sql));
@@ -95,7 +103,7 @@ pub async fn prove_filter(
             // The number 0 is the whole row.
             let name = |number: usize| Some(&columns.get(number.checked_sub(1)?)?.name);
             let reads = column_numbers.into_iter().map(name).collect::<Option<_>>();
-            Ok(WhereProof::Proven { printed, reads: reads.unwrap_or(ReadColumns::WholeRow) })
+            Ok(Some(ProvenWhere { printed, reads: reads.unwrap_or(ReadColumns::WholeRow) }))
         }
         Err(error) => {
             let fix = if error.is_denied() {
@@ -104,7 +112,7 @@ pub async fn prove_filter(
                 "It may use only the row's own columns and immutable functions"
             };
             inspection.refuse(format!("where: {error}. {fix}"));
-            Ok(WhereProof::Refused)
+            Ok(None)
         }
     }
 }

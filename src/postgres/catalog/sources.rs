@@ -1,6 +1,6 @@
 //! Which tables and columns decide a resource's rows, and what a change to them means to it.
 
-use super::inspect::{Inspection, WhereProof};
+use super::inspect::Inspection;
 use super::{facts, interests, proof};
 use crate::config::Dependency;
 use crate::postgres::{
@@ -14,17 +14,13 @@ pub async fn add_sources(
     family: &[Relation],
     columns: &[Column],
     key: &[Column],
-    filter: &WhereProof,
+    filtered: ReadColumns,
     links: &[Link],
 ) -> Result<(), Error> {
     let resource = inspection.resource;
     let is_table = family.first().is_some_and(Relation::is_table);
     let mut covered = Vec::new();
     if is_table {
-        let filtered = match filter {
-            WhereProof::Proven { reads, .. } => reads.clone(),
-            WhereProof::Refused => [].into_iter().collect(),
-        };
         let joined = links.iter().flat_map(|link| &link.columns);
         let mut reads: ReadColumns =
             resource.key.iter().chain(&resource.columns).chain(&resource.owner).chain(joined).collect();
@@ -38,7 +34,8 @@ pub async fn add_sources(
     let views = family.iter().filter(|relation| relation.kind == RelationKind::View);
     let views: Vec<_> = views.map(|view| view.oid).collect();
     let functions = facts::functions(inspection.conn, &views).await?;
-    let mut view_reads = facts::view_reads(inspection.conn, &views).await?;
+    // Each relation's oid with a column that the views read in it; `None` is the whole row.
+    let mut view_reads = facts::fetch(inspection.conn, include_str!("sql/view_reads.sql"), &views).await?;
     if functions.iter().any(|function| function.may_read_tables) {
         view_reads.extend(family.iter().map(|relation| (relation.oid, None)));
     }
