@@ -192,21 +192,12 @@ impl Condition {
         }
     }
 
-    /// Whether any part of it tests the column `name` for NULL.
-    pub(super) fn tests_for_null(&self, name: &str) -> bool {
+    /// Each test in it, with its column.
+    pub(super) fn tests(&self) -> Vec<(&str, &Test)> {
         match self {
-            Self::Test { column, test } => column == name && *test == Test::Is(Truth::Null),
-            Self::Not(inner) => inner.tests_for_null(name),
-            Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.tests_for_null(name)),
-        }
-    }
-
-    /// Adds the columns that it reads to `columns`.
-    pub(super) fn add_columns<'a>(&'a self, columns: &mut Vec<&'a str>) {
-        match self {
-            Self::Test { column, .. } => columns.push(column),
-            Self::Not(inner) => inner.add_columns(columns),
-            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|part| part.add_columns(columns)),
+            Self::Test { column, test } => vec![(column, test)],
+            Self::Not(inner) => inner.tests(),
+            Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::tests).collect(),
         }
     }
 

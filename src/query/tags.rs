@@ -86,7 +86,7 @@ pub(super) fn pin_and_columns(query: &Query) -> (Option<(String, Vec<String>)>, 
     let pin = pins.min_by_key(|(field, values)| (coarseness(field), values.len()));
 
     let mut columns: Vec<_> = root.order.iter().map(|sort| sort.column.as_str()).collect();
-    conditions.iter().for_each(|condition| condition.add_columns(&mut columns));
+    columns.extend(conditions.iter().flat_map(Condition::tests).map(|(column, _)| column));
     let mut columns: Vec<_> = columns.into_iter().map(String::from).collect();
     // The arrivals stand for changes to these.
     columns.retain(|column| {

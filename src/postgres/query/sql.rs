@@ -233,8 +233,8 @@ impl<'a> Builder<'a> {
     }
 
     fn test(&mut self, shape: &Shape, column: &Column, test: &Test) -> String {
-        let (own, bare, base) =
-            (comparable(shape, column), shape.target.column(&column.name), &column.base_sql);
+        let bare = shape.target.column(&column.name);
+        let (own, base) = (column.comparable(&bare), &column.base_sql);
         let mut read =
             |value: Bound, reading: &dyn Fn(&str) -> String| self.read(shape, column, value, reading);
         let (one, several) = (
@@ -305,10 +305,6 @@ impl<'a> Builder<'a> {
         }
         sql
     }
-}
-
-fn comparable(shape: &Shape, column: &Column) -> String {
-    column.comparable(&shape.target.column(&column.name))
 }
 
 fn sign(comparison: Comparison) -> &'static str {

@@ -4,7 +4,7 @@ use super::{Binder, listed};
 use crate::config::{Access, ResourceConfig};
 use crate::limits::{MOST_CONDITIONS, MOST_OFFSET};
 use crate::query::syntax::{self, Filter};
-use crate::query::{Condition, Parameter, Sort};
+use crate::query::{Condition, Parameter, Sort, Test, Truth};
 
 const NO_TEST_OF_EMBEDDING: &str = "select embeds this, and a test of an embedding is not offered";
 
@@ -33,8 +33,8 @@ pub(super) fn refuse_tests_of_embeddings(binder: &Binder) -> Result<(), String> 
             || resource.min_id.is_some()
             || resource.read == Access::Owner;
         let follows_column = join.is_referenced && join.parent_columns == [shown_as.as_str()];
-        let mut tests = binder.nodes[join.parent].conditions.iter();
-        if (hides_rows || !follows_column) && tests.any(|condition| condition.tests_for_null(shown_as)) {
+        let mut tests = binder.nodes[join.parent].conditions.iter().flat_map(Condition::tests);
+        if (hides_rows || !follows_column) && tests.any(|test| test == (shown_as, &Test::Is(Truth::Null))) {
             return Err(format!(
                 "{shown_as}: {NO_TEST_OF_EMBEDDING}. To test the column, give the embedding another alias"
             ));
