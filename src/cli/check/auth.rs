@@ -1,14 +1,14 @@
 //! Checks how clients are told apart.
 
-use super::CheckFindings;
+use super::{CheckFindings, note, ok};
 use crate::config::Config;
 use crate::http::Jwts;
 
-pub fn check_token(config: &Config, findings: &CheckFindings) {
+pub fn check_token(config: &Config) {
     if config.auth.token.is_empty()
         && config.resources.iter().any(|resource| resource.is_written_by_service())
     {
-        findings.note(
+        note(
             "every write will be refused, unless it is a user's: set auth.token, or LEVEE_AUTH__TOKEN with its two underscores",
         );
     }
@@ -22,8 +22,8 @@ pub async fn check_keys(config: &Config, findings: &mut CheckFindings) {
         Err(error) => Err(error),
     };
     match keys {
-        Ok(1) => findings.ok(format!("{setting} gives 1 key")),
-        Ok(count) => findings.ok(format!("{setting} gives {count} keys")),
+        Ok(1) => ok(format!("{setting} gives 1 key")),
+        Ok(count) => ok(format!("{setting} gives {count} keys")),
         Err(error) => {
             findings.fault(format!("{setting} gives no key, so no JWT would be accepted: {error:#}"))
         }

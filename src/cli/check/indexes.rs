@@ -2,7 +2,7 @@
 //!
 //! It goes by the catalog's list of a table's own indexes, so it has nothing to say of a view.
 
-use super::CheckFindings;
+use super::note;
 use crate::config::Access;
 use crate::feed::Inspected;
 use crate::postgres::{Catalog, Error, Shape, TableIndex, create_index_sql, has_served_rows};
@@ -22,7 +22,7 @@ struct MissingIndex<'a> {
     is_gin: bool,
 }
 
-pub async fn check(catalog: &Catalog, inspected: &[Inspected], findings: &CheckFindings) {
+pub async fn check(catalog: &Catalog, inspected: &[Inspected]) {
     let shapes: Vec<&Shape> = inspected.iter().filter_map(|one| one.plan.shape.as_deref()).collect();
     for shape in &shapes {
         let resource = &shape.table.resource;
@@ -33,19 +33,14 @@ pub async fn check(catalog: &Catalog, inspected: &[Inspected], findings: &CheckF
                 .extend(lists.map(|way| Parent { name: &parent.table.resource.name, columns: way.columns }));
         }
         if (resource.has_lists() || !parents.is_empty())
-            && let Err(error) = check_table(catalog, shape, &parents, findings).await
+            && let Err(error) = check_table(catalog, shape, &parents).await
         {
-            findings.note(format!("resources.{}: its indexes could not be read: {error}", resource.name));
+            note(format!("resources.{}: its indexes could not be read: {error}", resource.name));
         }
     }
 }
 
-async fn check_table(
-    catalog: &Catalog,
-    shape: &Shape,
-    parents: &[Parent<'_>],
-    findings: &CheckFindings,
-) -> Result<(), Error> {
+async fn check_table(catalog: &Catalog, shape: &Shape, parents: &[Parent<'_>]) -> Result<(), Error> {
     let resource = &shape.table.resource;
     let (family, _, mut btrees) = catalog.describe(resource.table()).await?;
     let Some(root) = family.first() else { return Ok(()) };
@@ -54,7 +49,7 @@ async fn check_table(
     for index in missing_indexes(shape, parents, &btrees, &in_gin) {
         if let Some(sql) = create_index_sql(root, shape, &index.columns, index.is_gin) {
             let purposes = index.purposes.join(" or ");
-            findings.note(format!("resources.{}: no index serves {purposes}. Run: {sql}", resource.name));
+            note(format!("resources.{}: no index serves {purposes}. Run: {sql}", resource.name));
         }
     }
     Ok(())

@@ -18,15 +18,15 @@ struct CheckFindings {
     faults: usize,
 }
 
+fn ok(text: impl AsRef<str>) {
+    println!("ok     {}", text.as_ref());
+}
+
+fn note(text: impl AsRef<str>) {
+    println!("note   {}", text.as_ref());
+}
+
 impl CheckFindings {
-    fn ok(&self, text: impl AsRef<str>) {
-        println!("ok     {}", text.as_ref());
-    }
-
-    fn note(&self, text: impl AsRef<str>) {
-        println!("note   {}", text.as_ref());
-    }
-
     fn fault(&mut self, text: impl AsRef<str>) {
         println!("FAULT  {}", text.as_ref());
         self.faults += 1;
@@ -39,23 +39,23 @@ pub async fn run(file: &Path, is_offline: bool) -> anyhow::Result<()> {
     let mut findings = CheckFindings::default();
     faults.iter().for_each(|fault| findings.fault(fault));
     if !faults.is_empty() {
-        findings.note(format!("the rest of {} is tried as far as these faults allow", file.display()));
+        note(format!("the rest of {} is tried as far as these faults allow", file.display()));
     } else {
-        findings.ok("the configuration is valid");
+        ok("the configuration is valid");
     }
-    config.overrides.iter().for_each(|notice| findings.note(notice));
+    config.overrides.iter().for_each(note);
     match ListenerSettings::new(&config.server, config.server.max_connections)
         .and_then(|settings| settings.check_expiry())
     {
         Ok(()) if config.server.tls_cert.is_some() && config.server.tls_key.is_some() => {
-            findings.ok("server.tls_cert and its key can be used")
+            ok("server.tls_cert and its key can be used")
         }
         Ok(()) => {}
         Err(error) => findings.fault(format!("{error:#}")),
     }
-    auth::check_token(config, &findings);
+    auth::check_token(config);
     if is_offline {
-        findings.note(
+        note(
             "Postgres, Redis and the keys for JWTs were not tried, so it is not known whether the resources can be served",
         );
     } else {
@@ -86,7 +86,6 @@ async fn check_servers(config: &Config, is_whole: bool, findings: &mut CheckFind
         is_out_of_reach = true;
     }
     if is_out_of_reach {
-        findings
-            .note("to check only the file, as before a reload during an outage, run `levee check --offline`");
+        note("to check only the file, as before a reload during an outage, run `levee check --offline`");
     }
 }

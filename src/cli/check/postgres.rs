@@ -1,6 +1,6 @@
 //! Checks the database: the connection, the schema `levee`, each resource and its triggers.
 
-use super::{CheckFindings, indexes};
+use super::{CheckFindings, indexes, note, ok};
 use crate::config::{Config, Method};
 use crate::feed::Inspected;
 use crate::feed::install::{self, Needs, SchemaStep};
@@ -9,9 +9,9 @@ use crate::postgres::{Capture, Error, Postgres, Question, Schema, Trigger};
 /// `is_whole` says that no setting was left out of `config` for a fault.
 pub async fn check(config: &Config, is_whole: bool, findings: &mut CheckFindings) -> Result<Postgres, Error> {
     let postgres = Postgres::connect(config).await?;
-    findings.ok("Postgres answers");
+    ok("Postgres answers");
     if postgres.is_pooled {
-        findings.note(
+        note(
             "database.url is not proved to be a direct connection, so Levee assumes a pooler in transaction mode. \
              That works, with more round trips. For fewer, give feed.url a direct connection, or set \
              database.pooler = \"none\" if there is no pooler or it is in session mode",
@@ -19,11 +19,9 @@ pub async fn check(config: &Config, is_whole: bool, findings: &mut CheckFindings
     }
     let schema = postgres.installer.schema().await?;
     match check_schema(config, &postgres, &schema).await {
-        Ok(SchemaStep::Use) => findings.ok("the schema levee is installed"),
-        Ok(SchemaStep::Install) if schema.is_old() => {
-            findings.note("`levee serve` will upgrade the schema levee")
-        }
-        Ok(SchemaStep::Install) => findings.note("`levee serve` will install the schema levee"),
+        Ok(SchemaStep::Use) => ok("the schema levee is installed"),
+        Ok(SchemaStep::Install) if schema.is_old() => note("`levee serve` will upgrade the schema levee"),
+        Ok(SchemaStep::Install) => note("`levee serve` will install the schema levee"),
         Err(error) => findings.fault(error.to_string()),
     }
     let mut inspected = Vec::new();
@@ -45,14 +43,14 @@ pub async fn check(config: &Config, is_whole: bool, findings: &mut CheckFindings
         for what in
             unused.chain(wide.map(|trigger| format!("some columns that are captured on {}", trigger.table)))
         {
-            findings.note(format!(
+            note(format!(
                 "this configuration does not use {what}. If no other does, run `levee migrate --prune`"
             ));
         }
     }
     for Inspected { resource, plan } in &inspected {
         let Some(shape) = &plan.shape else { continue };
-        findings.ok(format!("resources.{} matches its table", resource.name));
+        ok(format!("resources.{} matches its table", resource.name));
         let posts = [
             (resource.allows(Method::Post), "a POST", "writable", resource.writable.clone()),
             (
@@ -66,14 +64,14 @@ pub async fn check(config: &Config, is_whole: bool, findings: &mut CheckFindings
             for column in
                 shape.columns.iter().filter(|column| column.is_required() && !settable.contains(&column.name))
             {
-                findings.note(format!(
+                note(format!(
                     "resources.{}: {post} will fail unless a trigger fills {:?}: add it to {setting}, or give it a default",
                     resource.name, column.name
                 ));
             }
         }
     }
-    indexes::check(&postgres.catalog, &inspected, findings).await;
+    indexes::check(&postgres.catalog, &inspected).await;
     Ok(postgres)
 }
 
@@ -105,10 +103,10 @@ fn check_trigger(config: &Config, schema: &Schema, trigger: &Trigger, findings: 
             findings.fault(format!("Levee's trigger on {table} is disabled. Run: {}", trigger.enable_sql()));
         }
         _ if config.database.auto_migrate && trigger.is_ours => {
-            findings.note(format!("`levee serve` will install its trigger on {table}"));
+            note(format!("`levee serve` will install its trigger on {table}"));
         }
         Capture::Coarse => {
-            findings.note(format!(
+            note(format!(
                 "Levee's trigger on {table} works, but drops more entries than necessary. {advice}"
             ));
         }

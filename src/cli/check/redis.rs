@@ -2,7 +2,7 @@
 
 use anyhow::bail;
 
-use super::CheckFindings;
+use super::{CheckFindings, note, ok};
 use crate::cli::adopt;
 use crate::config::{Config, WritePolicy};
 use crate::postgres::Postgres;
@@ -18,7 +18,7 @@ pub async fn check(
     if let Some(cause) = redis.breaker.cause() {
         bail!("Redis does not answer as Levee needs: {cause}");
     }
-    findings.ok("Redis answers");
+    ok("Redis answers");
     if let Some(denial) = redis.denial(Usage::Cache).await? {
         findings.fault(denial);
     }
@@ -30,25 +30,21 @@ pub async fn check(
         settings.risks(&config.redis).into_iter().for_each(|risk| findings.fault(risk));
     }
     if settings.never_evicts() {
-        findings.note(
-            "Redis never evicts, so it grows or fills up: set maxmemory, and maxmemory-policy volatile-lfu",
-        );
+        note("Redis never evicts, so it grows or fills up: set maxmemory, and maxmemory-policy volatile-lfu");
     }
     if let Some(postgres) = postgres {
-        check_queues(postgres, &redis, findings).await;
+        check_queues(postgres, &redis).await;
     }
     Ok(())
 }
 
 /// Looks for accepted writes that a move of the database has left in Redis.
-async fn check_queues(postgres: &Postgres, redis: &Redis, findings: &CheckFindings) {
+async fn check_queues(postgres: &Postgres, redis: &Redis) {
     if !postgres.installer.schema().await.is_ok_and(|schema| schema.has_write_tables) {
         return;
     }
     match adopt::stranded(postgres, redis).await {
-        Ok(backlogs) => backlogs.iter().for_each(|backlog| findings.note(backlog.to_string())),
-        Err(error) => {
-            findings.note(format!("could not look for writes that were queued before a move: {error}"))
-        }
+        Ok(backlogs) => backlogs.iter().for_each(|backlog| note(backlog.to_string())),
+        Err(error) => note(format!("could not look for writes that were queued before a move: {error}")),
     }
 }
