@@ -41,13 +41,6 @@ pub struct Adopted {
     pub refused: usize,
 }
 
-/// The installations that Redis had when this database had the installation `of`.
-#[derive(Default)]
-struct FoundInstallations {
-    of: String,
-    found: Vec<String>,
-}
-
 /// The queues that are not empty, of the database's `own` installations and of their kin among `in_redis`.
 pub async fn backlogs(
     redis: &Redis,
@@ -112,7 +105,9 @@ impl fmt::Display for Backlog {
 /// Looks after what a restore or a move has left in Redis. Never returns.
 pub(super) async fn keep_surveying(writer: &Writer, redis: &Redis) {
     let interval = writer.config.feed.upkeep_interval();
-    let (mut scan, mut last_survey, mut problem) = (FoundInstallations::default(), SystemTime::now(), None);
+    let (mut last_survey, mut problem) = (SystemTime::now(), None);
+    // The installations that Redis had when this database had the installation `scanned_for`.
+    let (mut in_redis, mut scanned_for) = (Vec::new(), String::new());
     loop {
         let (id, started) = (writer.feed.state().installation.id.clone(), SystemTime::now());
         // While either is away, its own warning says so.
@@ -121,12 +116,11 @@ pub(super) async fn keep_surveying(writer: &Writer, redis: &Redis) {
             continue;
         }
         let mut scanned = Ok(());
-        if scan.of != id {
-            scanned =
-                redis.installations().await.map(|found| scan = FoundInstallations { of: id.clone(), found });
+        if scanned_for != id {
+            scanned = redis.installations().await.map(|found| (in_redis, scanned_for) = (found, id.clone()));
         }
         let surveyed =
-            survey(writer, redis, &id, &scan.found, last_survey).await.and(scanned.map_err(QueuePause::from));
+            survey(writer, redis, &id, &in_redis, last_survey).await.and(scanned.map_err(QueuePause::from));
         let cause = surveyed.err().map(|pause| pause.to_string());
         if let Some(cause) = cause.as_ref().filter(|_| cause != problem) {
             tracing::warn!(cause, "could not look after the queues that a restore or a move may have left");
