@@ -11,7 +11,7 @@ use url::Url;
 
 use super::parameters::Parameters;
 use super::socket::{ServerAddress, TcpSettings};
-use super::tls::{SslMode, Tls};
+use super::tls::{Tls, asks_for_tls};
 use super::{BadAddress, Error, bridge};
 
 /// What a session is opened with.
@@ -77,11 +77,11 @@ impl Host {
 
     pub async fn connect(&self, startup: Startup) -> Result<PgConnection, Error> {
         // As in libpq, a Unix socket has no TLS.
-        let mode = if self.place.is_unix_socket() { SslMode::Disable } else { self.shared.tls.mode };
+        let mode = if self.place.is_unix_socket() { PgSslMode::Disable } else { self.shared.tls.mode };
         let attempts = async {
             match self.attempt(startup, mode).await {
-                Err(refusal @ sqlx::Error::Database(_)) if mode == SslMode::Allow => {
-                    self.attempt(startup, SslMode::Require).await.map_err(|_| refusal)
+                Err(refusal @ sqlx::Error::Database(_)) if matches!(mode, PgSslMode::Allow) => {
+                    self.attempt(startup, PgSslMode::Require).await.map_err(|_| refusal)
                 }
                 result => result,
             }
@@ -93,21 +93,20 @@ impl Host {
         }
     }
 
-    async fn attempt(&self, startup: Startup, mode: SslMode) -> sqlx::Result<PgConnection> {
+    async fn attempt(&self, startup: Startup, mode: PgSslMode) -> sqlx::Result<PgConnection> {
         let HostOptions { tls, tcp, .. } = &*self.shared;
         let options = self.options_for(startup);
         let needs_bridge = !startup.left_out.is_empty()
             || !tcp.are_default()
-            || (mode >= SslMode::Prefer && tls.has_certificates);
+            || (asks_for_tls(mode) && tls.has_certificates);
         if needs_bridge {
             let server = tls.negotiate(self.place.dial(tcp).await?, &self.place.host, mode).await?;
             return bridge::connect(options, server, startup.left_out).await;
         }
         let mode = match mode {
-            SslMode::Disable | SslMode::Allow => PgSslMode::Disable,
-            SslMode::Prefer => PgSslMode::Prefer,
-            SslMode::Require => PgSslMode::Require,
-            SslMode::VerifyCa | SslMode::VerifyFull => PgSslMode::VerifyFull,
+            PgSslMode::Allow => PgSslMode::Disable,
+            PgSslMode::VerifyCa => PgSslMode::VerifyFull,
+            other => other,
         };
         options.ssl_mode(mode).connect().await
     }

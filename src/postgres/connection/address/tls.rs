@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use sqlx::postgres::PgSslMode;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsConnector;
 
@@ -17,19 +18,8 @@ use crate::tls::{AcceptedNames, TrustedSigners};
 /// The protocol's SSLRequest message: its length, and the code 80877103.
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 
-/// `sslmode`, from the weakest to the strongest.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum SslMode {
-    Disable,
-    Allow,
-    Prefer,
-    Require,
-    VerifyCa,
-    VerifyFull,
-}
-
 pub struct Tls {
-    pub mode: SslMode,
+    pub mode: PgSslMode,
     /// Whether there are certificates of the user's, to trust or to present.
     pub has_certificates: bool,
     connector: TlsConnector,
@@ -39,11 +29,12 @@ impl Tls {
     pub fn new(parameters: &Parameters) -> Result<Self, BadAddress> {
         let mode = mode(parameters)?;
         let (trust, identity) = match mode {
-            SslMode::Disable => (TrustedSigners::Anyone, None),
+            PgSslMode::Disable => (TrustedSigners::Anyone, None),
             _ => (trust(parameters, mode)?, identity(parameters)?),
         };
         let has_certificates = matches!(trust, TrustedSigners::Only(_)) || identity.is_some();
-        let names = if mode == SslMode::VerifyFull { AcceptedNames::Dialled } else { AcceptedNames::Any };
+        let names =
+            if matches!(mode, PgSslMode::VerifyFull) { AcceptedNames::Dialled } else { AcceptedNames::Any };
         let builder = tls::client(trust, names).map_err(|error| error.to_string())?;
         let config = match identity {
             Some((chain, key)) => builder
@@ -59,9 +50,9 @@ impl Tls {
         &self,
         mut socket: ServerSocket,
         host: &str,
-        mode: SslMode,
+        mode: PgSslMode,
     ) -> io::Result<Box<dyn ServerStream>> {
-        if mode < SslMode::Prefer {
+        if !asks_for_tls(mode) {
             return Ok(Box::new(socket));
         }
         socket.write_all(&SSL_REQUEST).await?;
@@ -71,37 +62,37 @@ impl Tls {
                 let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
                 Ok(Box::new(self.connector.connect(name, socket).await?))
             }
-            b'N' if mode == SslMode::Prefer => Ok(Box::new(socket)),
+            b'N' if !requires_tls(mode) => Ok(Box::new(socket)),
             _ => Err(io::Error::other("server does not support TLS")),
         }
     }
 }
 
-fn mode(parameters: &Parameters) -> Result<SslMode, BadAddress> {
-    let written = match parameters.get("sslmode").map(str::to_ascii_lowercase).as_deref() {
-        None => None,
-        Some("disable") => Some(SslMode::Disable),
-        Some("allow") => Some(SslMode::Allow),
-        Some("prefer") => Some(SslMode::Prefer),
-        Some("require") => Some(SslMode::Require),
-        Some("verify-ca") => Some(SslMode::VerifyCa),
-        Some("verify-full") => Some(SslMode::VerifyFull),
-        Some(_) => {
-            return Err("sslmode must be disable, allow, prefer, require, verify-ca or verify-full".into());
-        }
-    };
+/// Whether a connection begins by asking the server for TLS.
+pub fn asks_for_tls(mode: PgSslMode) -> bool {
+    !matches!(mode, PgSslMode::Disable | PgSslMode::Allow)
+}
+
+fn requires_tls(mode: PgSslMode) -> bool {
+    matches!(mode, PgSslMode::Require | PgSslMode::VerifyCa | PgSslMode::VerifyFull)
+}
+
+fn mode(parameters: &Parameters) -> Result<PgSslMode, BadAddress> {
+    let written = parameters.get("sslmode").map(str::parse).transpose();
+    let written =
+        written.map_err(|_| "sslmode must be disable, allow, prefer, require, verify-ca or verify-full")?;
     // Anyone can get a certificate from one of the system's authorities, so only its name proves anything.
     let trusts_system = parameters.get("sslrootcert") == Some("system");
-    if trusts_system && written.is_some_and(|mode| mode != SslMode::VerifyFull) {
+    if trusts_system && written.is_some_and(|mode| !matches!(mode, PgSslMode::VerifyFull)) {
         return Err("sslrootcert=system needs sslmode=verify-full".into());
     }
-    let written = if trusts_system { Some(SslMode::VerifyFull) } else { written };
+    let written = if trusts_system { Some(PgSslMode::VerifyFull) } else { written };
     match (parameters.get("ssl"), written) {
-        (None, _) => Ok(written.unwrap_or(SslMode::Prefer)),
-        (Some("true" | "1"), None) => Ok(SslMode::Require),
-        (Some("false" | "0"), None) => Ok(SslMode::Disable),
-        (Some("true" | "1"), Some(mode)) if mode >= SslMode::Require => Ok(mode),
-        (Some("false" | "0"), Some(mode)) if mode < SslMode::Require => Ok(mode),
+        (None, _) => Ok(written.unwrap_or(PgSslMode::Prefer)),
+        (Some("true" | "1"), None) => Ok(PgSslMode::Require),
+        (Some("false" | "0"), None) => Ok(PgSslMode::Disable),
+        (Some("true" | "1"), Some(mode)) if requires_tls(mode) => Ok(mode),
+        (Some("false" | "0"), Some(mode)) if !requires_tls(mode) => Ok(mode),
         (Some("true" | "1" | "false" | "0"), Some(_)) => {
             Err("ssl contradicts sslmode (or PGSSLMODE). Remove one".into())
         }
@@ -109,13 +100,13 @@ fn mode(parameters: &Parameters) -> Result<SslMode, BadAddress> {
     }
 }
 
-fn trust(parameters: &Parameters, mode: SslMode) -> Result<TrustedSigners, BadAddress> {
-    let usual = || usual_file("root.crt").filter(|_| mode >= SslMode::Require);
+fn trust(parameters: &Parameters, mode: PgSslMode) -> Result<TrustedSigners, BadAddress> {
+    let usual = || usual_file("root.crt").filter(|_| requires_tls(mode));
     match parameters.get("sslrootcert").map(str::to_owned).or_else(usual).as_deref() {
         Some("system") => Ok(TrustedSigners::system()),
         Some(source) => Ok(TrustedSigners::Only(certificates("sslrootcert", source)?)),
-        None if mode == SslMode::VerifyFull => Ok(TrustedSigners::Public),
-        None if mode == SslMode::VerifyCa => {
+        None if matches!(mode, PgSslMode::VerifyFull) => Ok(TrustedSigners::Public),
+        None if matches!(mode, PgSslMode::VerifyCa) => {
             Err("sslmode=verify-ca needs sslrootcert=FILE. For a public authority, use sslmode=verify-full"
                 .into())
         }
