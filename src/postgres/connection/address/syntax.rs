@@ -2,9 +2,6 @@
 //!
 //! A general URL parser will not do, as libpq allows several hosts, or none.
 
-use std::iter::Peekable;
-use std::str::Chars;
-
 use percent_encoding::percent_decode_str;
 
 use super::BadAddress;
@@ -71,41 +68,33 @@ fn decode(text: &str) -> Result<String, BadAddress> {
 }
 
 /// Reads `name=value name = 'a value'`.
-fn keywords(text: &str) -> Result<Pairs, BadAddress> {
-    let (mut rest, mut pairs) = (text.chars().peekable(), Pairs::new());
-    while rest.peek().is_some() {
-        let mut name = String::new();
-        while let Some(letter) = rest.next_if(|letter| *letter != '=' && !letter.is_whitespace()) {
-            name.push(letter);
-        }
-        skip_spaces(&mut rest);
-        if rest.next() != Some('=') {
-            return Err(no_value(&pairs));
-        }
-        skip_spaces(&mut rest);
-        pairs.push((name, value(&mut rest)?));
-        skip_spaces(&mut rest);
+fn keywords(mut text: &str) -> Result<Pairs, BadAddress> {
+    let mut pairs = Pairs::new();
+    while !text.is_empty() {
+        let pair = text.split_once('=').filter(|(name, _)| !name.trim_end().contains(char::is_whitespace));
+        let (name, rest) = pair.ok_or_else(|| no_value(&pairs))?;
+        let (value, rest) = value(rest.trim_start())?;
+        pairs.push((name.trim_end().into(), value));
+        text = rest.trim_start();
     }
     Ok(pairs)
 }
 
-fn value(rest: &mut Peekable<Chars>) -> Result<String, BadAddress> {
-    let is_quoted = rest.next_if_eq(&'\'').is_some();
-    let mut value = String::new();
+/// The value that `text` starts with, and what follows it.
+fn value(text: &str) -> Result<(String, &str), BadAddress> {
+    let is_quoted = text.starts_with('\'');
+    let (mut rest, mut value) = (text[usize::from(is_quoted)..].chars(), String::new());
     loop {
         match rest.next() {
             None if is_quoted => return Err("a quoted value has no closing '".into()),
-            None => return Ok(value),
+            None => break,
             Some('\\') => value.extend(rest.next()),
-            Some('\'') if is_quoted => return Ok(value),
-            Some(letter) if letter.is_whitespace() && !is_quoted => return Ok(value),
+            Some('\'') if is_quoted => break,
+            Some(letter) if letter.is_whitespace() && !is_quoted => break,
             Some(letter) => value.push(letter),
         }
     }
-}
-
-fn skip_spaces(rest: &mut Peekable<Chars>) {
-    while rest.next_if(|letter| letter.is_whitespace()).is_some() {}
+    Ok((value, rest.as_str()))
 }
 
 /// The word itself is not quoted, as it may be the rest of a password.
