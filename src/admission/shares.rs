@@ -222,7 +222,7 @@ mod tests {
         let shares = Shares::for_queries(7);
         let by = |user, table| all(&shares, Charge::new_query(&tables(&[table]), Some(Client::user(user))));
         let held =
-            [by("greedy", "a"), by("other", "a"), by("greedy", "b"), by("greedy", "c"), by("other", "c")];
+            [by("greedy", "a"), by("other", "a"), by("greedy", "b"), by("greedy", "c"), by("third", "c")];
         assert_eq!(held.each_ref().map(Vec::len), [2, 1, 1, 0, 1]);
     }
 

@@ -25,14 +25,14 @@ fn slow_searches_of_six_clients_on_two_resources_leave_members_alone() {
         "CREATE TABLE texts AS SELECT n AS id, repeat('a', 100000) AS body FROM generate_series(1, 200) n;
                  ALTER TABLE texts ADD PRIMARY KEY (id); CREATE TABLE more_texts (LIKE texts INCLUDING ALL);
                  INSERT INTO more_texts TABLE texts";
-    let searched = "columns = ['id']\nread = 'public'\nfilter = ['body']";
+    let searched = "columns = ['id', 'body']\nread = 'public'\nfilter = ['body']";
     let settings = format!(
         "database.timeout = '15s'\n[resources.texts]\n{searched}\n[resources.more_texts]\n{searched}"
     );
     let (world, levee) = open_shop(texts, &settings);
     let search = |n: u32| {
         let resource = ["texts", "more_texts"][n as usize % 2];
-        levee.begin(from(1 + n / 2 % 6, format!("/{resource}?body=ilike.*{}{n}", "a".repeat(900))))
+        levee.begin(from(1 + n / 2 % 6, format!("/{resource}?select=id&body=ilike.*{}{n}", "a".repeat(900))))
     };
     let mut flood: Vec<_> = (0..24).map(search).collect();
     eventually("the searches run", || {

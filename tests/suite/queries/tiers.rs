@@ -76,6 +76,9 @@ fn a_refresh_reports_a_change_that_the_feed_missed_and_no_other() {
     let mut id = 20;
     eventually("refreshes have met reported changes", || {
         id += 1;
+        // Only an entry that is current and past its TTL is refreshed.
+        levee.strict(PAGE).is(200);
+        std::thread::sleep(std::time::Duration::from_millis(60));
         world.sql(&format!("INSERT INTO items (id, category) VALUES ({id}, 1)"));
         levee.get(PAGE).is(200);
         levee.metric("levee_refreshes_total") >= 1.0
@@ -95,7 +98,7 @@ fn a_reload_applies_to_the_documents_that_embed_a_changed_resource_and_keeps_the
     let document = "/items/1?select=reviews(*)&reviews.limit=1";
     levee.await_cached(document);
     levee.await_cached("/makers");
-    levee.get("/reviews?id=eq.1").problem(400);
+    levee.get("/reviews?id=lt.2").problem(400);
 
     levee.reload(&shop(
         &world,
@@ -103,7 +106,7 @@ fn a_reload_applies_to_the_documents_that_embed_a_changed_resource_and_keeps_the
     ));
     assert_eq!(levee.get(document).json(), json!({"reviews": [{"id": 2, "stars": 2}]}));
     assert_eq!(levee.get("/makers").source(), Source::Local);
-    let reply = after(&world, &levee, "/reviews?id=eq.1", "UPDATE reviews SET stars = 5");
+    let reply = after(&world, &levee, "/reviews?id=lt.2", "UPDATE reviews SET stars = 5");
     assert_eq!(ids(&reply), [1]);
 
     levee.reload(&shop(&world, "resources.reviews.read = 'service'"));

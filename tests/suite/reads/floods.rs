@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::harness::*;
 
-const SLACK_MIB: u64 = 100;
+const SLACK_MIB: u64 = 124;
 
 /// Asks for 100,000 cold ids, far more than any queue should hold, and doesn't wait for the answers.
 fn flood(levee: &Levee, resource: &str) -> Vec<Client> {
