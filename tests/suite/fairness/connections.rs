@@ -21,19 +21,9 @@ fn a_locked_table_that_is_listed_and_embedded_leaves_other_resources_and_members
 
 #[test]
 fn slow_searches_of_six_clients_on_two_resources_leave_members_alone() {
-    let texts =
-        "CREATE TABLE texts AS SELECT n AS id, repeat('a', 100000) AS body FROM generate_series(1, 200) n;
-                 ALTER TABLE texts ADD PRIMARY KEY (id); CREATE TABLE more_texts (LIKE texts INCLUDING ALL);
-                 INSERT INTO more_texts TABLE texts";
-    let searched = "columns = ['id', 'body']\nread = 'public'\nfilter = ['body']";
-    let settings = format!(
-        "database.timeout = '15s'\n[resources.texts]\n{searched}\n[resources.more_texts]\n{searched}"
-    );
-    let (world, levee) = open_shop(texts, &settings);
-    let search = |n: u32| {
-        let resource = ["texts", "more_texts"][n as usize % 2];
-        levee.begin(from(1 + n / 2 % 6, format!("/{resource}?select=id&body=ilike.*{}{n}", "a".repeat(900))))
-    };
+    let (world, levee) = open_texts();
+    let search =
+        |n: u32| levee.begin(from(1 + n / 2 % 6, slow_search(["texts", "more_texts"][n as usize % 2], n)));
     let mut flood: Vec<_> = (0..24).map(search).collect();
     eventually("the searches run", || {
         assert!(!flood[0].has_reply(), "{:?}", flood[0].reply());

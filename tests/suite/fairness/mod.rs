@@ -21,7 +21,6 @@ const SETTINGS: &str = "
     auth.issuer = 'https://login.example'
     auth.audience = 'shop'
     resources.items.live = true
-    resources.reviews.live = true
 
     [resources.documents]
     columns = ['id', 'name']
@@ -36,6 +35,25 @@ fn open_shop(sql: &str, more: &str) -> (World, Levee) {
     world.sql(&format!("{TABLES}{sql}"));
     let levee = Levee::start(shop(&world, SETTINGS).set("auth.jwt_secret", SECRET).with(more));
     (world, levee)
+}
+
+/// Two resources with long texts, in which a [`slow_search`] outlasts the timeout.
+fn open_texts() -> (World, Levee) {
+    let texts =
+        "CREATE TABLE texts AS SELECT n AS id, repeat('a', 100000) AS body FROM generate_series(1, 200) n;
+                 ALTER TABLE texts ADD PRIMARY KEY (id); CREATE TABLE more_texts (LIKE texts INCLUDING ALL);
+                 INSERT INTO more_texts TABLE texts";
+    let searched = "columns = ['id', 'body']\nread = 'public'\nfilter = ['body']\nlive = true";
+    open_shop(
+        texts,
+        &format!(
+            "database.timeout = '15s'\n[resources.texts]\n{searched}\n[resources.more_texts]\n{searched}"
+        ),
+    )
+}
+
+fn slow_search(resource: &str, number: u32) -> String {
+    format!("/{resource}?select=id&body=ilike.*{}{number}", "a".repeat(900))
 }
 
 /// A GET of the client with this number.

@@ -4,17 +4,14 @@ use super::*;
 use crate::queries::QUERY;
 
 #[test]
-fn stuck_streams_of_one_address_delay_no_stream_of_another() {
-    let (world, levee) = open_shop("", "database.timeout = '3s'");
-    let _lock = world.lock("reviews");
-    let stuck = |n| levee.begin(from(1, format!("/reviews?stars=eq.{n}")).streamed());
-    let _stuck: Vec<_> = (0..200).map(stuck).collect();
-    world.await_lock_wait(QUERY);
+fn slow_streams_of_one_address_delay_no_stream_of_another_on_the_same_resource() {
+    let (world, levee) = open_texts();
+    let _slow: Vec<_> = (0..200).map(|n| levee.begin(from(1, slow_search("texts", n)).streamed())).collect();
+    levee.await_metric("levee_watchers", |watchers| watchers == 200.0);
+    eventually("the searches run", || world.connections(QUERY, "state = 'active'") > 0);
 
-    let mut events = levee.watch(from(2, "/items?category=eq.3&select=id&limit=1"));
-    assert_eq!(events.value(), json!([{ "id": 9 }]));
-    world.sql("UPDATE items SET category = 4 WHERE id = 9");
-    events.await_value(|list| *list == json!([{ "id": 10 }]));
+    let first = levee.watch(from(2, "/texts?select=id&limit=1")).news().unwrap();
+    assert_eq!((&*first.kind, first.data), ("message", json!([{ "id": 1 }])));
 }
 
 #[test]
