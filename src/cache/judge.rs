@@ -42,7 +42,8 @@ pub enum Verdict {
 #[derive(Debug, Clone, Copy)]
 pub struct Terms {
     pub consistency: Consistency,
-    /// The feed knows every commit that the reply must reflect.
+    /// The feed knows every commit that the reply must reflect: its last poll was sent within the bound, or for a
+    /// strict read after that arrived.
     pub is_vouched: bool,
     pub slack: Slack,
     /// The resource's `fallback` may stand in for a row.

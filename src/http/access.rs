@@ -59,10 +59,7 @@ impl<P: Into<Problem>> From<P> for Halt {
 }
 
 /// Refuses a `principal` who may not read `resource`. Gives the user if they may read only their own rows.
-pub fn admit<'a>(
-    resource: &ResourceConfig,
-    principal: &'a Principal,
-) -> Result<Option<&'a Arc<User>>, Problem> {
+fn admit<'a>(resource: &ResourceConfig, principal: &'a Principal) -> Result<Option<&'a Arc<User>>, Problem> {
     match (resource.read, principal) {
         (Access::Public, _) | (_, Principal::Reader | Principal::Writer) => Ok(None),
         // It may be an embedded one, so the refusal names it.
@@ -227,5 +224,28 @@ impl<'a> Requester<'a> {
 
     pub fn learn(&mut self, wanted: WantedGroups, groups: Scope) {
         self.groups.push((wanted, groups));
+    }
+}
+
+/// Who sent a request that needs no token. A stranger has no principal.
+pub struct Caller(pub Option<Principal>);
+
+impl Caller {
+    pub fn may_write(&self) -> bool {
+        matches!(self.0, Some(Principal::Writer))
+    }
+
+    /// Whether it is a user whose claims let them in.
+    pub fn is_user(&self) -> bool {
+        matches!(&self.0, Some(Principal::User(user)) if user.objection.is_none())
+    }
+
+    pub fn may_read(&self, resource: &ResourceConfig) -> bool {
+        let is_admitted = match (resource.read, &self.0) {
+            (Access::Public, _) => true,
+            (_, Some(principal)) => admit(resource, principal).is_ok(),
+            (_, None) => false,
+        };
+        is_admitted && resource.allows(Method::Get)
     }
 }

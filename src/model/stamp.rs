@@ -1,4 +1,4 @@
-//! Stamps, and the one rule that says whether something stamped may be served.
+//! Stamps, and the one rule that says whether something stamped is unchanged. `cache/judge.rs` applies it.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Load, LoadResult, Loader, Loads, query, rows};
+use super::{Load, LoadResult, Loader};
 use crate::admission::BUDGET;
 use crate::cache::churn::is_churning;
 use crate::cache::entry::unix_millis;
@@ -34,23 +34,17 @@ impl<'a> Batch<'a> {
         Self { loader, resource, state, shared, lock: None, patience }
     }
 
-    pub async fn run(mut self, loads: Vec<Load>) {
-        let Some(shape) = self.state.shape(self.resource.id) else {
-            return self.fail(loads, Failure::Schema).await;
-        };
+    /// Finishes the loads that a tier can answer, and returns those that are left for Postgres.
+    pub async fn try_tiers(&mut self, loads: Vec<Load>) -> Vec<Load> {
         if !self.has_memory().await {
-            return loads
-                .into_iter()
-                .for_each(|load| self.loader.finish(load, LoadResult::failed(Failure::Memory)));
+            loads.into_iter().for_each(|load| self.loader.finish(load, LoadResult::failed(Failure::Memory)));
+            return Vec::new();
         }
         let (tiered, mut direct) = self.try_local(loads);
         let is_worth_locking = self.loader.queue.lock().pace.is_worth_locking(tiered.len());
         self.lock = (is_worth_locking && !self.loader.is_blocked()).then(|| Lock::new(self.patience));
         direct.extend(self.try_redis(tiered).await);
-        match self.loader.origin {
-            Loads::Rows => rows::load(&self, shape, direct).await,
-            Loads::Queries => direct.into_iter().for_each(|load| query::spawn(&self, load)),
-        }
+        direct
     }
 
     pub fn judge<'s>(&'s self, subject: &'s Subject) -> Judge<'s> {

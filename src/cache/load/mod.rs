@@ -237,7 +237,7 @@ impl Loader {
             tokio::task::yield_now().await;
             match self.next_batch() {
                 (Next::Send(loads), state) => {
-                    Batch::new(&self, state).run(loads).await;
+                    self.load_batch(state, loads).await;
                     self.queue.lock().end_batch();
                 }
                 (Next::WaitUntil(due), _) => drop(timeout_at(due.into(), self.has_work.notified()).await),
@@ -246,6 +246,18 @@ impl Loader {
                     self.has_work.notified().await;
                 }
             }
+        }
+    }
+
+    async fn load_batch(self: &Arc<Self>, state: Arc<FeedState>, loads: Vec<Load>) {
+        let mut batch = Batch::new(self, state.clone());
+        let Some(shape) = state.shape(self.resource.id) else {
+            return batch.fail(loads, Failure::Schema).await;
+        };
+        let loads = batch.try_tiers(loads).await;
+        match self.origin {
+            Loads::Rows => rows::load(&batch, shape, loads).await,
+            Loads::Queries => loads.into_iter().for_each(|load| query::spawn(&batch, load)),
         }
     }
 

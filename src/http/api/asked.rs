@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use axum::http::header::{IF_MATCH, RANGE};
 use axum::http::request::Parts;
 
-use super::batch;
+use super::ids::has_ids;
 use super::media::{self, Media, OBJECT_JSON};
 use super::preference::{Preference, preferences};
 use super::request::{ACCEPT_PROFILE, asks_for_strict, check_profile};
@@ -37,7 +37,7 @@ impl<'a> Asked<'a> {
         let (media, is_counted) = (media::accepted(headers)?, is_counted(headers)?);
         let asked = match read {
             Read::Row(id) => Asked::Row(id),
-            Read::Many if batch::has_ids(query) => Asked::Batch,
+            Read::Many if has_ids(query) => Asked::Batch,
             Read::Many => Asked::List(ListOptions { wants_object: media == Media::Object, is_counted }),
         };
         check_profile(resource, headers, ACCEPT_PROFILE, "Accept-Profile")?;

@@ -4,6 +4,7 @@ mod asked;
 mod batch;
 mod call;
 mod docs;
+mod ids;
 mod media;
 mod parsed;
 mod preference;
@@ -26,8 +27,8 @@ use hyper::Request;
 use hyper::body::Incoming;
 use tower::Service;
 
-pub use self::batch::{count_ids, has_ids, parse as parse_ids};
 pub use self::call::ReadCall;
+pub use self::ids::{count_ids, has_ids, parse_ids};
 use self::media::Media;
 pub use self::parsed::ParsedQueries;
 use self::reply::later;

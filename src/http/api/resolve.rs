@@ -13,8 +13,8 @@ use std::sync::Arc;
 use axum::http::request::Parts;
 
 use super::asked::{Asked, ListOptions};
-use super::batch;
 use super::call::ReadCall;
+use super::ids::parse_ids;
 use super::parsed::{Parsed, without};
 use super::request::consistency;
 use crate::admission::Client;
@@ -99,7 +99,7 @@ pub fn resolve(
         Asked::Row(id) => row(shape.key.parse_escaped(id)?),
         Asked::Batch => {
             let parameters = without(query, |parameter| parameter.name == "ids").into();
-            Named { form: Form::Batch, ids: batch::parse(&shape.key, query)?, parameters, as_list: None }
+            Named { form: Form::Batch, ids: parse_ids(&shape.key, query)?, parameters, as_list: None }
         }
         Asked::List(options) => list(shape, query, options)?,
     };

@@ -11,9 +11,8 @@ use subtle::ConstantTimeEq;
 
 pub use self::jwt::Jwts;
 pub use self::jwt::User;
-use super::access::admit;
 use super::problem::Problem;
-use crate::config::{self, Access, Method, ResourceConfig, Secrets};
+use crate::config::{self, Secrets};
 use crate::tasks::{Supervisor, Tasks};
 
 pub struct Auth {
@@ -30,29 +29,6 @@ pub enum Principal {
     /// Holds `auth.read_token`.
     Reader,
     User(Arc<User>),
-}
-
-/// Who sent a request that needs no token. A stranger has no principal.
-pub struct Caller(Option<Principal>);
-
-impl Caller {
-    pub fn may_write(&self) -> bool {
-        matches!(self.0, Some(Principal::Writer))
-    }
-
-    /// Whether it is a user whose claims let them in.
-    pub fn is_user(&self) -> bool {
-        matches!(&self.0, Some(Principal::User(user)) if user.objection.is_none())
-    }
-
-    pub fn may_read(&self, resource: &ResourceConfig) -> bool {
-        let is_admitted = match (resource.read, &self.0) {
-            (Access::Public, _) => true,
-            (_, Some(principal)) => admit(resource, principal).is_ok(),
-            (_, None) => false,
-        };
-        is_admitted && resource.allows(Method::Get)
-    }
 }
 
 impl Auth {
@@ -87,11 +63,11 @@ impl Auth {
     }
 
     /// A token need not be sent, but one that is sent must be valid.
-    pub async fn caller(&self, headers: &HeaderMap) -> Result<Caller, Problem> {
+    pub async fn identify_if_any(&self, headers: &HeaderMap) -> Result<Option<Principal>, Problem> {
         if bearer(headers).is_err() {
-            return Ok(Caller(None));
+            return Ok(None);
         }
-        Ok(Caller(Some(self.identify(headers).await?)))
+        self.identify(headers).await.map(Some)
     }
 
     fn known(&self, token: &[u8]) -> Option<Principal> {

@@ -17,6 +17,7 @@ use axum::response::{Html, IntoResponse, Redirect};
 use bytes::Bytes;
 
 use crate::admission::BUDGET;
+use crate::http::access::Caller;
 use crate::http::problem::Problem;
 use crate::http::route::Docs;
 use crate::http::{ApiState, Response};
@@ -87,7 +88,7 @@ pub async fn handle(state: Arc<ApiState>, page: Docs, head: Parts) -> Result<Res
 }
 
 async fn document(state: &ApiState, head: &Parts) -> Result<Response, Problem> {
-    let caller = state.auth.caller(&head.headers).await?;
+    let caller = Caller(state.auth.identify_if_any(&head.headers).await?);
     let json = openapi::document(&state.registry, &caller).to_string().into_bytes();
     let share = BUDGET.try_reserve(json.capacity()).ok_or_else(Problem::out_of_memory)?;
     let headers =

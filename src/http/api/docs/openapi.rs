@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::resource::ResourceDocs;
 use super::{examples, reads, schema, writes};
 use crate::config::{ResourceConfig, WritePolicy};
-use crate::http::auth::Caller;
+use crate::http::access::Caller;
 use crate::model::KeyKind;
 use crate::query::ways_to_embed;
 use crate::registry::Registry;

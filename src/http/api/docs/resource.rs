@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::{examples, openapi, schema};
 use crate::config::ResourceConfig;
-use crate::http::auth::Caller;
+use crate::http::access::Caller;
 use crate::model::Key;
 use crate::postgres::Shape;
 use crate::query::Table;
