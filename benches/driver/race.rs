@@ -185,6 +185,9 @@ impl<'a> Turn<'a> {
         let [cpu, loads, redis_hits, redis_misses, queries] =
             [0, 1, 2, 3, 4].map(|counter| after[counter] - before[counter]);
 
+        // An earlier build loads each of these by a query.
+        let loads = if entry.ask == Ask::ByFilter { loads + queries } else { loads };
+
         let rate = tally.replies / tally.seconds();
         let mut figures = vec![(RATE, rate), (P99, tally.p99_micros / 1e3), (CPU, cpu * 1e6 / tally.replies)];
         figures.retain(|(_, value)| !value.is_nan());

@@ -154,7 +154,7 @@ pub fn is_unchanged(
     stamp: Stamp,
     checked_at: Option<&AtomicU64>,
 ) -> bool {
-    let meets = |tags, stamp| state.need(resources, tags).is_some_and(|need| need.accepts(stamp));
+    let meets = |tags, stamp| state.accepts(resources, tags, stamp);
     let Some(checked_at) = checked_at else { return meets(tags, stamp) };
     let checked = Position(checked_at.load(Relaxed));
     // A write through this gateway holds its tags before any poll has seen it.

@@ -14,8 +14,14 @@ use crate::model::{Position, Tag};
 pub const SLOTS: usize = 1 << 22;
 /// A slot has a position in its high bits, and this many bits of its tag below that.
 const TAG_BITS: u32 = 16;
+const SLOTS_PER_GROUP: usize = 128;
 
-pub struct Ledger(Box<[Bucket]>);
+pub struct Ledger {
+    buckets: Box<[Bucket]>,
+    /// The last change of any tag in each of a few groups. It fits in the processor's cache, which the buckets do not,
+    /// and is enough for most entries that were checked a moment ago.
+    summary: Box<[AtomicU64]>,
+}
 
 /// It fills one line of the processor's cache.
 #[repr(align(64))]
@@ -28,15 +34,17 @@ impl Ledger {
     /// `slots` is a power of two.
     pub fn new(slots: usize) -> Self {
         let empty = |_| Bucket { latest: [const { AtomicU64::new(0) }; 7], others: AtomicU64::new(0) };
-        Self((0..slots.div_ceil(8)).map(empty).collect())
+        let summary = (0..slots.div_ceil(SLOTS_PER_GROUP)).map(|_| AtomicU64::new(0)).collect();
+        Self { buckets: (0..slots.div_ceil(8)).map(empty).collect(), summary }
     }
 
     pub fn cleared(&self) -> Self {
-        Self::new(8 * self.0.len())
+        Self::new(8 * self.buckets.len())
     }
 
     /// Only one thread may mark at a time. Any number may read meanwhile.
     pub fn mark(&self, tag: Tag, Position(position): Position) {
+        self.group(tag).fetch_max(position, Release);
         let (Bucket { latest, others }, bits) = self.find(tag);
         let marked = position << TAG_BITS | u64::from(bits);
         if position.leading_zeros() < TAG_BITS {
@@ -50,6 +58,10 @@ impl Ledger {
         }
     }
 
+    pub fn has_changed_after(&self, tag: Tag, position: Position) -> bool {
+        self.group(tag).load(Acquire) > position.0 && self.last_change(tag) > position
+    }
+
     pub fn last_change(&self, tag: Tag) -> Position {
         let (Bucket { latest, others }, bits) = self.find(tag);
         let slots = latest.iter().map(|slot| slot.load(Acquire));
@@ -57,9 +69,13 @@ impl Ledger {
         Position(others.load(Acquire).max(own >> TAG_BITS))
     }
 
+    fn group(&self, tag: Tag) -> &AtomicU64 {
+        &self.summary[(tag.0 >> 32) as usize & (self.summary.len() - 1)]
+    }
+
     /// A tag's low bits choose its bucket, and its high bits stand for it there.
     fn find(&self, tag: Tag) -> (&Bucket, u16) {
-        (&self.0[tag.0 as usize & (self.0.len() - 1)], (tag.0 >> (u64::BITS - TAG_BITS)) as u16)
+        (&self.buckets[tag.0 as usize & (self.buckets.len() - 1)], (tag.0 >> (u64::BITS - TAG_BITS)) as u16)
     }
 }
 
@@ -84,7 +100,7 @@ mod tests {
             (0..TAGS_A_SECOND).for_each(|_| ledger.mark(Tag(random.u64(..)), Position(second)));
             for (_, stamps, reloads) in readers.iter_mut().filter(|(interval, ..)| second % interval == 0) {
                 for (page, stamp) in pages.iter().zip(stamps) {
-                    if page.iter().any(|tag| ledger.last_change(*tag) > *stamp) {
+                    if page.iter().any(|tag| ledger.has_changed_after(*tag, *stamp)) {
                         (*stamp, *reloads) = (Position(second), *reloads + 1);
                     }
                 }
@@ -107,6 +123,7 @@ mod tests {
                 let tag = Tag(random.u64(..) & 0x0007_0000_0000_0007);
                 ledger.mark(tag, position);
                 changes.insert(tag, position);
+                assert!(position.0 == 0 || ledger.has_changed_after(tag, Position(position.0 - 1)));
                 assert!(changes.iter().all(|(tag, changed)| ledger.last_change(*tag) >= *changed));
             }
         }

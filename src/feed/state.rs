@@ -139,6 +139,13 @@ impl FeedState {
         Some(Need { epoch, position: changes.fold(floor, Position::max) })
     }
 
+    /// Whether `stamp` meets that need. This is quicker than finding the need out.
+    pub fn accepts(&self, resources: &[ResourceId], tags: &[Tag], stamp: Stamp) -> bool {
+        !self.held.contains_any(resources, tags)
+            && self.least_need(resources).is_some_and(|need| need.accepts(stamp))
+            && !tags.iter().any(|tag| self.ledger.has_changed_after(*tag, stamp.position))
+    }
+
     /// The epochs and the floors of them all.
     pub fn least_need(&self, resources: &[ResourceId]) -> Option<Need> {
         let (first, others) = resources.split_first()?;
