@@ -38,7 +38,11 @@ fn small_gateway(world: &World) -> Levee {
 /// The formula's term for loads is granted only as far as the flood has `large_loads` at once.
 #[track_caller]
 fn assert_within_bound(levee: &Levee, connections: u64, large_loads: u64) {
-    let varying = large_loads * MIB_PER_LOAD + connections * CONNECTION_KIB / 1024;
+    assert_within(levee, connections, large_loads * MIB_PER_LOAD + connections * CONNECTION_KIB / 1024);
+}
+
+#[track_caller]
+fn assert_within(levee: &Levee, connections: u64, varying: u64) {
     let bound = LOCAL_MIB + BUFFER_MIB + FIXED_MIB + varying;
     let peak = levee.peak_resident_mib();
     println!("{connections} connections: a peak of {peak} MiB, and a bound of {bound}");
@@ -102,7 +106,8 @@ fn large_writes_at_once_wait_or_are_refused() {
         client.reply().status
     });
     assert_served_or_refused(&statuses);
-    assert_within_bound(&levee, count, 0);
+    // A large body fills its connection's read buffer, so these are allowed what the manual gives for the worst.
+    assert_within(&levee, count, count * WORST_HTTP1_KIB / 1024);
 }
 
 #[test]
