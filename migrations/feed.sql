@@ -5,7 +5,7 @@
 CREATE OR REPLACE FUNCTION levee.is_writable() RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF pg_is_in_recovery() OR current_setting('transaction_read_only')::boolean THEN
+    IF pg_is_in_recovery() OR current_setting('default_transaction_read_only')::boolean THEN
         RETURN false;
     END IF;
     RETURN (
@@ -66,7 +66,7 @@ BEGIN
     RETURN pg_catalog.json_build_object(
         'is_writable', CASE
             WHEN EXISTS (SELECT FROM pg_db_role_setting WHERE setconfig::text LIKE '%default_transaction_read_only%')
-            THEN levee.is_writable() ELSE NOT current_setting('transaction_read_only')::boolean END,
+            THEN levee.is_writable() ELSE NOT current_setting('default_transaction_read_only')::boolean END,
         'incarnation', (SELECT token FROM levee.current),
         'position', levee.position_of(pg_current_snapshot())
     );
@@ -230,10 +230,13 @@ BEGIN
     END IF;
 END $$;
 
+DROP FUNCTION IF EXISTS levee.fingerprint(oid[], oid[]);
+
 -- A digest of the catalog rows that define a resource. `relations` are its tables, partitions and
 -- views; `objects` are the schemas, types, collations, operators and functions that it uses, and whatever has
 -- columns. The catalog pg_constraint among them stands for the tables' keys, and pg_ts_config for all of text search.
-CREATE OR REPLACE FUNCTION levee.fingerprint(relations oid[], objects oid[]) RETURNS text
+-- `names` are the pairs of a schema and a name that its SQL could mean, so a new object that captures one counts too.
+CREATE OR REPLACE FUNCTION levee.fingerprint(relations oid[], objects oid[], names json) RETURNS text
 LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan
@@ -266,6 +269,17 @@ BEGIN
             UNION ALL SELECT concat('s', count(*), '.', sum(xmin::text::bigint)) FROM (
                 SELECT xmin FROM pg_ts_config UNION ALL SELECT xmin FROM pg_ts_config_map UNION ALL SELECT xmin FROM pg_ts_dict
             ) AS search HAVING 'pg_ts_config'::regclass = ANY (objects)
+            UNION ALL SELECT concat('d', oid, '.', xmin) FROM pg_constraint WHERE names IS NOT NULL AND contypid = ANY (objects)
+            UNION ALL SELECT concat('w', kind, named.oid, '.', version, has_schema_privilege(n.oid, 'USAGE'))
+                FROM json_array_elements(names) pair JOIN pg_namespace n ON nspname = (pair ->> 0)::name, LATERAL (
+                    SELECT 'c', oid, NULL::xid FROM pg_class WHERE relname = (pair ->> 1)::name AND relnamespace = n.oid
+                    UNION ALL SELECT 'p', oid, xmin FROM pg_proc WHERE proname = (pair ->> 1)::name AND pronamespace = n.oid
+                    UNION ALL SELECT 'y', oid, NULL FROM pg_type WHERE typname = (pair ->> 1)::name AND typnamespace = n.oid
+                ) AS named (kind, oid, version)
+            -- Any SQL may use an operator or a cast of the user's without naming it.
+            UNION ALL SELECT concat('u', count(*), '.', sum(xmin::text::bigint)) FROM (
+                SELECT xmin FROM pg_operator WHERE oid >= 16384 UNION ALL SELECT xmin FROM pg_cast WHERE oid >= 16384
+            ) AS unnamed HAVING names IS NOT NULL
         ) AS parts (part)
     );
 END $$;

@@ -26,6 +26,8 @@ mod redis;
 
 mod query;
 
+mod analysis;
+
 mod breaker;
 pub mod sandbox;
 mod tasks;

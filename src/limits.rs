@@ -4,6 +4,8 @@
 
 pub const MOST_HEAD_BYTES: usize = 32 << 10;
 pub const MOST_BODY_BYTES: usize = 1 << 20;
+/// The body of a POST to a function.
+pub const MOST_ARGUMENT_BYTES: usize = 64 << 10;
 pub const DEEPEST_JSON: usize = 64;
 /// The longest text key, or text part of a key, in bytes.
 pub const LONGEST_TEXT_KEY: usize = 512;
@@ -28,6 +30,20 @@ pub const MOST_ROWS: usize = 10_000;
 pub const MOST_REPLY_BYTES: usize = 16 << 20;
 /// The most groups that a `member` table may give one user.
 pub const MOST_GROUPS: u32 = 5000;
+
+// What SQL depends on. Past one of these, a read falls to the next level, and is not refused.
+
+/// The tokens of one statement. A longer one is only scanned for names.
+pub const MOST_PARSED_TOKENS: usize = 10_000;
+/// The tokens and expressions of a resource, with all its views and functions inlined.
+pub const MOST_ANALYSED_PARTS: usize = 200_000;
+pub const DEEPEST_ANALYSIS: usize = 1000;
+pub const DEEPEST_CALL: usize = 16;
+/// The joins that a pin is carried across.
+pub const MOST_LOOKUP_STEPS: usize = 4;
+pub const MOST_PIN_VALUES: usize = 2000;
+/// Each tag that an entry has may be checked on a read. Past this many, it depends on whole tables.
+pub const MOST_TAGS: usize = 2000;
 
 // Writes.
 

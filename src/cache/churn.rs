@@ -23,6 +23,8 @@ pub struct OwnLoad {
     pub sent_at: Instant,
     /// Its reloads wait behind those of quick queries.
     pub was_slow: bool,
+    /// It is all that vouches for its entry.
+    pub is_unwatched: bool,
     /// How long after `sent_at` a change is reloaded. `None` is at once, while the read waits.
     spacing: Option<Duration>,
     is_reload_claimed: AtomicBool,
@@ -35,8 +37,18 @@ impl OwnLoad {
         Self {
             sent_at,
             was_slow,
+            is_unwatched: false,
             spacing: lasted.map(|lasted| (2 * lasted).min(max_lag * 7 / 8)),
             is_reload_claimed: AtomicBool::new(false),
+        }
+    }
+
+    /// No change to its entry is known, so that is reloaded as seldom as the bound allows.
+    pub fn unwatched(sent_at: Instant, was_slow: bool, max_lag: Duration) -> Self {
+        Self {
+            is_unwatched: true,
+            spacing: Some(max_lag * 7 / 8),
+            ..Self::new(sent_at, was_slow, None, max_lag)
         }
     }
 

@@ -11,7 +11,7 @@ use super::Subject;
 use super::churn::OwnLoad;
 use crate::admission::BUDGET;
 use crate::config::{CachePolicy, ResourceConfig};
-use crate::model::{ETag, Key, Page, Row, Scope, Stamp, Tag};
+use crate::model::{ETag, Key, Moment, Page, Row, Scope, Stamp, Tag};
 use crate::redis::Record;
 
 /// What an entry takes beside its body and key: the struct, and the local tier's bookkeeping.
@@ -47,7 +47,8 @@ struct Details {
     tags: Box<[Tag]>,
     /// The last position at which none of its tags had changed.
     checked_at: AtomicU64,
-    /// `None` for a row, and for an entry from Redis.
+    ends_at: Moment,
+    /// `None` for a row that is watched, and for an entry from Redis.
     own_load: Option<OwnLoad>,
     /// What the body of a membership's list says.
     scope: OnceLock<Scope>,
@@ -87,6 +88,7 @@ impl Entry {
                     row,
                     tags,
                     checked_at: AtomicU64::new(0),
+                    ends_at: record.ends_at,
                     own_load,
                     scope: OnceLock::new(),
                 }))),
@@ -99,8 +101,8 @@ impl Entry {
     /// Another encoding of this entry's body. It keeps the tag, which tells whose it is.
     pub(super) fn encoded(&self, body: Vec<u8>) -> Self {
         let row = Some(Row::new(body));
-        let mut encoded =
-            Self::new(Record { stamp: Stamp::default(), expires_at: 0, row, tags: Box::default() });
+        let (stamp, tags) = Default::default();
+        let mut encoded = Self::new(Record { stamp, expires_at: 0, row, tags, ends_at: Moment::NEVER });
         encoded.etag = self.etag;
         encoded
     }
@@ -137,6 +139,16 @@ impl Entry {
     /// Empty where its only tag is its key.
     pub(super) fn tags(&self) -> &[Tag] {
         self.details().map_or(&[], |details| &details.tags)
+    }
+
+    /// When the clock may change its answer.
+    pub fn ends_at(&self) -> Moment {
+        self.details().map_or(Moment::NEVER, |details| details.ends_at)
+    }
+
+    /// Whether not every change to it is reported, so that only its own load vouches for it.
+    pub fn is_unwatched(&self) -> bool {
+        self.own_load().is_some_and(|load| load.is_unwatched)
     }
 
     pub fn time_to_live(&self) -> Duration {
@@ -212,11 +224,11 @@ impl Drop for Entry {
     }
 }
 
-/// A record of `row`, and how long Redis should keep it.
+/// A record of `row` with what ends it, and how long Redis should keep it.
 pub(super) fn record(
     key: &Key,
     row: Option<Row>,
-    tags: Box<[Tag]>,
+    (tags, ends_at): (Box<[Tag]>, Moment),
     stamp: Stamp,
     policy: &CachePolicy,
     now: u64,
@@ -224,7 +236,7 @@ pub(super) fn record(
     let kept_longer =
         if row.is_some() { policy.stale_if_error } else { life_of_absence(policy) - policy.negative_ttl };
     let ttl = ttl(key, row.is_some(), stamp, policy);
-    (Record { stamp, expires_at: now + ttl.as_millis() as u64, row, tags }, ttl + kept_longer)
+    (Record { stamp, expires_at: now + ttl.as_millis() as u64, row, tags, ends_at }, ttl + kept_longer)
 }
 
 /// The jitter follows from the key and the stamp, so an entry's expiry also tells when it was loaded.

@@ -5,7 +5,7 @@
 //! the rows that could enter it or move in it (`query/tags.rs`). There are two ways to be within the bound:
 //!
 //! ```text
-//! has the feed seen a change to a tag, a new epoch or a higher floor since the stamp?
+//! has the feed seen a change to a tag, a new epoch or a higher floor since the stamp, or the clock pass the entry's end?
 //!   no  ─→ has it heard from Postgres within the bound? ─yes→ Fresh
 //!                                                       └no─→ Unknown: served only marked, if its load fails
 //!   yes ─→ is it a list that keeps changing, whose own load was sent within the bound? ─yes→ WithinBound
@@ -14,6 +14,9 @@
 //!
 //! The second way is the *slack*. A strict read, a stream and a membership get none. It never overrides an epoch, a
 //! floor, a purge or a write through this gateway. [`super::churn`] only decides when such a list is loaded again.
+//!
+//! An *unwatched* entry depends on something that no trigger reports. Only the second way is open to it, whatever it
+//! is, and any write through this gateway ends it.
 //!
 //! The same judge sees entries from Redis, the values of streams, the gate, and the loads that a read could join.
 
@@ -31,7 +34,7 @@ use crate::postgres::Tagging;
 pub enum Verdict {
     /// The feed shows that nothing it depends on has changed.
     Fresh,
-    /// Something has changed, but its own load was sent within the bound.
+    /// Something has changed, or may have, but its own load was sent within the bound.
     WithinBound,
     /// No change is known, but there may have been one.
     Unknown,
@@ -72,6 +75,13 @@ pub struct Judge<'a> {
 impl Judge<'_> {
     /// `now` is in milliseconds of Unix time.
     pub fn verdict(self, entry: &Entry, terms: &Terms, now: u64) -> Verdict {
+        if let Some(load) = entry.own_load().filter(|load| load.is_unwatched) {
+            return match terms.slack {
+                _ if !self.is_unchanged(entry) => Verdict::Old,
+                Slack::Since(oldest) if load.sent_at >= oldest => Verdict::WithinBound,
+                Slack::Since(_) | Slack::None => Verdict::Unknown,
+            };
+        }
         let is_provable = terms.is_vouched && !self.has_ended(entry, now);
         match (self.is_unchanged(entry), is_provable) {
             (true, true) => Verdict::Fresh,
@@ -86,6 +96,13 @@ impl Judge<'_> {
         let resources = self.subject.resources(self.resource);
         match entry.tags() {
             [] => is_unchanged(self.state, resources, &[self.key_tag()], entry.stamp, None),
+            _ if entry.ends_at() <= self.state.clock => false,
+            _ if entry
+                .own_load()
+                .is_some_and(|it| it.is_unwatched && self.state.has_any_write_after(it.sent_at)) =>
+            {
+                false
+            }
             tags => is_unchanged(self.state, resources, tags, entry.stamp, entry.checked_at()),
         }
     }

@@ -30,7 +30,7 @@ pub enum Miss {
     Changed,
     /// It has none, and is full.
     Evicted,
-    /// The feed cannot vouch, or an entry without capture is past its TTL.
+    /// The feed cannot vouch, an unwatched entry is past the bound, or one without capture is past its TTL.
     Unchecked,
 }
 
@@ -61,7 +61,8 @@ impl Standing {
     }
 }
 
-/// Why a load failed. The texts reach clients, so they quote nothing that Postgres said.
+/// Why a load failed. The texts reach clients, so they quote nothing that Postgres said, apart from what a
+/// function raises.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
     #[error(
@@ -85,10 +86,19 @@ pub enum Failure {
         MOST_REPLY_BYTES >> 20
     )]
     TooLarge,
-    #[error("{0}: Postgres cannot read the value of this filter")]
+    #[error("{0}: Postgres cannot read the value of this filter or argument")]
     BadValue(Arc<str>),
+    #[error("{0}")]
+    Function(Arc<str>),
     #[error("this user is in more than {MOST_GROUPS} groups, which is the most that a scope holds")]
     TooManyGroups,
+}
+
+impl Failure {
+    /// Postgres has answered, and the request has to change for that to succeed.
+    pub fn is_of_request(&self) -> bool {
+        matches!(self, Self::TooLarge | Self::BadValue(_) | Self::Function(_))
+    }
 }
 
 impl Outcome {

@@ -22,7 +22,7 @@ use crate::admission::{Charge, Client};
 use crate::breaker::Breaker;
 use crate::config::ResourceConfig;
 use crate::feed::FeedState;
-use crate::model::Consistency;
+use crate::model::{Consistency, Moment};
 use crate::query::Query;
 use crate::tasks::Tasks;
 use crate::telemetry::metrics::{CHURN_READS, MISSES, QUERY_READS, READS};
@@ -56,6 +56,8 @@ pub struct PendingRead {
     miss: Miss,
     waiter: Waiter,
     terms: Terms,
+    /// Postgres's time, as far as it was known when the read arrived.
+    clock: Moment,
 }
 
 /// What memory has for a subject.
@@ -135,6 +137,7 @@ impl ResourceCache {
                     miss,
                     waiter: group.ask(request),
                     terms,
+                    clock: state.clock,
                 }))
             }
         }
@@ -148,19 +151,32 @@ impl ResourceCache {
             InMemory::Answer(outcome) => Lookup::Ready(self.count(subject, outcome)),
             InMemory::Miss(request, miss) => {
                 let waiter = group.get_or_insert_with(|| self.rows.begin_group()).ask(request);
-                Lookup::Pending(PendingRead { subject: subject.clone(), miss, waiter, terms })
+                Lookup::Pending(PendingRead {
+                    subject: subject.clone(),
+                    miss,
+                    waiter,
+                    terms,
+                    clock: state.clock,
+                })
             }
         };
         rows.iter().zip(found).map(look_up).collect()
     }
 
     pub async fn finish(&self, lookup: Lookup) -> Outcome {
-        let PendingRead { subject, miss, waiter, terms } = match lookup {
+        let PendingRead { subject, miss, mut waiter, terms, clock } = match lookup {
             Lookup::Ready(outcome) => return outcome,
             Lookup::Pending(pending) => pending,
         };
         self.misses[miss as usize].increment(1);
-        let outcome = match waiter.result(terms.deadline).await {
+        let mut result = waiter.result(terms.deadline).await;
+        // When a read joins a load that is out, it cannot know yet whether the clock has passed that entry's end.
+        if waiter.has_joined() && result.entry().is_some_and(|entry| entry.ends_at() <= clock) {
+            let request = LoadRequest::new(&subject, Demand::NewQuery, terms.client);
+            waiter = self.loader(&subject).begin_group().ask(request);
+            result = waiter.result(terms.deadline).await;
+        }
+        let outcome = match result {
             LoadResult::Local(entry) => Outcome::Local(entry),
             LoadResult::Redis(entry) => Outcome::Redis(entry),
             LoadResult::Postgres(entry) if waiter.has_joined() => Outcome::Collapsed(entry, miss),
@@ -212,10 +228,12 @@ impl ResourceCache {
                 InMemory::Answer(Outcome::Local(entry))
             }
             Some((Verdict::WithinBound, entry)) => {
-                self.churn_reads.increment(1);
+                self.churn_reads.increment((!entry.is_unwatched()).into());
                 if entry.own_load().is_some_and(|load| load.claims_reload(Instant::now())) {
                     let need = judge.need(TagsOf::EveryEntry);
-                    reload(need.map(|need| LoadRequest::new(subject, Demand::Meets(need), None)));
+                    let demand =
+                        |need| if entry.is_unwatched() { Demand::NewQuery } else { Demand::Meets(need) };
+                    reload(need.map(|need| LoadRequest::new(subject, demand(need), None)));
                 }
                 InMemory::Answer(Outcome::Local(entry))
             }
@@ -227,6 +245,9 @@ impl ResourceCache {
     fn missed(&self, judge: Judge, verdict: Option<Verdict>, terms: &Terms) -> InMemory {
         let request = |demand| LoadRequest::new(judge.subject, demand, terms.client);
         match judge.need(TagsOf::AnyEntry).filter(|_| terms.is_vouched) {
+            Some(_) if judge.subject.is_unwatched(judge.state, judge.resource) => {
+                InMemory::Miss(request(Demand::NewQuery), self.why_missed(verdict))
+            }
             Some(_) if judge.is_ruled_out() => InMemory::Answer(Outcome::Bloom),
             Some(need) => InMemory::Miss(request(Demand::Meets(need)), self.why_missed(verdict)),
             // In an outage the load would fail at once, and lead to the same entry.
@@ -252,6 +273,9 @@ impl ResourceCache {
         let local = self.cache.local.recheck(self.resource.id, subject.key());
         let standing = match local.as_ref().map(|entry| judge.verdict(entry, &terms, unix_millis())) {
             Some(Verdict::Fresh) => Standing::Cached,
+            Some(Verdict::WithinBound) if local.as_ref().is_some_and(|it| it.is_unwatched()) => {
+                Standing::Cached
+            }
             Some(Verdict::WithinBound) => Standing::Churning,
             _ if !terms.is_vouched || judge.need(TagsOf::EveryEntry).is_none() => {
                 Standing::Missing(Miss::Unchecked)
@@ -277,7 +301,8 @@ impl ResourceCache {
         let local = self.cache.local.get(self.resource.id, subject.key());
         let entry = local.into_iter().chain(unchecked).find(|entry| judge.is_unchanged(entry))?;
         let is_too_old = entry.is_expired(unix_millis(), subject.policy(&self.resource).stale_if_error);
-        (!is_too_old).then_some(entry)
+        // No poll tells the time during an outage.
+        (!is_too_old && judge.state.clock_at(Instant::now()) < entry.ends_at()).then_some(entry)
     }
 
     fn last_resort(&self, failure: Failure, takes_fallback: bool) -> Outcome {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Entry;
 use crate::config::{CachePolicy, ResourceConfig};
+use crate::feed::FeedState;
 use crate::model::{Freshness, Key, ResourceId, Tag};
 use crate::query::Query;
 
@@ -43,6 +44,13 @@ impl Subject {
             Self::Row(_) => own.freshness,
             Self::Query(query) => query.document.freshness,
         }
+    }
+
+    /// Whether some changes to it are reported by nobody.
+    pub fn is_unwatched(&self, state: &FeedState, own: &ResourceConfig) -> bool {
+        let is_unwatched = |id: &ResourceId| state.plan(*id).is_some_and(|plan| plan.is_unwatched());
+        matches!(self, Self::Query(query) if query.document.may_name_the_clock)
+            || self.resources(own).iter().any(is_unwatched)
     }
 
     /// Whether its entry may have the slack of [`super::judge`]. A row by its key never has, and nor has a

@@ -28,6 +28,7 @@ struct Explanation {
     state: String,
     problem: Option<String>,
     entry: Option<ExplainedEntry>,
+    level: String,
     depends_on: Vec<String>,
     last_drop: Option<LastDrop>,
     sql: Option<String>,
@@ -43,6 +44,8 @@ struct ExplainedEntry {
     bytes: u64,
     age_seconds: f64,
     ttl_seconds: f64,
+    /// `None` unless the clock will change it.
+    ends_in_seconds: Option<f64>,
 }
 
 #[derive(Deserialize)]
@@ -110,6 +113,9 @@ impl Explanation {
             "evicted" => {
                 "It is not in this gateway's memory, which had no room to keep it: see cache.local_size."
             }
+            "unchecked" if self.level == "unwatched" && self.problem.is_none() => {
+                "Its last load is older than the bound. The next read loads it again."
+            }
             "unchecked" => {
                 "Nothing cached can be checked at present. A read goes to Postgres, or is marked stale if that fails."
             }
@@ -125,7 +131,9 @@ impl Explanation {
         if let Some(problem) = &self.problem {
             writeln!(text, "The cause: {problem}.")?;
         }
-        if let Some(ExplainedEntry { is_found, bytes, age_seconds, ttl_seconds }) = self.entry {
+        if let Some(ExplainedEntry { is_found, bytes, age_seconds, ttl_seconds, ends_in_seconds }) =
+            self.entry
+        {
             let holds =
                 if is_found { format!("has {bytes} bytes") } else { "says that there is no such row".into() };
             writeln!(
@@ -134,9 +142,14 @@ impl Explanation {
                 spell(age_seconds),
                 spell(ttl_seconds)
             )?;
+            if let Some(seconds) = ends_in_seconds {
+                writeln!(text, "The clock next reaches one of its rows in {}.", spell(seconds))?;
+            }
         }
-        writeln!(text, "\nIt is dropped by")?;
-        self.depends_on.iter().try_for_each(|phrase| writeln!(text, "  {}", phrase.escape_debug()))?;
+        writeln!(text, "\nThis read is {}. It is dropped by", self.level)?;
+        self.depends_on
+            .iter()
+            .try_for_each(|phrase| writeln!(text, "  {}", phrase.replace(char::is_control, " ")))?;
         match &self.last_drop {
             Some(dropped) => writeln!(
                 text,

@@ -20,6 +20,7 @@ pub async fn purge(config: &Config, name: &str, id: Option<&str>) -> anyhow::Res
     );
     let (purged, what) = match id {
         Some(id) => {
+            ensure!(!resource.key.is_empty(), "{name} has no key: leave the id out to purge all of it");
             let key = shape(&postgres, resource).await?.key.parse(id)?;
             (Logged::key(&key, resource.key.len()), format!("{name}/{key}"))
         }

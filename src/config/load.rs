@@ -13,7 +13,7 @@ use super::sift::{Sifted, TomlTable};
 use super::{Config, Given, users, validate};
 
 /// If a resource has lost one of these, its other settings cannot be held against the catalog.
-const ESSENTIAL: &[&str] = &["table", "key", "columns", "where", "depends_on", "capture"];
+const ESSENTIAL: &[&str] = &["table", "function", "key", "columns", "where", "depends_on", "capture"];
 
 /// Every fault that was found, one to a line.
 #[derive(Debug, thiserror::Error)]

@@ -1,10 +1,12 @@
-//! The settings of a resource: one `[resources.NAME]` section, which is served at `/NAME/{id}`.
+//! The settings of a resource: one `[resources.NAME]` section, which is served at `/NAME`, or at `/rpc/NAME` if it is
+//! a function.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::limits::MOST_GROUPS;
 use crate::model::{Consistency, Freshness, Names, ResourceId, ResourceTags};
@@ -35,8 +37,12 @@ pub struct ResourceConfig {
     pub member_tables: Vec<String>,
 
     table: Option<String>,
-    #[serde(default = "default_key")]
+    pub function: Option<String>,
+    /// Empty where it has only lists.
+    #[serde(default = "default_key", deserialize_with = "key_or_false")]
     pub key: Names,
+    /// A function that has none here serves all of its own.
+    #[serde(default)]
     pub columns: Vec<String>,
     pub read: Access,
     pub owner: Option<String>,
@@ -155,7 +161,7 @@ pub struct MemberTable {
     pub condition: Option<String>,
 }
 
-/// A table that a view reads, and its columns that hold the view's key.
+/// A table that the operator says a resource reads, and its columns that hold the resource's key.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Dependency {
@@ -168,6 +174,9 @@ impl ResourceConfig {
     pub(super) fn inherit(&mut self, name: &str, defaults: CachePolicy) {
         self.name = name.to_owned();
         self.tags = ResourceTags::of(name);
+        if self.function.is_some() && self.key == default_key() {
+            self.key = Names::default();
+        }
         self.cache = CachePolicy {
             ttl: self.ttl.unwrap_or(defaults.ttl),
             jitter: self.jitter.unwrap_or(defaults.jitter),
@@ -207,12 +216,27 @@ impl ResourceConfig {
         resource
     }
 
+    /// The same settings, with `all` as its columns unless it lists some.
+    pub fn or_with_columns<'a>(&self, all: impl Iterator<Item = &'a String>) -> Self {
+        let columns = if self.columns.is_empty() { all.cloned().collect() } else { self.columns.clone() };
+        Self { columns, ..self.clone() }
+    }
+
+    /// Where it is served, without a slash at either end.
+    pub fn path(&self) -> String {
+        if self.function.is_some() { format!("rpc/{}", self.name) } else { self.name.clone() }
+    }
+
+    pub(super) fn names_a_table(&self) -> bool {
+        self.table.is_some()
+    }
+
     pub fn is_watchable(&self) -> bool {
         self.live && self.allows(Method::Get)
     }
 
     pub fn has_lists(&self) -> bool {
-        !self.filter.is_empty() || !self.sort.is_empty()
+        !self.filter.is_empty() || !self.sort.is_empty() || self.key.is_empty()
     }
 
     /// The columns that its lists can be filtered or sorted by.
@@ -270,10 +294,9 @@ impl ResourceConfig {
         self.methods.iter().any(|method| *method != Method::Get) || !self.counters.is_empty()
     }
 
-    /// Whether there is a Bloom gate, which needs the feed to name every new key.
+    /// Whether it has a Bloom gate, provided that the feed can name every new key.
     pub fn is_gated(&self) -> bool {
-        let are_keys_named = self.depends_on.iter().all(|table| table.column.is_some());
-        self.cache.bloom && self.freshness.polls_show_all() && are_keys_named
+        self.cache.bloom && self.freshness.polls_show_all()
     }
 }
 
@@ -320,6 +343,20 @@ impl Method {
 
 fn default_key() -> Names {
     Names::One("id".into())
+}
+
+fn key_or_false<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Names, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Written {
+        Flag(bool),
+        Names(Names),
+    }
+    match Written::deserialize(deserializer) {
+        Ok(Written::Flag(false)) => Ok(Names::default()),
+        Ok(Written::Names(names)) if !names.is_empty() => Ok(names),
+        _ => Err(D::Error::custom("expected a key")),
+    }
 }
 
 fn default_max_rows() -> u32 {

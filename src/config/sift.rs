@@ -23,6 +23,7 @@ const WORDINGS: &[(&str, &str)] = &[
     ("socket address", r#"write an IP address and a port, as in "127.0.0.1:8080""#),
     ("struct MemberTable", r#"write it as { table = "memberships", user = "user_id", group = "org_id" }"#),
     ("struct Dependency", r#"write each table as { table = "reviews", column = "product_id" }"#),
+    ("expected a key", "write a column's name in quotes, a list of them, or false for lists without a key"),
     ("a column's name", "write a column's name in quotes, or a list of them"),
     ("a secret", "write a secret in quotes, or a list of them"),
     ("expected a sequence", r#"write a list in brackets, as in ["a", "b"]"#),
@@ -65,7 +66,8 @@ impl Sifted {
         }
         for (name, stand_in, advice) in required(path) {
             let setting = (path.join("."), name.to_owned());
-            if !table.contains_key(name) && !self.lost.contains(&setting) {
+            let is_needed = name != "columns" || !table.contains_key("function");
+            if is_needed && !table.contains_key(name) && !self.lost.contains(&setting) {
                 self.faults.push(format!("{}.{name} is missing: {advice}", setting.0));
                 self.lost.push(setting);
             }

@@ -61,6 +61,7 @@ pub(super) fn faults(config: &Config) -> Vec<String> {
     for resource in &config.resources {
         let mut own = ConfigFaults::default();
         check_reads(config, resource, &mut own);
+        check_without_key(config, resource, &mut own);
         check_lists(config, resource, &mut own);
         check_writes(config, resource, &mut own);
         check_users(config, resource, &mut own);
@@ -186,12 +187,10 @@ fn check_reads(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFa
         "a name is letters, digits, _ and -, starts with a letter or digit, and is not \"docs\"; \
          rename the section and name the table with `table`",
     );
-    faults.require(!columns.is_empty(), "columns is empty: list the columns to serve");
+    let serves_all = columns.is_empty() && resource.function.is_some();
+    faults.require(serves_all || !columns.is_empty(), "columns is empty: list the columns to serve");
     let key = &resource.key[..];
-    faults.require(
-        (1..=MOST_KEY_COLUMNS).contains(&key.len()),
-        format!("key must have 1 to {MOST_KEY_COLUMNS} columns"),
-    );
+    faults.require(key.len() <= MOST_KEY_COLUMNS, format!("key must have 1 to {MOST_KEY_COLUMNS} columns"));
     faults.require(resource.min_id.is_none() || key.len() == 1, "min_id needs a key of one column");
     for holders in resource.depends_on.iter().filter_map(|table| table.column.as_ref()) {
         faults
@@ -211,7 +210,10 @@ fn check_reads(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFa
         [("as_string", &resource.as_string), ("counters", &resource.counters), ("sort", &resource.sort)]
     {
         for column in names {
-            faults.require(columns.contains(column), format!("{list} has {column:?}, which columns lacks"));
+            faults.require(
+                serves_all || columns.contains(column),
+                format!("{list} has {column:?}, which columns lacks"),
+            );
         }
     }
     faults.duration("ttl", cache.ttl, LONGEST_LIFE);
@@ -243,6 +245,43 @@ fn check_reads(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFa
     }
 }
 
+/// A function has no key either.
+fn check_without_key(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFaults) {
+    let has_functions = config.resources.iter().any(|other| other.function.is_some());
+    faults.require(
+        resource.name != "rpc" || !has_functions,
+        "functions are served under /rpc: rename the section and name the table with `table`",
+    );
+    let is_function = resource.function.is_some();
+    let for_tables = [
+        ("table", resource.names_a_table()),
+        ("key", !resource.key.is_empty()),
+        ("where", resource.condition.is_some()),
+        ("embed", !resource.embed.is_empty()),
+    ];
+    for (setting, is_set) in for_tables {
+        faults.require(
+            !is_function || !is_set,
+            format!("{setting} is for tables and views: take it or function out"),
+        );
+    }
+    let for_keys = [
+        ("methods", resource.methods.iter().any(|method| *method != Method::Get)),
+        ("user_methods", !resource.user_methods.is_empty()),
+        ("counters", !resource.counters.is_empty()),
+        ("warm", !resource.warm.is_empty()),
+        ("fallback", resource.fallback.is_some()),
+    ];
+    let cause = if is_function {
+        "a function is only read, with GET or POST"
+    } else {
+        "key = false leaves only lists"
+    };
+    for (setting, is_set) in for_keys {
+        faults.require(!resource.key.is_empty() || !is_set, format!("{setting} needs a key, and {cause}"));
+    }
+}
+
 fn check_lists(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFaults) {
     faults.require(
         (1..=MOST_ROWS).contains(&(resource.max_rows as usize)),
@@ -254,6 +293,9 @@ fn check_lists(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFa
     );
     for name in &resource.embed {
         match config.resource(name) {
+            Some(embedded) if embedded.function.is_some() => {
+                faults.0.push(format!("embed has {name:?}, which is a function, and has no foreign key"))
+            }
             Some(embedded) => faults
                 .require(embedded.allows(Method::Get), format!("embed has {name:?}, whose methods lack GET")),
             None => faults.0.push(format!("embed has {name:?}, but there is no [resources.{name}]")),

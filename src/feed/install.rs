@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Inspected;
 use crate::config::{Config, ResourceConfig};
-use crate::postgres::{Capture, Error, Fault, Install, Others, Postgres, Schema, SchemaState, Trigger};
+use crate::postgres::{Error, Fault, Install, Others, Postgres, Schema, SchemaState, Trigger};
 
 pub(super) const RESTORE_UNDER_WAY: &str = "a restore of this database is under way, and Levee changes nothing \
                                             until it ends. If it stopped half way, run `levee migrate`";
@@ -113,7 +113,7 @@ pub fn triggers<'a>(all: impl IntoIterator<Item = &'a Inspected>) -> Vec<Trigger
 /// The repairs that a gateway makes by itself: for a resource that it serves, where its role may.
 pub(super) fn own_repairs<'a>(all: impl IntoIterator<Item = &'a Inspected>) -> Vec<Trigger> {
     let mut due = triggers(all.into_iter().filter(|inspected| inspected.plan.shape.is_some()));
-    due.retain(|trigger| trigger.is_ours && matches!(trigger.capture(), Capture::Missing | Capture::Coarse));
+    due.retain(Trigger::can_be_repaired);
     due
 }
 

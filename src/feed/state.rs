@@ -11,7 +11,7 @@ use super::gate::Gate;
 use super::held::HeldTags;
 use super::ledger::Ledger;
 use crate::config::ResourceConfig;
-use crate::model::{Epoch, Key, Need, Position, ResourceId, Stamp, Tag};
+use crate::model::{Epoch, Key, Moment, Need, Position, ResourceId, Stamp, Tag};
 use crate::postgres::{Affected, Changes, Cursor, Incarnation, Installation, Interest, Plan, Poll, Shape};
 
 const MOST_LISTED_TAGS: usize = 50_000;
@@ -23,6 +23,8 @@ pub struct FeedState {
     pub proven_at: Instant,
     /// When the poll behind this state was sent.
     pub polled_at: Instant,
+    /// Postgres's time at that poll.
+    pub clock: Moment,
     /// The tags that this poll marked. `None` if they were too many to list.
     pub marked: Option<Arc<[Tag]>>,
     pub installation: Arc<Installation>,
@@ -40,6 +42,8 @@ pub struct FeedState {
     /// For these keys, Redis may have an older row than this instance has served.
     reloaded: Arc<HeldTags>,
     resources: BTreeMap<ResourceId, ResourceState>,
+    /// When this instance last committed any write. All states share it.
+    written_at: Arc<Mutex<Option<Instant>>>,
 }
 
 /// A resource, and what its last inspection found.
@@ -82,6 +86,7 @@ impl FeedState {
         Self {
             proven_at: Instant::now(),
             polled_at: Instant::now(),
+            clock: Moment::default(),
             marked: None,
             installation: Arc::default(),
             log_bytes: 0,
@@ -94,6 +99,7 @@ impl FeedState {
             held: Arc::default(),
             reloaded: Arc::default(),
             resources: BTreeMap::new(),
+            written_at: Arc::default(),
         }
     }
 
@@ -117,6 +123,13 @@ impl FeedState {
 
     pub fn position(&self) -> Position {
         self.position
+    }
+
+    /// What Postgres's time will be at `moment`, if the two clocks run alike.
+    pub fn clock_at(&self, moment: Instant) -> Moment {
+        Moment(
+            self.clock.0.saturating_add(moment.saturating_duration_since(self.polled_at).as_micros() as i64),
+        )
     }
 
     /// The position of half a second to a second ago.
@@ -244,8 +257,9 @@ impl FeedState {
                 mark(tags.any_row());
             }
             if plan.is_provable && next.fingerprint() == Some(&plan.fingerprint) && !poll.overflowed {
-                next.epoch =
-                    incarnation.map(|incarnation| epoch(incarnation, &plan.fingerprint, poll.settings));
+                next.epoch = incarnation.map(|incarnation| {
+                    epoch(incarnation, &plan.fingerprint, poll.settings ^ plan.tags_digest)
+                });
             }
             next.drop_refused_gates();
             resources.insert(id, next);
@@ -255,6 +269,7 @@ impl FeedState {
         Self {
             proven_at,
             polled_at: sent,
+            clock: poll.clock,
             marked: (marked.len() < MOST_LISTED_TAGS).then(|| marked.into()),
             installation: match &poll.installation {
                 Some(installation) => Arc::new(installation.clone()),
@@ -274,6 +289,7 @@ impl FeedState {
             held: self.held.after_poll(proven_at),
             reloaded: self.reloaded.after_poll(proven_at),
             resources,
+            written_at: self.written_at.clone(),
         }
     }
 
@@ -300,11 +316,17 @@ impl FeedState {
 
     /// Notes that this instance had committed `changes` by `committed`.
     pub fn note_write(&self, changes: &Changes, committed: Instant) {
-        for known in self.resources.values().filter(|known| changes.concern(&known.inspected.plan.interests))
-        {
-            let mut written_at = known.written_at.lock();
+        let concerned =
+            self.resources.values().filter(|known| changes.concern(&known.inspected.plan.interests));
+        for written_at in concerned.map(|known| &known.written_at).chain([&self.written_at]) {
+            let mut written_at = written_at.lock();
             *written_at = Some(committed).max(*written_at);
         }
+    }
+
+    /// Whether a query that was sent at `sent` may have missed any write of this instance.
+    pub fn has_any_write_after(&self, sent: Instant) -> bool {
+        *self.written_at.lock() >= Some(sent)
     }
 
     /// Whether a query that was sent at `sent` may have missed a write of this instance to `resources`.

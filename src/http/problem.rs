@@ -184,6 +184,7 @@ impl From<Failure> for Problem {
                 return Self::new(StatusCode::FORBIDDEN, "forbidden", failure.to_string());
             }
             Failure::BadValue(_) => return Self::bad_request("invalid_query", failure.to_string()),
+            Failure::Function(_) => return Self::bad_request("function_failed", failure.to_string()),
             Failure::Overloaded | Failure::Memory => "overloaded",
             Failure::Timeout => "database_timeout",
             Failure::Postgres | Failure::ReadOnly => "database_unavailable",

@@ -14,6 +14,8 @@ pub type Segment = CompactString;
 
 pub enum Route<'a> {
     Read(&'a Arc<Resource>, Read),
+    /// A read of a function that has its arguments in the body.
+    PostedCall(&'a Arc<Resource>),
     Write(&'a Arc<Resource>, Write),
     Queue(Queue),
     Docs(Docs),
@@ -24,7 +26,7 @@ pub enum Route<'a> {
 #[derive(Debug, PartialEq)]
 pub enum Read {
     Row(Segment),
-    /// A batch or a list.
+    /// A batch, a list, or the call of a function.
     Many,
 }
 
@@ -80,11 +82,24 @@ impl<'a> Route<'a> {
     pub fn parse(registry: &'a Registry, method: &HttpMethod, path: &str) -> Self {
         let path = path.strip_prefix('/').unwrap_or_default();
         let (name, rest) = path.split_once('/').map_or((path, None), |(name, rest)| (name, Some(rest)));
-        if let Some(resource) = registry.get(name).filter(|resource| !resource.config.is_membership) {
+        let is_function = |resource: &&Arc<Resource>| resource.config.function.is_some();
+        if let Some(resource) = registry.get(name).filter(|it| !it.config.is_membership && !is_function(it)) {
             return match action(&resource.config, method, rest) {
                 Ok(Action::Read(read)) => Self::Read(resource, read),
                 Ok(Action::Write(write)) => Self::Write(resource, write),
                 Err(unserved) => Self::Unserved(Some(resource), unserved),
+            };
+        }
+        if let Some(resource) =
+            path.strip_prefix("rpc/").and_then(|name| registry.get(name)).filter(is_function)
+        {
+            return match method.as_str() {
+                _ if !resource.config.allows(Method::Get) => {
+                    Self::Unserved(Some(resource), Unserved::Method(Vec::new()))
+                }
+                "GET" | "HEAD" => Self::Read(resource, Read::Many),
+                "POST" => Self::PostedCall(resource),
+                _ => Self::Unserved(Some(resource), Unserved::Method(vec!["GET", "POST", "HEAD"])),
             };
         }
         let segments: Vec<_> = path.splitn(4, '/').collect();
@@ -107,7 +122,7 @@ impl<'a> Route<'a> {
 
     pub fn resource(&self) -> Option<&'a Arc<Resource>> {
         match self {
-            Self::Read(resource, _) | Self::Write(resource, _) => Some(resource),
+            Self::Read(resource, _) | Self::PostedCall(resource) | Self::Write(resource, _) => Some(resource),
             Self::Unserved(resource, _) => *resource,
             Self::Queue(_) | Self::Docs(_) => None,
         }

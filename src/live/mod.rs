@@ -149,7 +149,7 @@ impl Live {
             let was_behind = std::mem::replace(&mut is_behind, !self.vouches(&now));
             match &now.marked {
                 Some(tags) if !(has_missed_some || is_behind || was_behind) => {
-                    self.index.wake(tags, before.polled_at);
+                    self.index.wake(tags, now.clock, before.polled_at);
                     self.wake_after_floors(&before, &now);
                 }
                 _ => self.wake_where(|_| true, before.proven_at),

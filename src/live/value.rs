@@ -9,7 +9,7 @@ use super::alarm::Alarm;
 use crate::admission::BUDGET;
 use crate::cache::{Failure, is_unchanged};
 use crate::feed::FeedState;
-use crate::model::{ETag, Need, ResourceId, Scope, Stamp, Tag};
+use crate::model::{ETag, Moment, Need, ResourceId, Scope, Stamp, Tag};
 
 #[derive(Debug, Clone, Default)]
 pub enum Value {
@@ -36,6 +36,8 @@ pub(super) struct Basis {
     pub resources: Box<[ResourceId]>,
     pub stamp: Stamp,
     pub tags: Box<[Tag]>,
+    pub ends_at: Moment,
+    pub is_unwatched: bool,
     /// When the cache was asked for it.
     pub read_at: Instant,
     /// That of its watcher.
@@ -49,6 +51,8 @@ impl Basis {
 
     pub fn is_current(&self, state: &FeedState) -> bool {
         is_unchanged(state, &self.resources, &self.tags, self.stamp, None)
+            && state.clock < self.ends_at
+            && !(self.is_unwatched && state.has_any_write_after(self.read_at))
     }
 }
 

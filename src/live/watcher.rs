@@ -18,7 +18,7 @@ use super::{Doubt, Live, Message, Value, Watched};
 use crate::admission::Ticket;
 use crate::cache::{Entry, Failure, Outcome, ResourceCache, Slack, Standing, Subject, Terms};
 use crate::membership::groups_in;
-use crate::model::{ETag, Stamp};
+use crate::model::{ETag, Moment, Stamp};
 
 /// A load that has waited this long for a connection has failed, and is tried again later.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
@@ -36,8 +36,8 @@ struct LastLoad<'a> {
     listing: Listing<'a>,
     /// It reflects every commit before this.
     known_until: Instant,
-    /// Without capture, it must be loaded again then.
-    ends_at: Option<Instant>,
+    /// It must be loaded again then, as it is unwatched or has no capture.
+    reload_at: Option<Instant>,
 }
 
 impl Watcher {
@@ -57,7 +57,8 @@ impl Watcher {
                     known_until = self.wait_for_change(&loaded).await;
                     // While a tag is held, the rule refuses whatever is loaded.
                     let is_held = loaded.listing.basis.need(&self.live.feed.state()).is_none();
-                    pause = if is_held || self.watched.subject.may_churn() {
+                    let may_churn = self.watched.subject.may_churn() && !loaded.listing.basis.is_unwatched;
+                    pause = if is_held || may_churn {
                         spacing.after_change(Instant::now(), self.live.feed.max_lag() / 2)
                     } else {
                         Duration::ZERO
@@ -109,13 +110,28 @@ impl Watcher {
             return Err(Doubt::Blind);
         }
         let (tags, alarm) = (subject.tags(cache.resource(), entry), self.alarm.clone());
-        let basis = Arc::new(Basis { resources: resources.into(), stamp, tags, read_at, alarm });
+        let (ends_at, is_unwatched) =
+            entry.map_or((Moment::NEVER, false), |it| (it.ends_at(), it.is_unwatched()));
+        let basis = Arc::new(Basis {
+            resources: resources.into(),
+            stamp,
+            tags,
+            ends_at,
+            is_unwatched,
+            read_at,
+            alarm,
+        });
         let message = self.message(entry, basis.clone())?;
         let ends_with_ttl = subject.freshness(cache.resource()).ends_with_ttl();
-        let ends_at = entry.filter(|_| ends_with_ttl).map(|entry| Instant::now() + entry.time_to_live());
+        let reload_at = match entry {
+            Some(_) if is_unwatched => Some(read_at + live.feed.max_lag() / 2),
+            Some(entry) if ends_with_ttl => Some(Instant::now() + entry.time_to_live()),
+            _ => None,
+        };
+        let known_until = if is_unwatched { read_at } else { known_until };
         // It is listed before it is judged, so no poll can come between the two unnoticed.
-        let loaded = LastLoad { listing: live.index.list(basis), known_until, ends_at };
-        if Instant::now() < live.due(known_until) || self.is_current(&loaded) {
+        let loaded = LastLoad { listing: live.index.list(basis), known_until, reload_at };
+        if Instant::now() < live.due(known_until) || !is_unwatched && self.is_current(&loaded) {
             self.show(message);
         }
         Ok(loaded)
@@ -157,12 +173,17 @@ impl Watcher {
     async fn wait_for_change(&self, loaded: &LastLoad<'_>) -> Instant {
         let mut known_until = loaded.known_until;
         while self.is_current(loaded) {
-            let rung = match loaded.ends_at {
-                Some(ends_at) => timeout_at(ends_at.into(), self.alarm.wait()).await.ok(),
+            let rung = match loaded.reload_at {
+                Some(reload_at) => timeout_at(reload_at.into(), self.alarm.wait()).await.ok(),
                 None => Some(self.alarm.wait().await),
             };
-            let Some(rung) = rung else { return Instant::now() };
-            known_until = known_until.max(rung);
+            // No poll says anything of an unwatched value.
+            if !loaded.listing.basis.is_unwatched {
+                known_until = known_until.max(rung.unwrap_or_else(Instant::now));
+            }
+            if rung.is_none() {
+                return known_until;
+            }
         }
         if !self.live.vouches(&self.live.feed.state()) {
             self.doubt(Doubt::Blind);

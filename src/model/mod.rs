@@ -1,5 +1,6 @@
 //! The words that all other modules share. Nothing here does I/O.
 
+mod columns;
 mod etag;
 mod freshness;
 mod id;
@@ -12,6 +13,7 @@ mod stamp;
 mod tag;
 mod time;
 
+pub use self::columns::ReadColumns;
 pub use self::etag::{ETag, Precondition};
 pub use self::freshness::{Consistency, Freshness};
 pub use self::id::ResourceId;
@@ -20,6 +22,6 @@ pub use self::names::Names;
 pub use self::nearest::nearest;
 pub use self::row::{Page, Row};
 pub use self::scope::Scope;
-pub use self::stamp::{Epoch, Need, Position, Stamp};
+pub use self::stamp::{Epoch, Moment, Need, Position, Stamp};
 pub use self::tag::{ResourceTags, Tag, TagFamily, UpdateGroup};
 pub use self::time::{WrittenTime, is_digits};

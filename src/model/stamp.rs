@@ -6,6 +6,10 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
 pub struct Position(pub u64);
 
+/// A time on Postgres's clock, in microseconds of Unix time. No gateway's clock is ever compared with it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(pub i64);
+
 /// Names one history of the database and one definition of a resource in it. Zero names none.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Epoch(pub u64);
@@ -24,6 +28,10 @@ pub struct Stamp {
 pub struct Need {
     pub epoch: Epoch,
     pub position: Position,
+}
+
+impl Moment {
+    pub const NEVER: Self = Self(i64::MAX);
 }
 
 impl Epoch {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Key;
+use super::{Key, ReadColumns};
 
 /// A row of the log has a bit for each of 62 groups of columns. This leaves some for the key, `where` and the rest.
 const MOST_UPDATE_GROUPS: usize = 56;
@@ -17,7 +17,7 @@ const MOST_UPDATE_GROUPS: usize = 56;
 pub struct Tag(pub u64);
 
 /// Tags that stand for the same kind of change, and differ in the values that the changed row has.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TagFamily(u64);
 
 /// Names the tags of one resource. Each stands only for changes to columns that the resource reads.
@@ -38,6 +38,10 @@ impl<'a> UpdateGroup<'a> {
                 .and_then(|place| listed.iter().nth(place % MOST_UPDATE_GROUPS))
                 .map_or(column, |first| first),
         )
+    }
+
+    pub fn name(self) -> &'a str {
+        self.0
     }
 }
 
@@ -78,6 +82,16 @@ impl ResourceTags {
     /// Any change, by the values of the `columns` that another resource joins on.
     pub fn joined(self, columns: &[String]) -> TagFamily {
         self.family(&["joined", &columns.join("\0")])
+    }
+
+    /// Changes to the columns `reads` of a `table` that its SQL mentions, by the value of `pin`.
+    pub fn mentioned(self, [schema, table]: [&str; 2], pin: Option<&str>, reads: &ReadColumns) -> TagFamily {
+        let mut words = vec!["mentioned", schema, table, pin.unwrap_or_default()];
+        match reads {
+            ReadColumns::Named(names) => words.extend(names.iter().map(String::as_str)),
+            ReadColumns::WholeRow => words.push(""),
+        }
+        self.family(&words)
     }
 
     fn family(self, words: &[&str]) -> TagFamily {

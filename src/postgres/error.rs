@@ -169,6 +169,37 @@ impl SqlError {
 }
 
 impl Error {
+    /// A read is refused as read-only where the user's code tries to write. That says nothing of the server.
+    pub(super) fn of_read(error: sqlx::Error) -> Self {
+        let Some(reported) =
+            error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>())
+        else {
+            return Self::Connection(error.to_string());
+        };
+        let mut error = SqlError {
+            code: reported.code().into(),
+            message: reported.message().into(),
+            routine: reported.routine().unwrap_or_default().into(),
+            place: Box::new(ErrorSubject {
+                schema: reported.schema().map(Into::into),
+                table: reported.table().map(Into::into),
+                column: reported.column().map(Into::into),
+                constraint: reported.constraint().map(Into::into),
+            }),
+        };
+        if error.is(STATEMENT_MIX_UPS) {
+            error.message.push_str(
+                ". A pooler seems to share this session with others: set database.pooler = \"transaction\"",
+            );
+        }
+        let ends_session = matches!(reported.severity(), PgSeverity::Fatal | PgSeverity::Panic);
+        if ends_session || error.is(&[CONNECTION_EXCEPTION]) {
+            Self::Connection(error.message)
+        } else {
+            Self::Sql(error)
+        }
+    }
+
     fn is(&self, prefixes: &[&str]) -> bool {
         matches!(self, Self::Sql(error) if error.is(prefixes))
     }
@@ -218,6 +249,21 @@ impl Error {
         matches!(self.cause(), ErrorCause::Value | ErrorCause::Unclear)
     }
 
+    /// What a client may be told of a function that has failed for its arguments. Postgres's own messages can quote
+    /// rows, so only one that the function raised is passed on.
+    pub(super) fn failure_of_function(&self) -> Option<String> {
+        let Self::Sql(error) = self else { return None };
+        match error.cause() {
+            _ if error.is(&[READ_ONLY]) => Some("the function tried to write, and it may only read".into()),
+            ErrorCause::Server => None,
+            _ if RAISED_ON_PURPOSE.contains(&error.routine.as_str()) => Some(error.message.clone()),
+            ErrorCause::Value => {
+                Some(format!("the function failed for these arguments (SQLSTATE {})", error.code))
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn is_duplicate(&self) -> bool {
         self.is(&[UNIQUE_VIOLATION])
     }
@@ -230,34 +276,9 @@ impl Error {
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        let Some(reported) =
-            error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>())
-        else {
-            return Self::Connection(error.to_string());
-        };
-        let mut error = SqlError {
-            code: reported.code().into(),
-            message: reported.message().into(),
-            routine: reported.routine().unwrap_or_default().into(),
-            place: Box::new(ErrorSubject {
-                schema: reported.schema().map(Into::into),
-                table: reported.table().map(Into::into),
-                column: reported.column().map(Into::into),
-                constraint: reported.constraint().map(Into::into),
-            }),
-        };
-        if error.is(STATEMENT_MIX_UPS) {
-            error.message.push_str(
-                ". A pooler seems to share this session with others: set database.pooler = \"transaction\"",
-            );
-        }
-        let ends_session = matches!(reported.severity(), PgSeverity::Fatal | PgSeverity::Panic);
-        if ends_session || error.is(&[CONNECTION_EXCEPTION]) {
-            Self::Connection(error.message)
-        } else if error.is(&[READ_ONLY]) {
-            Self::ReadOnly
-        } else {
-            Self::Sql(error)
+        match Self::of_read(error) {
+            error if error.is(&[READ_ONLY]) => Self::ReadOnly,
+            other => other,
         }
     }
 }

@@ -6,6 +6,7 @@ mod capture;
 mod catalog;
 mod connection;
 mod error;
+mod lookups;
 mod plain;
 mod query;
 mod quote;
@@ -20,8 +21,8 @@ use std::sync::Arc;
 
 pub use self::capture::{
     Affected, Capture, ChangeLog, Changes, Cursor, Effect, Install, Installation, Installer, Interest,
-    Logged, Others, Poll, Question, ReadColumns, Schema, SchemaState, Source, SourceId, TIMEOUTS_BEFORE_GAP,
-    Trigger, Unused,
+    Logged, Others, Poll, Question, Schema, SchemaState, Source, SourceId, TIMEOUTS_BEFORE_GAP, Trigger,
+    Unused,
 };
 #[cfg(test)]
 pub use self::capture::{Layout, Wanted};
@@ -33,6 +34,7 @@ use self::connection::{Endpoint, Pool, purpose};
 pub use self::connection::{Incarnation, Trust};
 pub use self::error::Error;
 pub use self::error::ErrorCause;
+pub use self::lookups::Followed;
 pub use self::plain::{Plain, PlainAnswer};
 pub use self::query::{Answered, Queried, Queries};
 pub use self::read::{BATCH_BYTES, FoundRow, Loaded, Reads};

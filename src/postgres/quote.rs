@@ -12,6 +12,11 @@ pub fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
 }
 
+/// Holds if all of `tests` do.
+pub fn all(tests: Vec<String>) -> String {
+    if tests.is_empty() { "true".into() } else { tests.join(" AND ") }
+}
+
 /// The operator `sign` for the type `type_sql`. A `citext` outside the search path would get that of text.
 pub fn operator(type_sql: &str, sign: &str) -> String {
     match type_sql.strip_suffix(".citext") {

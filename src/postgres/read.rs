@@ -6,10 +6,11 @@ use futures_util::{FutureExt, TryStreamExt};
 use metrics::gauge;
 use sqlx::{AssertSqlSafe, Connection, Executor, Row as _};
 
-use super::connection::{Mode, Pool, ServerAnswer, Session};
+use super::connection::{Mode, Pool, ServerAnswer, Session, Tuning};
 use super::select::LoadSql;
-use super::{Error, Incarnation, Shape, Trust};
+use super::{Error, Followed, Incarnation, Shape, Trust, lookups};
 use crate::admission::Charge;
+use crate::analysis::Watched;
 use crate::breaker::Breaker;
 use crate::model::{Key, Position, Row};
 use crate::telemetry::metrics::DEGRADED;
@@ -91,7 +92,8 @@ impl Reads {
         }
         let ticket = self.pool.admit(charge, self.pool.timeout()).await?;
         let LoadSql { head, prepared, selection, .. } = &shape.load;
-        let send = async |mode, sql: Arc<str>| {
+        let send = async |tuning, sql: Arc<str>| {
+            let mode = Mode::of_read(tuning, shape.dependencies.runs_unread_code);
             let once = || self.pool.run(&ticket, mode, |db| fetch(db, sql.clone(), keys, followed).boxed());
             match once().await {
                 Err(Error::Moved | Error::Connection(_)) => once().await,
@@ -99,19 +101,38 @@ impl Reads {
             }
         };
         let Some(most_planned) = shape.locking.most_planned_keys else {
-            return self.tell_breaker(send(Mode::Statement, prepared.clone()).await);
+            return self.tell_breaker(send(Tuning::default(), prepared.clone()).await);
         };
         // The prepared statement is several times as quick, so it goes first where its locks are few.
         if !shape.locking.has_many_locks {
-            match send(Mode::Impatient { has_custom_plans: false }, prepared.clone()).await {
+            match send(Tuning::IMPATIENT, prepared.clone()).await {
                 Err(error) if error.is_lock_timeout() && keys.len() <= most_planned => {}
                 loaded => return self.tell_breaker(loaded),
             }
         }
         let rows = selection.of_each(&shape.target, "$1::text[]", keys.len());
-        let loaded =
-            send(Mode::Impatient { has_custom_plans: true }, format!("{head} UNION ALL {rows}").into()).await;
+        let loaded = send(
+            Tuning { has_custom_plans: true, ..Tuning::IMPATIENT },
+            format!("{head} UNION ALL {rows}").into(),
+        )
+        .await;
         self.tell_breaker(loaded)
+    }
+
+    /// What ends the entry of each of `keys`, beside the key's own tag. It comes after their load.
+    pub async fn watch(
+        &self,
+        shape: &Shape,
+        keys: &[&Key],
+        followed: Followed<'_>,
+    ) -> Result<Vec<Watched>, Error> {
+        let mut charge = Charge::rows(&shape.table.locked);
+        if shape.locking.has_many_locks {
+            charge = charge.locking_all_of(&shape.table.locked);
+        }
+        let ticket = self.pool.admit(charge, self.pool.timeout()).await?;
+        let parts = keys.iter().map(|key| Vec::from_iter(shape.dependencies.of_row(&shape.table, key)));
+        Ok(lookups::watch(&self.pool, &ticket, &Vec::from_iter(parts), followed).await)
     }
 }
 
@@ -124,7 +145,7 @@ async fn fetch(
     let (mut answer, mut is_as_inspected) = (ServerAnswer::default(), false);
     let (mut found, mut bytes) = (Vec::with_capacity(keys.len()), 0);
     let mut rows = sqlx::query(AssertSqlSafe(sql)).bind(keys).fetch(&mut db.conn);
-    while let Some(row) = rows.try_next().await? {
+    while let Some(row) = rows.try_next().await.map_err(Error::of_read)? {
         let Some(key) = row.try_get_unchecked::<Option<&str>, _>(0)? else {
             answer = ServerAnswer::parse(row.try_get(1)?)?;
             is_as_inspected = row.try_get::<&str, _>(2)? == "true";

@@ -34,7 +34,7 @@ impl Selection {
     pub fn new(resource: &ResourceConfig, root: &Relation, key: &[Column]) -> Self {
         let is_case_blind = Column::any_is_case_blind(key);
         let is_plain_table = !matches!(root.kind, RelationKind::View | RelationKind::Partitioned);
-        let is_one_by_one = is_case_blind || key.len() > 1 || !is_plain_table;
+        let is_one_by_one = is_case_blind || key.len() != 1 || !is_plain_table;
         Self { owner: resource.owner.clone(), is_case_blind, is_one_by_one }
     }
 
@@ -75,17 +75,22 @@ impl Selection {
 }
 
 impl LoadSql {
-    /// Each load checks which table the name leads to, and the partitions of the tables `partitioned`.
+    /// Each load checks which table the name leads to, and the partitions of all in its `family`.
     /// No fingerprint shows a schema that is renamed and back, or a partition that is attached and
     /// detached, between two checks of the catalog.
     pub async fn new(
         conn: &mut PgConnection,
         target: &Target,
         selection: Selection,
-        partitioned: &[i64],
+        family: &[Relation],
     ) -> Result<Self, Error> {
         // One number stands for both: the oid of the row type, plus the version of each partition.
         let mut identity = format!("pg_typeof(NULL::{})::oid::int8", target.relation());
+        if family[0].kind == RelationKind::Function {
+            identity = "0::int8".into();
+        }
+        let partitioned = family.iter().filter(|table| table.kind == RelationKind::Partitioned);
+        let partitioned: Vec<_> = partitioned.map(|table| table.oid).collect();
         if !partitioned.is_empty() {
             identity += &format!(
                 " + (SELECT coalesce(sum(xmin::text::int8), 0)::int8 FROM pg_inherits \

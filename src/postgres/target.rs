@@ -9,6 +9,7 @@ use super::{Column, Relation, ValueSpelling, quote};
 use crate::admission::TableId;
 use crate::config::ResourceConfig;
 use crate::model::{KeyKind, Names};
+use crate::query::FunctionParameter;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Target {
@@ -103,6 +104,17 @@ impl Target {
         quote::qualified(&self.schema, &self.table)
     }
 
+    /// For a function, its call with these arguments, which stands where a table's name would.
+    pub(super) fn call<'a>(
+        &self,
+        arguments: impl Iterator<Item = (&'a FunctionParameter, String)>,
+    ) -> String {
+        let named = arguments.map(|(FunctionParameter { name, is_variadic, .. }, value)| {
+            format!("{}{} => {value}", if *is_variadic { "VARIADIC " } else { "" }, quote::ident(name))
+        });
+        format!("{}({}) AS {}", self.relation(), quote::list(named), quote::ident(&self.table))
+    }
+
     /// Always qualified: a bare name that is no longer a column could mean the whole row.
     pub(super) fn column(&self, name: &str) -> String {
         quote::qualified(&self.table, name)
@@ -141,9 +153,7 @@ impl Target {
 
     /// Holds for a row that has a value in each column of the key.
     pub(super) fn has_key(&self) -> String {
-        let tests: Vec<_> =
-            self.key.iter().map(|name| format!("{} IS NOT NULL", self.column(name))).collect();
-        tests.join(" AND ")
+        quote::all(self.key.iter().map(|name| format!("{} IS NOT NULL", self.column(name))).collect())
     }
 
     /// What the key in the text expression `key` holds for its column `name`, as a value of that column.
@@ -202,7 +212,7 @@ impl Target {
                 tests.push(format!("rtrim({0}) = {0} COLLATE \"C\"", self.key_text(place, key)));
             }
         }
-        tests.join(" AND ")
+        quote::all(tests)
     }
 
     /// Matches the served row whose key is `$1`.

@@ -18,7 +18,10 @@ pub const FIELD_SEPARATOR: char = '\u{1}';
 pub struct Answer {
     /// `None` if a row was asked for by its key, and there is none.
     pub row: Option<Row>,
-    pub tags: Box<[Tag]>,
+    /// All but those that its [`super::parts`] lead to.
+    pub tags: Vec<Tag>,
+    /// The keys of the rows that a list over a view shows.
+    pub shown: Vec<Key>,
     /// How many rows it holds, embedded ones included.
     pub rows: usize,
 }
@@ -37,6 +40,7 @@ pub struct Assembly<'a> {
     text: String,
     nodes: Vec<NodeRows>,
     tags: Vec<Tag>,
+    shown: Vec<Key>,
     rows: usize,
     has_more: bool,
 }
@@ -61,7 +65,15 @@ impl<'a> Assembly<'a> {
             NodeRows { families: families.collect(), ..NodeRows::default() }
         };
         let nodes = (0..query.document.nodes.len()).map(node_rows).collect();
-        Self { query, text: String::new(), nodes, tags: Vec::new(), rows: 0, has_more: false }
+        Self {
+            query,
+            text: String::new(),
+            nodes,
+            tags: Vec::new(),
+            shown: Vec::new(),
+            rows: 0,
+            has_more: false,
+        }
     }
 
     /// Takes the next row of the node at `place`. `parent` counts that node's parents, or the keys that were
@@ -85,6 +97,9 @@ impl<'a> Assembly<'a> {
         self.text.push_str(values);
         self.tags
             .extend(node.families.iter().map(|(family, places)| family.tag(&Key::of_logged(logged, places))));
+        if place == 0 && document.is_list() && !document.tables[0].is_precise {
+            self.shown.extend(node.families.first().map(|(_, places)| Key::of_logged(logged, places)));
+        }
     }
 
     pub fn finish(self, total: Option<u64>) -> Result<Answer, Unanswerable> {
@@ -97,7 +112,7 @@ impl<'a> Assembly<'a> {
             Form::List => self.write_array(&mut body, 0, 0)?,
             Form::OnlyMatch if rows == 1 => self.write_row(&mut body, 0, 0)?,
             Form::OnlyMatch => {}
-            Form::Row => {
+            Form::Row | Form::Result => {
                 page = None;
                 self.write_only_row(&mut body, 0, 0)?;
             }
@@ -110,7 +125,7 @@ impl<'a> Assembly<'a> {
         }
         let is_absent = self.query.document.form == Form::Row && rows == 0;
         let row = (!is_absent).then(|| Row { page, ..Row::new(body) });
-        Ok(Answer { row, rows: self.rows, tags: all_tags(self.query, self.tags) })
+        Ok(Answer { row, rows: self.rows, tags: all_tags(self.query, self.tags), shown: self.shown })
     }
 
     fn rows_of(&self, place: usize, parent: usize) -> &[usize] {
@@ -134,6 +149,10 @@ impl<'a> Assembly<'a> {
         let nodes = &self.query.document.nodes;
         let values: Vec<_> =
             self.text[self.nodes[place].values[row].clone()].split(FIELD_SEPARATOR).collect();
+        if self.query.document.table(&nodes[place]).gives_bare_values() {
+            body.extend_from_slice(values.concat().as_bytes());
+            return Ok(());
+        }
         for (nth, member) in nodes[place].members.iter().enumerate() {
             body.push(if nth == 0 { b'{' } else { b',' });
             body.extend_from_slice(member.name.as_bytes());

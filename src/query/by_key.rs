@@ -28,7 +28,7 @@ pub fn row_of_list(query: &str, resource: &ResourceConfig) -> Option<(Key, Strin
     parts.sort();
     let has_each_column_once = parts.iter().map(|(place, _)| *place).eq(0..resource.key.len());
     let parts: Vec<_> = parts.into_iter().map(|(_, value)| value).collect();
-    has_each_column_once.then(|| (Key::join(&parts), others))
+    (has_each_column_once && !parts.is_empty()).then(|| (Key::join(&parts), others))
 }
 
 fn addresses_embedding(name: &str) -> bool {

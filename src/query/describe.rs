@@ -1,48 +1,131 @@
-//! Says in words what the tags of a query stand for.
+//! Says in words what the tags of a read stand for.
 
 use super::tags::pin_and_columns;
-use super::{Form, Query};
+use super::{Form, Query, ReadDependencies, Table};
+use crate::analysis::{Dependencies, Level};
 
-/// One phrase for each kind of change that drops its entry.
-pub fn dependencies(query: &Query) -> Vec<String> {
-    let document = &query.document;
-    let table = document.table(document.root());
-    let name = &table.resource.name;
-    let mut phrases = match (document.form, &query.ids[..]) {
-        (Form::List | Form::OnlyMatch, _) if table.is_precise => list_dependencies(query, name),
-        (Form::Row, [key]) if !table.is_case_blind => {
-            vec![format!("a change to the row {key} of {name}")]
-        }
-        (Form::Batch, _) if !table.is_case_blind => {
-            vec![format!("a change to one of these rows of {name}")]
-        }
-        _ => vec![format!("any change to {name}")],
-    };
-    for (node, join) in document.nodes.iter().filter_map(|node| Some((node, node.join.as_ref()?))) {
-        let (table, parent) = (document.table(node), document.table(&document.nodes[join.parent]));
-        let (name, columns) = (&table.resource.name, join.columns.join(", "));
-        phrases.push(if table.is_precise && join.has_one_spelling {
-            format!(
-                "a change to a row of {name} whose {columns} joins a row of {} that it shows",
-                parent.resource.name
-            )
-        } else {
-            format!("any change to {name}")
-        });
-    }
-    phrases
+#[derive(Default)]
+pub struct Description {
+    /// That of its worst part.
+    pub level: Level,
+    /// One for each kind of change that drops its entry.
+    pub phrases: Vec<String>,
 }
 
-fn list_dependencies(query: &Query, name: &str) -> Vec<String> {
-    let (pin, columns) = pin_and_columns(query);
-    let rows = match pin {
-        Some((column, values)) => format!("a row of {name} whose {column} is {}", values.join(" or ")),
-        None => format!("any row of {name}, as no filter pins the list to a value"),
-    };
-    let mut phrases =
-        vec![format!("a change to a row of {name} that it shows"), format!("the coming or going of {rows}")];
-    if !columns.is_empty() {
-        phrases.push(format!("a change of {} in {rows}", columns.join(" or ")));
+impl Description {
+    /// `of_tables` has the dependencies of each of the query's tables.
+    pub fn of_query(query: &Query, of_tables: &[&ReadDependencies]) -> Self {
+        let (document, mut all) = (&query.document, Self::default());
+        of_tables.iter().for_each(|dependencies| all.add_unwatched(dependencies));
+        if document.may_name_the_clock {
+            let cause = "an argument has a word such as now, which Postgres may take for a time";
+            all.add(Level::Unwatched, format!("the end of the bound, as {cause}"));
+        }
+        if all.level == Level::Unwatched {
+            return all;
+        }
+        let (table, own) = (document.table(document.root()), of_tables[0]);
+        match (document.form, &query.ids[..]) {
+            _ if document.is_list() && table.resource.freshness.polls_show_all() => {
+                all.add_list(query, table, own)
+            }
+            (Form::Row, [key]) if !table.is_case_blind => all.add_row(table, own, key.as_str()),
+            (Form::Batch, _) if !table.is_case_blind => all.add_row(table, own, "one of these ids"),
+            _ => all.add(Level::TableWide, format!("any change to {}", table.resource.name)),
+        }
+        for (node, join) in document.nodes.iter().filter_map(|node| Some((node, node.join.as_ref()?))) {
+            let (table, parent) =
+                (document.table(node), &document.table(&document.nodes[join.parent]).resource.name);
+            let (name, columns) = (&table.resource.name, join.columns.join(", "));
+            if table.is_precise && join.has_one_spelling {
+                let phrase = format!(
+                    "a change to a row of {name} whose {columns} joins a row of {parent} that it shows"
+                );
+                all.add(Level::Pinned, phrase);
+            } else {
+                all.add(Level::TableWide, format!("any change to {name}"));
+            }
+            all.add_found(of_tables[node.table].of_embedded(), &[]);
+        }
+        all
     }
-    phrases
+
+    /// `key` is what the phrases call the key.
+    pub fn of_row(table: &Table, dependencies: &ReadDependencies, key: &str) -> Self {
+        let mut all = Self::default();
+        all.add_unwatched(dependencies);
+        if all.level != Level::Unwatched {
+            all.add_row(table, dependencies, key);
+        }
+        all
+    }
+
+    /// For each column that can pin a list, and for none: what SQL makes any such list depend on.
+    pub fn of_lists<'a>(table: &Table, dependencies: &'a ReadDependencies) -> Vec<(Option<&'a str>, Self)> {
+        let parameters = table.signature.iter().flat_map(|signature| &signature.parameters);
+        let arguments = parameters.map(|parameter| format!("the argument {}", parameter.name));
+        let inputs: Vec<_> = arguments.chain(["the filter's value".into()]).collect();
+        let mut described = Vec::new();
+        for (pin, list) in &dependencies.lists {
+            let mut one = Self::default();
+            one.add_found(list.by_group.values().chain([&list.rows]), &inputs);
+            described.push((pin.as_deref(), one));
+        }
+        described
+    }
+
+    fn add(&mut self, level: Level, phrase: String) {
+        self.level = self.level.max(level);
+        self.phrases.push(phrase);
+    }
+
+    fn add_found<'a>(&mut self, parts: impl IntoIterator<Item = &'a Dependencies>, inputs: &[String]) {
+        let mut found = Dependencies::default();
+        parts.into_iter().for_each(|part| found.merge(part));
+        found.phrases(inputs).into_iter().for_each(|phrase| self.add(found.level(), phrase));
+    }
+
+    fn add_unwatched(&mut self, dependencies: &ReadDependencies) {
+        let unwatched = dependencies.unwatched.iter().cloned().collect();
+        self.add_found([&Dependencies { unwatched, ..Dependencies::default() }], &[]);
+    }
+
+    fn add_row(&mut self, table: &Table, dependencies: &ReadDependencies, key: &str) {
+        let resource = &table.resource;
+        if table.is_precise || !resource.freshness.polls_show_all() {
+            self.add(Level::Pinned, format!("a change to the row {key} of {}", resource.name));
+        }
+        let inputs: Vec<_> = match &resource.key[..] {
+            [_] => vec![key.into()],
+            several => several.iter().map(|column| format!("the {column} in {key}")).collect(),
+        };
+        self.add_found([&dependencies.by_key], &inputs);
+    }
+
+    fn add_list(&mut self, query: &Query, table: &Table, dependencies: &ReadDependencies) {
+        if table.is_precise {
+            self.add_list_of_table(query, &table.resource.name);
+        } else if table.tags_its_rows() {
+            self.add_row(table, dependencies, "the id of a row that it shows");
+        }
+        let (found, inputs) = dependencies.of_list(query);
+        let spell =
+            |values: &Vec<String>| if values.is_empty() { "NULL".into() } else { values.join(" or ") };
+        self.add_found(found, &Vec::from_iter(inputs.iter().map(spell)));
+    }
+
+    fn add_list_of_table(&mut self, query: &Query, name: &str) {
+        let (pin, columns) = pin_and_columns(query);
+        let (level, rows) = match pin {
+            Some((column, values)) => {
+                (Level::Pinned, format!("a row of {name} whose {column} is {}", values.join(" or ")))
+            }
+            None => (Level::TableWide, format!("any row of {name}, as no filter pins the list to a value")),
+        };
+        self.add(Level::Pinned, format!("a change to a row of {name} that it shows"));
+        self.add(level, format!("the coming or going of {rows}"));
+        if !columns.is_empty() {
+            self.add(level, format!("a change of {} in {rows}", columns.join(" or ")));
+        }
+    }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Condition, Table};
+use super::{Argument, Condition, Table};
 use crate::admission::TableId;
 use crate::config::{Access, CachePolicy, ResourceConfig};
 use crate::model::{Consistency, Freshness, ResourceId, Tag};
@@ -15,6 +15,8 @@ use crate::model::{Consistency, Freshness, ResourceId, Tag};
 pub struct Document {
     pub form: Form,
     pub is_counted: bool,
+    /// One for each parameter of a function.
+    pub arguments: Vec<Argument>,
     /// The resource that the path names, and then those that are embedded, each after its parent.
     pub nodes: Vec<Node>,
     /// Each table that a node reads, once.
@@ -37,6 +39,9 @@ pub struct Document {
     pub freshness: Freshness,
     #[serde(skip)]
     pub consistency: Consistency,
+    /// An argument may stand for a time such as `now`, so the answer can change while no row does.
+    #[serde(skip)]
+    pub may_name_the_clock: bool,
     /// Roughly the memory that it takes.
     #[serde(skip)]
     pub weight: usize,
@@ -52,6 +57,8 @@ pub enum Form {
     Row,
     /// An array with a row or `null` for each of the query's ids.
     Batch,
+    /// The one result of a function that returns no set.
+    Result,
 }
 
 /// The rows of one resource in a document.
@@ -110,12 +117,23 @@ pub struct Sort {
 }
 
 impl Document {
-    pub(super) fn new(form: Form, is_counted: bool, nodes: Vec<Node>, tables: Vec<Arc<Table>>) -> Self {
+    pub(super) fn new(
+        form: Form,
+        is_counted: bool,
+        arguments: Vec<Argument>,
+        nodes: Vec<Node>,
+        tables: Vec<Arc<Table>>,
+    ) -> Self {
         let resources = || tables.iter().map(|table| &table.resource);
         let is_strict = resources().any(|resource| resource.consistency == Consistency::Strict);
+        let parameters = tables[0].signature.iter().flat_map(|signature| &signature.parameters);
         Self {
+            may_name_the_clock: parameters
+                .zip(&arguments)
+                .any(|(it, argument)| it.may_name_the_clock(argument)),
             form,
             is_counted,
+            arguments,
             nodes,
             resources: resources().map(|resource| resource.id).collect(),
             locked: tables.iter().flat_map(|table| &table.locked).copied().collect(),
@@ -154,8 +172,9 @@ impl Document {
         joined.filter(move |(_, _, join)| join.parent == parent)
     }
 
+    /// Whether its rows are found by what they hold, and not by their keys.
     pub fn is_list(&self) -> bool {
-        matches!(self.form, Form::List | Form::OnlyMatch)
+        matches!(self.form, Form::List | Form::OnlyMatch | Form::Result)
     }
 
     pub fn is_public(&self) -> bool {

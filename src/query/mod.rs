@@ -11,12 +11,14 @@ mod answer;
 mod bind;
 mod by_key;
 mod condition;
+mod dependencies;
 mod describe;
 mod document;
 mod embedding;
 mod parameters;
 #[cfg(test)]
 mod properties;
+mod signature;
 mod syntax;
 mod table;
 mod tags;
@@ -31,10 +33,12 @@ pub use self::answer::{Answer, Assembly, FIELD_SEPARATOR, Unanswerable};
 pub use self::bind::{Flaw, QueryRequest, Rejection, bind};
 pub use self::by_key::row_of_list;
 pub use self::condition::{Comparison, Condition, Search, Test, Truth};
-pub use self::describe::dependencies;
+pub use self::dependencies::{ListDependencies, ReadDependencies, parts};
+pub use self::describe::Description;
 pub use self::document::{Content, Document, Form, Join, Node, Sort};
 pub use self::embedding::{spelled, ways_to_embed};
 pub use self::parameters::{Parameter, is_plain, parameters};
+pub use self::signature::{Argument, FunctionParameter, Signature};
 pub use self::table::{End, Field, Link, Table};
 pub use self::tags::row_tags;
 pub use self::value::ValueKind;
@@ -110,7 +114,8 @@ impl Query {
     /// Whether a change to a row that its reader may not see can drop its entry, by a value that they chose.
     pub fn hears_of_hidden_rows(&self) -> bool {
         let is_scoped = |node: &Node| self.scopes[node.table] != Scope::All;
-        self.document.nodes.iter().skip(usize::from(self.document.is_list())).any(is_scoped)
+        let is_pinned_to_scope = self.document.is_list() && self.document.arguments.is_empty();
+        self.document.nodes.iter().skip(usize::from(is_pinned_to_scope)).any(is_scoped)
     }
 
     pub fn is_scoped(&self) -> bool {

@@ -122,11 +122,12 @@ fn things() -> Arc<Table> {
             .into(),
         links: vec![link(End::Referencing, "parent"), link(End::Referenced, "id")],
         languages: vec!["english".into(), "simple".into()],
+        signature: None,
     })
 }
 
 fn parse(table: &Arc<Table>, parameters: &str, form: Form) -> Result<Query, Flaw> {
-    let request = QueryRequest { parameters, form, is_counted: false };
+    let request = QueryRequest { parameters, posted: None, form, is_counted: false };
     bind(request, table, &|_| Some(table.clone())).map_err(|rejection| rejection.flaw)
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::ValueKind;
+use super::{Signature, ValueKind};
 use crate::admission::TableId;
 use crate::config::ResourceConfig;
 
@@ -18,14 +18,16 @@ pub struct Table {
     pub locked: Vec<TableId>,
     /// Different spellings of a key can be equal.
     pub is_case_blind: bool,
-    /// Its own trigger says which of its rows and columns have changed. That is not so for a view, or
-    /// without capture.
+    /// Its own trigger says which of its rows and columns have changed. That is not so for a view or a
+    /// function, without a key, or without capture.
     pub is_precise: bool,
     /// The columns of `filter`, and the `owner`.
     pub fields: Vec<Field>,
     pub links: Vec<Link>,
     /// The text search configurations. Empty unless a field is a `tsvector`.
     pub languages: Vec<String>,
+    /// Only a function has one.
+    pub signature: Option<Signature>,
 }
 
 /// A column that a condition can test.
@@ -59,6 +61,15 @@ pub enum End {
 }
 
 impl Table {
+    pub fn gives_bare_values(&self) -> bool {
+        self.signature.as_ref().is_some_and(|signature| signature.is_bare)
+    }
+
+    /// Whether its rows have keys whose tags stand for all that is served of them.
+    pub fn tags_its_rows(&self) -> bool {
+        self.resource.freshness.polls_show_all() && !self.resource.key.is_empty()
+    }
+
     pub fn field(&self, name: &str) -> Option<&Field> {
         self.fields.iter().find(|field| field.name == name)
     }

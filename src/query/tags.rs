@@ -11,18 +11,18 @@
 //! enter the list, leave it or move in it has that value before or after. With no pin, the tags are of
 //! any row. So `category=eq.7&order=price` outlasts a change of stock in a row that it does not show, and
 //! any change in category 8.
+//!
+//! That is all for a plain table. What SQL adds to it, or has in its place, is in `dependencies.rs`.
 
 use super::{Condition, Field, Form, Query, ValueKind};
+use crate::limits::MOST_TAGS;
 use crate::model::{Key, KeyKind, Scope, Tag, TagFamily, UpdateGroup};
-
-/// Each tag that an entry has may be checked on a read. Past this many, it depends on its whole tables.
-const MOST_TAGS: usize = 2000;
 
 /// The tags that each row of the node at `place` adds: for each a family, and the columns with its values.
 pub fn row_tags(query: &Query, place: usize) -> Vec<(TagFamily, &[String])> {
     let (document, mut families) = (&query.document, Vec::new());
     let table = document.table(document.root());
-    if place == 0 && document.is_list() && table.is_precise {
+    if place == 0 && document.is_list() && table.tags_its_rows() {
         families.push((table.resource.tags.keys(), &table.resource.key[..]));
     }
     for (_, child, join) in document.children(place) {
@@ -35,7 +35,7 @@ pub fn row_tags(query: &Query, place: usize) -> Vec<(TagFamily, &[String])> {
 }
 
 /// All of its tags, given those that its rows added.
-pub(super) fn all_tags(query: &Query, mut tags: Vec<Tag>) -> Box<[Tag]> {
+pub(super) fn all_tags(query: &Query, mut tags: Vec<Tag>) -> Vec<Tag> {
     let document = &query.document;
     tags.extend(root_tags(query));
     for node in &document.nodes {
@@ -47,7 +47,7 @@ pub(super) fn all_tags(query: &Query, mut tags: Vec<Tag>) -> Box<[Tag]> {
     tags.extend(&document.purge_tags);
     tags.sort_unstable();
     tags.dedup();
-    if tags.len() > MOST_TAGS { document.widest_tags.as_slice().into() } else { tags.into() }
+    if tags.len() > MOST_TAGS { document.widest_tags.clone() } else { tags }
 }
 
 fn root_tags(query: &Query) -> Vec<Tag> {
@@ -55,6 +55,9 @@ fn root_tags(query: &Query) -> Vec<Tag> {
     let tags = table.resource.tags;
     match &query.document.form {
         Form::List | Form::OnlyMatch if table.is_precise => list_tags(query),
+        Form::List | Form::OnlyMatch | Form::Result if table.resource.freshness.polls_show_all() => {
+            Vec::new()
+        }
         Form::Row | Form::Batch if !table.is_case_blind => query.ids.iter().map(|id| tags.key(id)).collect(),
         _ => vec![tags.any_row()],
     }

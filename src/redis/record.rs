@@ -1,10 +1,11 @@
 //! An entry as bytes in Redis. Whatever does not decode is a miss.
 //!
 //! ```text
-//! checksum 8 │ epoch 8 │ position 8 │ expiry 8 │ flags 1 │ tags 2 │ each tag 8 │ page │ owner's length 4 │ owner │ body
+//! checksum 8 │ epoch 8 │ position 8 │ expiry 8 │ flags 1 │ tags 2 │ each tag 8 │ page │ end 8 │ owner's length 4 │ owner │ body
 //! ```
 //!
 //! Only a list has a page: its rows 4, whether there are more 1, and the total 8, which is -1 if not counted.
+//! Only an entry that the clock can change has an end.
 //! Numbers are big-endian; `lua/fetch.lua` reads the three after the checksum. The checksum is
 //! seeded with the key, so an entry is never taken for another key's.
 
@@ -13,16 +14,17 @@ use std::borrow::Cow;
 use bytes::{Buf, BufMut, Bytes};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::model::{Epoch, Page, Position, Row, Stamp, Tag};
+use crate::model::{Epoch, Moment, Page, Position, Row, Stamp, Tag};
 
 /// Part of every entry's key, so that releases with different formats never meet.
-pub(super) const FORMAT: u8 = 3;
+pub(super) const FORMAT: u8 = 4;
 const COMPRESS_FROM: usize = 1024;
 
 const FOUND: u8 = 1;
 const OWNED: u8 = 2;
 const COMPRESSED: u8 = 4;
 const PAGED: u8 = 8;
+const ENDING: u8 = 16;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Record {
@@ -33,6 +35,8 @@ pub struct Record {
     pub row: Option<Row>,
     /// With none, its tag is its key.
     pub tags: Box<[Tag]>,
+    /// When the clock may change its answer. If it ever may, it has tags.
+    pub ends_at: Moment,
 }
 
 impl Record {
@@ -44,12 +48,15 @@ impl Record {
         if page.is_some() {
             flags |= PAGED;
         }
+        if self.ends_at != Moment::NEVER {
+            flags |= ENDING;
+        }
         if body.len() >= COMPRESS_FROM {
             body = lz4_flex::block::compress_prepend_size(&body).into();
             flags |= COMPRESSED;
         }
         let owner = owner.unwrap_or_default().as_bytes();
-        let mut bytes = Vec::with_capacity(52 + size_of_val(&*self.tags) + owner.len() + body.len());
+        let mut bytes = Vec::with_capacity(60 + size_of_val(&*self.tags) + owner.len() + body.len());
         for number in [0, self.stamp.epoch.0, self.stamp.position.0, self.expires_at] {
             bytes.put_u64(number);
         }
@@ -60,6 +67,9 @@ impl Record {
             bytes.put_u32(rows);
             bytes.put_u8(has_more.into());
             bytes.put_i64(total.map_or(-1, u64::cast_signed));
+        }
+        if flags & ENDING != 0 {
+            bytes.put_i64(self.ends_at.0);
         }
         bytes.put_u32(owner.len() as u32);
         bytes.put_slice(owner);
@@ -84,6 +94,7 @@ impl Record {
             let (rows, has_more) = (bytes.try_get_u32().ok()?, bytes.try_get_u8().ok()? != 0);
             page = Some(Page { rows, has_more, total: bytes.try_get_i64().ok()?.try_into().ok() });
         }
+        let ends_at = if flags & ENDING != 0 { Moment(bytes.try_get_i64().ok()?) } else { Moment::NEVER };
         let owner_length = bytes.try_get_u32().ok()?;
         let (owner, body) = bytes.split_at_checked(owner_length as usize)?;
         let owner = (flags & OWNED != 0).then_some(str::from_utf8(owner).ok()?.into());
@@ -91,7 +102,13 @@ impl Record {
             0 => body.into(),
             _ => lz4_flex::block::decompress_size_prepended(body).ok()?.into(),
         };
-        Some(Self { stamp, expires_at, row: (flags & FOUND != 0).then_some(Row { body, owner, page }), tags })
+        Some(Self {
+            stamp,
+            expires_at,
+            row: (flags & FOUND != 0).then_some(Row { body, owner, page }),
+            tags,
+            ends_at,
+        })
     }
 }
 
@@ -114,8 +131,9 @@ mod tests {
         });
         let row = ("[a-c]{0,3000}", proptest::option::of(".{0,9}"), proptest::option::of(page));
         let tags = prop::collection::vec(any::<u64>().prop_map(Tag), 0..3);
-        (any::<[u64; 3]>(), proptest::option::of(row), tags).prop_map(
-            |([epoch, position, expires_at], row, tags)| Record {
+        (any::<[u64; 3]>(), proptest::option::of(row), tags, any::<Option<i64>>()).prop_map(
+            |([epoch, position, expires_at], row, tags, end)| Record {
+                ends_at: end.map_or(Moment::NEVER, Moment),
                 stamp: Stamp { epoch: Epoch(epoch), position: Position(position) },
                 expires_at,
                 tags: tags.into(),

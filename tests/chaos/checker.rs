@@ -109,7 +109,8 @@ impl Checker {
         self.hold_claim_to(&claim, &Demand { known, ..terms.demand }, terms.promise, who, answer);
 
         self.credit(question, reply, &terms);
-        self.journal.add(Count::QueryHits, is_unmarked_hit(reply).into());
+        let hits = if query.is_of_sql() { Count::SqlHits } else { Count::QueryHits };
+        self.journal.add(hits, is_unmarked_hit(reply).into());
         self.journal
             .add(if matches!(query, Query::List { .. }) { Count::Lists } else { Count::Documents }, 1);
     }

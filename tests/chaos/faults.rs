@@ -304,7 +304,9 @@ fn truncate(strike: &mut Strike) {
 
 fn rewrite(strike: &mut Strike) {
     let script = format!(
-        "ALTER TABLE products DROP label; ALTER TABLE products ALTER name TYPE text USING NEW; {ADD_LABEL}"
+        "DROP VIEW shelved; ALTER TABLE products DROP label; ALTER TABLE products ALTER name TYPE text USING NEW;
+         {ADD_LABEL}; {}",
+        shop::CREATE_VIEW
     );
     strike.change_all("a table rewrite", &script);
 }

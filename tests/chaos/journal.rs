@@ -21,6 +21,7 @@ pub enum Count {
     BatchRows,
     Lists,
     Documents,
+    ClockReads,
     UserReads,
     UserRows,
     Messages,
@@ -28,6 +29,7 @@ pub enum Count {
     StaleEvents,
     Hits,
     QueryHits,
+    SqlHits,
     Marked,
     Refused,
     SqlWrites,
@@ -77,8 +79,15 @@ impl Journal {
     }
 
     pub fn judged(&self) -> u64 {
-        let kinds =
-            [Count::Bounded, Count::Strict, Count::Batches, Count::Lists, Count::Documents, Count::UserReads];
+        let kinds = [
+            Count::Bounded,
+            Count::Strict,
+            Count::Batches,
+            Count::Lists,
+            Count::Documents,
+            Count::ClockReads,
+            Count::UserReads,
+        ];
         kinds.map(|kind| self.get(kind)).iter().sum()
     }
 
@@ -134,12 +143,14 @@ impl Journal {
             ("  batches", format!("{} (of {} rows)", self.get(Count::Batches), self.get(Count::BatchRows))),
             ("  lists", self.get(Count::Lists).to_string()),
             ("  documents", self.get(Count::Documents).to_string()),
+            ("  of the clock", self.get(Count::ClockReads).to_string()),
             (
                 "  to users",
                 format!("{} (showing {} rows)", self.get(Count::UserReads), self.get(Count::UserRows)),
             ),
             ("from a cache", share(Count::Hits)),
             ("  lists, documents", self.get(Count::QueryHits).to_string()),
+            ("  views, functions", self.get(Count::SqlHits).to_string()),
             ("marked", share(Count::Marked)),
             ("refused with 503", share(Count::Refused)),
             (

@@ -6,6 +6,7 @@
 mod harness;
 
 mod checker;
+mod clock;
 mod faults;
 mod history;
 mod journal;
@@ -61,6 +62,8 @@ fn no_reply_is_wrong_under_any_fault() {
     for (count, lack) in [
         (Count::Hits, "no reply came from a cache"),
         (Count::QueryHits, "no list or document came from a cache"),
+        (Count::SqlHits, "no view or function came from a cache"),
+        (Count::ClockReads, "no read of the clock was answered"),
         (Count::Messages, "no stream had a value"),
         (Count::UserRows, "no user was shown a row"),
         (Count::UserMessages, "no user's stream had a value"),

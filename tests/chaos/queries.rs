@@ -15,6 +15,7 @@ pub enum Query {
         selection: Selection,
         is_counted: bool,
         embeds_shelf: bool,
+        from: Origin,
     },
     /// With some of its products.
     Shelf {
@@ -24,7 +25,16 @@ pub enum Query {
     /// With its shelf.
     Product {
         id: u64,
+        from: Origin,
     },
+}
+
+/// What joins a product to its shelf. The last two need lookups, which race with the writers who move products.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Origin {
+    Embedding,
+    View,
+    Function,
 }
 
 /// A product or a shelf, with whatever it embeds.
@@ -55,8 +65,10 @@ impl Query {
             offset: rng.choice([0, 0, 2, 4]).unwrap(),
             limit: rng.choice([2, 2, 2, 20]).unwrap(),
         };
-        let shelves = match rng.u8(..10) {
-            0 if !is_shelf(id) => return Self::Product { id },
+        let from =
+            rng.choice([Origin::Embedding, Origin::Embedding, Origin::View, Origin::Function]).unwrap();
+        let shelves = match rng.u8(..11) {
+            0 | 10 if !is_shelf(id) => return Self::Product { id, from },
             0..3 => return Self::Shelf { id: shelf, selection },
             3 => Vec::new(),
             4 => vec![shelf, rng.u64(SHELVES)],
@@ -65,7 +77,8 @@ impl Query {
         Self::List {
             selection: Selection { shelves, ..selection },
             is_counted: rng.u8(..3) == 0,
-            embeds_shelf: rng.u8(..3) == 0,
+            embeds_shelf: rng.u8(..3) == 0 || from != Origin::Embedding,
+            from,
         }
     }
 
@@ -74,14 +87,15 @@ impl Query {
         let product = format!("id,name:{name},shelf_id,weight,is_active");
         let with_shelf = format!("{product},shelf:shelves(id,name)");
         match self {
-            Self::Product { id } => format!("/products/{id}?select={with_shelf}"),
+            Self::Product { id, from: Origin::Embedding } => format!("/products/{id}?select={with_shelf}"),
+            Self::Product { id, .. } => format!("/shelved/{id}"),
             Self::Shelf { id, selection } => {
                 format!(
                     "/shelves/{id}?select=id,name,products({product}){}",
                     parameters(selection, "products.")
                 )
             }
-            Self::List { selection, embeds_shelf, .. } => {
+            Self::List { selection, embeds_shelf, from, .. } => {
                 let pin = match &selection.shelves[..] {
                     [] => String::new(),
                     [shelf] => format!("&shelf_id=eq.{shelf}"),
@@ -91,9 +105,24 @@ impl Query {
                     }
                 };
                 let select = if *embeds_shelf { with_shelf } else { product };
-                format!("/products?select={select}{pin}{}", parameters(selection, ""))
+                let parameters = parameters(selection, "");
+                match (from, &selection.shelves[..]) {
+                    (Origin::Embedding, _) => format!("/products?select={select}{pin}{parameters}"),
+                    // The key ends the order of a view's list, and a function has none.
+                    (Origin::Function, [shelf]) if selection.order == Order::Key => {
+                        format!("/rpc/on_shelf?wanted={shelf}&order=id{parameters}")
+                    }
+                    (Origin::Function, [shelf]) => {
+                        format!("/rpc/on_shelf?wanted={shelf}{}", parameters.replace("&offset", ",id&offset"))
+                    }
+                    _ => format!("/shelved?select=*{pin}{parameters}"),
+                }
             }
         }
+    }
+
+    pub fn is_of_sql(&self) -> bool {
+        matches!(self, Self::List { from, .. } | Self::Product { from, .. } if *from != Origin::Embedding)
     }
 
     pub fn request(&self, name: &str) -> Request {
@@ -110,17 +139,17 @@ impl Query {
             serde_json::from_str::<Row>(&reply.body).ok().filter(|row| reply.status == 200 && row.id == id)
         };
         match self {
-            &Self::Product { id } if reply.status == 404 => {
+            &Self::Product { id, .. } if reply.status == 404 => {
                 Some(Claim { shown: vec![Shown { id, value: Value(None), place: None }], page: None })
             }
-            Self::Product { id } => Some(Claim { shown: shown(&[row(*id)?], true)?, page: None }),
+            Self::Product { id, .. } => Some(Claim { shown: shown(&[row(*id)?], true)?, page: None }),
             Self::Shelf { id, selection } => {
                 let shelf = row(*id)?;
                 let mut shown = shown(&shelf.products, false)?;
                 shown.push(shelf.shown()?);
                 Some(Claim { shown, page: Some(page(selection, &shelf.products)?) })
             }
-            Self::List { selection, is_counted, embeds_shelf } => {
+            Self::List { selection, is_counted, embeds_shelf, .. } => {
                 let products: Vec<Row> = match reply.status {
                     200 | 206 => serde_json::from_str(&reply.body).ok()?,
                     416 if *is_counted => Vec::new(),

@@ -15,7 +15,7 @@ use crate::shop::{pick_row, table};
 use crate::stage::Instance;
 use crate::teams::Ask;
 use crate::trial::Trial;
-use crate::users;
+use crate::{clock, users};
 
 const PIPELINE: usize = 32;
 /// So many queries are in use at a time, on all gateways alike, so that each is cached and is asked for again.
@@ -31,7 +31,7 @@ pub enum Style {
     Single,
     /// Strict reads and batches.
     Mixed,
-    /// Lists and joined documents, bounded and strict.
+    /// Lists, joined documents and reads of the clock, bounded and strict.
     Queries,
     /// Rows, batches and lists that belong to someone, bounded and strict, as any user.
     Users,
@@ -53,6 +53,9 @@ pub fn read(trial: &Trial, gateway: usize, style: Style, pause: Duration, mut rn
                 Style::Single => (line.read(&ids[..1], false), 1),
                 Style::Mixed if rng.bool() => (line.read(&ids[..1], true), 2),
                 Style::Mixed => (line.read(&ids[..rng.usize(2..PIPELINE)], rng.u8(..4) == 0), 2),
+                Style::Queries if rng.u8(..6) == 0 => {
+                    (clock::read(&mut line, rng.bool(), rng.u8(..8) == 0), 1)
+                }
                 Style::Queries => (line.query(&pick_query(trial, &mut rng), rng.u8(..8) == 0), 1),
                 Style::Users => (users::read(&mut line, &Ask::any(&mut rng), rng.u8(..8) == 0), 1),
             };

@@ -47,10 +47,19 @@ pub fn create() -> String {
          INSERT INTO shelves SELECT generate_series({ROWS} + 1, {LAST_ID}), 'v0';
          ALTER TABLE products ADD shelf_id bigint REFERENCES shelves, ADD weight integer NOT NULL DEFAULT 0,
              ADD is_active boolean NOT NULL DEFAULT true;
-         {}",
+         {CREATE_VIEW}; {CREATE_FUNCTION}; {}",
         spread()
     )
 }
+
+/// It stands in the way of a change to the type of a product's name.
+pub const CREATE_VIEW: &str = "CREATE VIEW shelved AS
+    SELECT p.id, p.name, shelf_id, weight, is_active, to_json(s) AS shelf
+    FROM products p LEFT JOIN shelves s ON s.id = p.shelf_id";
+
+const CREATE_FUNCTION: &str = "CREATE FUNCTION on_shelf(wanted bigint)
+    RETURNS TABLE (id bigint, name text, shelf_id bigint, weight integer, is_active boolean, shelf json)
+    STABLE LANGUAGE plpgsql AS 'BEGIN RETURN QUERY SELECT * FROM shelved s WHERE s.shelf_id = wanted; END'";
 
 /// A statement that spreads the products over the shelves.
 pub fn spread() -> String {

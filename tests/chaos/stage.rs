@@ -14,7 +14,7 @@ use parking_lot::{Mutex, RwLock};
 use crate::harness::{Config, Levee, Redis, Relay, Signal, World, clean, eventually};
 use crate::history::{InstanceId, Time};
 use crate::shop::{self, ROWS};
-use crate::teams;
+use crate::{clock, teams};
 
 pub const GATEWAYS: usize = 3;
 /// This gateway has room for only some of the rows, so it keeps reading what Redis holds.
@@ -58,6 +58,30 @@ pub const LISTS: &str = "
     writable = ['name']
     embed = ['products']
     live = true
+
+    [resources.shelved]
+    columns = ['id', 'name', 'shelf_id', 'weight', 'is_active', 'shelf']
+    read = 'public'
+    filter = ['shelf_id', 'weight', 'is_active']
+    sort = ['weight']
+    count = true
+    live = true
+
+    [resources.on_shelf]
+    function = 'on_shelf'
+    read = 'public'
+    filter = ['weight', 'is_active']
+    sort = ['weight', 'id']
+    count = true
+    live = true
+
+    [resources.latest_tick]
+    function = 'latest_tick'
+    read = 'public'
+
+    [resources.postgres_time]
+    function = 'postgres_time'
+    read = 'public'
 ";
 
 /// With no CHECK, so that only Levee stands between a buyer and a negative stock.
@@ -107,6 +131,7 @@ impl Stage {
         ));
         world.sql(&shop::create());
         world.sql(&teams::create());
+        world.sql(clock::CREATE);
         let gateway = |_| {
             let to_postgres = Relay::to(world.postgres.port());
             Gateway {

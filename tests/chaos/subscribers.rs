@@ -76,8 +76,8 @@ impl Subscriber {
         let watched = match Query::any(rng) {
             _ if rng.u8(..3) == 0 => Watched::Owned(Ask::any(rng)),
             _ if rng.u8(..3) == 0 => Watched::Row(pick_row(rng)),
-            Query::List { selection, embeds_shelf, .. } => {
-                Watched::Query(Query::List { selection, embeds_shelf, is_counted: false })
+            Query::List { selection, embeds_shelf, from, .. } => {
+                Watched::Query(Query::List { selection, embeds_shelf, from, is_counted: false })
             }
             query => Watched::Query(query),
         };

@@ -15,6 +15,7 @@ mod queries;
 mod reads;
 mod redis;
 mod releases;
+mod sql;
 mod streams;
 mod tools;
 mod users;

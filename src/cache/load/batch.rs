@@ -12,7 +12,7 @@ use crate::cache::{Entry, Failure, SharedTier, Subject};
 use crate::config::ResourceConfig;
 use crate::feed::FeedState;
 use crate::model::{Key, Need};
-use crate::postgres;
+use crate::postgres::{self, Followed};
 use crate::redis::{Found, Lock};
 
 pub struct Batch<'a> {
@@ -51,6 +51,14 @@ impl<'a> Batch<'a> {
         Judge { state: &self.state, resource: self.resource, subject }
     }
 
+    pub fn is_unwatched(&self, subject: &Subject) -> bool {
+        subject.is_unwatched(&self.state, self.resource)
+    }
+
+    pub fn followed(&self) -> Followed<'_> {
+        Followed { incarnation: self.state.incarnation(), clock: self.state.clock }
+    }
+
     /// Rows that clients are slow to take can use up the budget.
     pub async fn has_memory(&self) -> bool {
         if BUDGET.has_room() {
@@ -75,8 +83,9 @@ impl<'a> Batch<'a> {
             // The entry in Redis most likely has the same tags.
             let tags = local.as_deref().map_or(TagsOf::EveryEntry, TagsOf::Entry);
             let need = uses_redis.then(|| judge.need(tags)).flatten();
-            let usable =
-                local.filter(|entry| judge.is_unchanged(entry) && !entry.is_expired(now, Duration::ZERO));
+            let usable = local.filter(|entry| {
+                !entry.is_unwatched() && judge.is_unchanged(entry) && !entry.is_expired(now, Duration::ZERO)
+            });
             load.is_churning = is_churning;
             if let Some(entry) = usable {
                 self.loader.finish(load, LoadResult::Local(entry));

@@ -107,6 +107,13 @@ impl LoadResult {
     fn failed(failure: Failure) -> Self {
         Self::Failed { failure, unchecked: None }
     }
+
+    pub fn entry(&self) -> Option<&Entry> {
+        match self {
+            Self::Local(entry) | Self::Redis(entry) | Self::Postgres(entry) => Some(entry),
+            Self::Failed { .. } => None,
+        }
+    }
 }
 
 impl Waiter {

@@ -7,11 +7,13 @@ use metrics::counter;
 
 use super::batch::Batch;
 use super::{Load, LoadResult};
+use crate::analysis::Watched;
 use crate::cache::churn::OwnLoad;
 use crate::cache::judge::Judge;
 use crate::cache::{Entry, Failure, SharedTier, Subject};
 use crate::config::CachePolicy;
-use crate::model::{Position, Stamp};
+use crate::limits::MOST_TAGS;
+use crate::model::{Moment, Position, Stamp, Tag};
 use crate::postgres::Trust;
 use crate::redis::Record;
 use crate::telemetry::metrics::AUDIT_MISMATCHES;
@@ -38,18 +40,27 @@ impl Finding {
 
 /// The stamp for what Postgres has said of `subject`. `None` if that may not be cached.
 pub fn stamp(batch: &Batch<'_>, subject: &Subject, trust: Trust, is_as_inspected: bool) -> Option<Stamp> {
-    let is_known_history = trust != Trust::OtherPrimary && is_as_inspected;
+    let is_proof = trust == Trust::Current || trust == Trust::ReadOnly && !batch.is_unwatched(subject);
+    let is_known_history = is_proof && is_as_inspected;
     batch.state.stamp(subject.resources(batch.resource)).filter(|_| is_known_history)
 }
 
-/// There is one finding for each load. Only a query, which is loaded by itself, has an `own_load`.
+/// The tags and the end of an entry that has its `own` tags, and whatever the lookups have `watched`.
+pub fn ending(mut own: Vec<Tag>, watched: Option<Watched>) -> (Box<[Tag]>, Moment) {
+    let Some(watched) = watched else { return (own.into(), Moment::NEVER) };
+    let ends_at = watched.ends_at;
+    own.extend(watched.tags(MOST_TAGS.saturating_sub(own.len())));
+    (own.into(), ends_at)
+}
+
+/// There is one finding for each load. Only a query and an unwatched row have an `own_load`.
 pub async fn populate(
     batch: &Batch<'_>,
     loads: Vec<Load>,
     findings: Vec<Finding>,
     trust: Trust,
     position: Position,
-    mut own_load: Option<OwnLoad>,
+    own_load: impl Fn() -> Option<OwnLoad>,
 ) {
     let loader = batch.loader;
     tell_feed(batch, &loads, trust);
@@ -59,7 +70,7 @@ pub async fn populate(
     for (load, finding) in loads.into_iter().zip(findings) {
         match finding {
             Finding::Cacheable(record, _) => {
-                let entry = Arc::new(Entry::loaded(record, own_load.take()));
+                let entry = Arc::new(Entry::loaded(record, own_load()));
                 if let Some(old) = &load.refreshes {
                     loader.meters.refreshes.increment(1);
                     if old.etag != entry.etag {
@@ -101,7 +112,10 @@ async fn store_in_redis<'a>(
     position: Position,
 ) {
     let Some(SharedTier { redis, namespace }) = &batch.shared else { return };
-    if loads.iter().any(|load| load.is_churning || !load.subject.policy(batch.resource).redis) {
+    let stays_here = |Load { subject, is_churning, .. }: &Load| {
+        *is_churning || !subject.policy(batch.resource).redis || batch.is_unwatched(subject)
+    };
+    if loads.iter().any(stays_here) {
         return batch.unlock(loads).await;
     }
     let stores: Vec<_> = {
@@ -123,7 +137,9 @@ async fn audit(batch: &Batch<'_>, changed: Vec<(Subject, Arc<Entry>)>) {
     let feed = &batch.loader.cache.feed;
     // The subjects of one batch are made from the same resources.
     let Some((first, _)) = changed.first() else { return };
+    // Rows without a key may come in another order each time.
     if !first.freshness(batch.resource).polls_show_all()
+        || batch.resource.key.is_empty()
         || !feed.catch_up(first.resources(batch.resource)).await
     {
         return;

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::batch::{Batch, failure_of};
-use super::populate::{Finding, populate, stamp, tell_feed};
+use super::populate::{Finding, ending, populate, stamp, tell_feed};
 use super::{Load, LoadResult};
 use crate::admission::Ticket;
+use crate::analysis::Watched;
 use crate::cache::churn::OwnLoad;
 use crate::cache::entry::{self, unix_millis};
 use crate::cache::{Entry, Failure, Subject};
@@ -34,12 +35,12 @@ async fn run(batch: Batch<'_>, load: Load, query: &Query) {
     // A later state gives a later stamp.
     let batch = &Batch { lock: batch.lock, ..Batch::new(loader, cache.feed.kept_state()) };
     let sent_at = Instant::now();
-    let answered = send(batch, &ticket, query).await;
+    let answered = send(batch, &ticket, query, &load.subject).await;
     drop(ticket);
     match answered {
-        Ok(answered) => populate_query(batch, load, answered, sent_at, earlier).await,
+        Ok((answered, watched)) => populate_query(batch, load, answered, watched, sent_at, earlier).await,
         // Postgres has answered, so whatever either tier still has is known to be old.
-        Err(failure @ (Failure::TooLarge | Failure::Ambiguous | Failure::BadValue(_))) => {
+        Err(failure) if failure.is_of_request() || failure == Failure::Ambiguous => {
             tell_feed(batch, std::slice::from_ref(&load), Trust::Current);
             cache.local.remove(batch.resource.id, &query.key);
             batch.unlock(std::slice::from_ref(&load)).await;
@@ -49,7 +50,12 @@ async fn run(batch: Batch<'_>, load: Load, query: &Query) {
     }
 }
 
-async fn send(batch: &Batch<'_>, ticket: &Arc<Ticket>, query: &Query) -> Result<Answered, Failure> {
+async fn send(
+    batch: &Batch<'_>,
+    ticket: &Arc<Ticket>,
+    query: &Query,
+    subject: &Subject,
+) -> Result<(Answered, Option<Watched>), Failure> {
     let (loader, shapes) = (batch.loader, shapes(batch, query).ok_or(Failure::Schema)?);
     if loader.is_blocked() {
         return Err(Failure::Postgres);
@@ -60,7 +66,13 @@ async fn send(batch: &Batch<'_>, ticket: &Arc<Ticket>, query: &Query) -> Result<
     }
     loader.meters.queries.increment(1);
     match loader.cache.queries.run(ticket, query, &shapes, batch.state.incarnation()).await {
-        Ok(Queried::Answered(answered)) => Ok(answered),
+        Ok(Queried::Answered(answered)) if batch.is_unwatched(subject) => Ok((answered, None)),
+        Ok(Queried::Answered(answered)) => {
+            let shown = &answered.answer.shown;
+            let watched = loader.cache.queries.watch(ticket, query, &shapes, shown, batch.followed()).await;
+            Ok((answered, watched))
+        }
+        Ok(Queried::FunctionFailed(detail)) => Err(Failure::Function(detail.into())),
         Ok(Queried::Unanswerable(Unanswerable::TooLarge)) => Err(Failure::TooLarge),
         Ok(Queried::Unanswerable(Unanswerable::Ambiguous)) => Err(Failure::Ambiguous),
         Ok(Queried::BadValue { column }) => Err(Failure::BadValue(column.into())),
@@ -92,6 +104,7 @@ async fn populate_query(
     batch: &Batch<'_>,
     load: Load,
     answered: Answered,
+    watched: Option<Watched>,
     sent_at: Instant,
     earlier: Option<Arc<Entry>>,
 ) {
@@ -102,10 +115,15 @@ async fn populate_query(
 
     let stamped = stamp(batch, subject, trust, is_as_inspected);
     let policy = subject.policy(batch.resource);
+    let is_unwatched = batch.is_unwatched(subject);
+    let tags = match subject {
+        Subject::Query(query) if is_unwatched => query.document.purge_tags.clone(),
+        _ => answer.tags,
+    };
     let (record, mut life) = entry::record(
         load.key(),
         answer.row,
-        answer.tags,
+        ending(tags, watched),
         stamped.unwrap_or_default(),
         policy,
         unix_millis(),
@@ -117,8 +135,11 @@ async fn populate_query(
     let superseded = earlier.filter(|earlier| !batch.judge(subject).is_unchanged(earlier));
     let superseded = superseded.as_deref().and_then(Entry::own_load);
     let was_slow = sent_at.elapsed() > cache.timeout / 20;
-    let own_load =
-        (trust == Trust::Current).then(|| OwnLoad::new(sent_at, was_slow, superseded, cache.feed.max_lag()));
+    let own_load = || match trust {
+        Trust::Current if is_unwatched => Some(OwnLoad::unwatched(sent_at, was_slow, cache.feed.max_lag())),
+        Trust::Current => Some(OwnLoad::new(sent_at, was_slow, superseded, cache.feed.max_lag())),
+        Trust::OtherPrimary | Trust::ReadOnly => None,
+    };
     let finding = Finding::new(record, life, stamped, policy);
     populate(batch, vec![load], vec![finding], trust, position, own_load).await;
 }

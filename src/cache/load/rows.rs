@@ -5,8 +5,10 @@ use std::time::Instant;
 
 use super::Load;
 use super::batch::{Batch, failure_of};
-use super::populate::{Finding, populate, stamp};
+use super::populate::{Finding, ending, populate, stamp};
+use crate::analysis::Watched;
 use crate::cache::Failure;
+use crate::cache::churn::OwnLoad;
 use crate::cache::entry::{self, unix_millis};
 use crate::limits::LONGEST_TEXT_KEY;
 use crate::model::{Key, Row, Tag};
@@ -30,12 +32,9 @@ pub async fn load(batch: &Batch<'_>, shape: &Shape, loads: Vec<Load>) {
         if loads.len() > most_keys {
             parts.push(loads.split_off(most_keys));
         }
+        let sent_at = Instant::now();
         match send(batch, shape, &loads).await {
-            Ok(loaded) => {
-                let (trust, position) = (loaded.trust, loaded.position);
-                let findings = findings(batch, &loads, loaded);
-                populate(batch, loads, findings, trust, position, None).await;
-            }
+            Ok(loaded) => populate_rows(batch, shape, loads, loaded, sent_at).await,
             // Halving finds that row, and spares the others.
             Err(RowsError::OneRow | RowsError::Locked) if loads.len() > 1 => {
                 parts.push(loads.split_off(loads.len() / 2));
@@ -46,6 +45,22 @@ pub async fn load(batch: &Batch<'_>, shape: &Shape, loads: Vec<Load>) {
             Err(RowsError::All(failure)) => batch.fail(loads, failure).await,
         }
     }
+}
+
+async fn populate_rows(batch: &Batch<'_>, shape: &Shape, loads: Vec<Load>, loaded: Loaded, sent_at: Instant) {
+    let (cache, is_unwatched) = (&batch.loader.cache, batch.is_unwatched(&loads[0].subject));
+    let mut watched = HashMap::new();
+    if !is_unwatched && !shape.dependencies.by_key.is_only_by_key() {
+        let keys: Vec<_> = loads.iter().map(Load::key).collect();
+        match cache.postgres.watch(shape, &keys, batch.followed()).await {
+            Ok(found) => watched.extend(keys.into_iter().cloned().zip(found)),
+            Err(error) => return batch.fail(loads, failure_of(&error)).await,
+        }
+    }
+    let (trust, position) = (loaded.trust, loaded.position);
+    let findings = findings(batch, &loads, loaded, &watched);
+    let own_load = || is_unwatched.then(|| OwnLoad::unwatched(sent_at, false, cache.feed.max_lag()));
+    populate(batch, loads, findings, trust, position, own_load).await;
 }
 
 /// These wait for a lock in the queue, where they take no connection from the keys of other partitions.
@@ -92,7 +107,12 @@ async fn send(batch: &Batch<'_>, shape: &Shape, loads: &[Load]) -> Result<Loaded
 }
 
 /// One finding for each load, in order.
-fn findings(batch: &Batch<'_>, loads: &[Load], loaded: Loaded) -> Vec<Finding> {
+fn findings(
+    batch: &Batch<'_>,
+    loads: &[Load],
+    loaded: Loaded,
+    watched: &HashMap<Key, Watched>,
+) -> Vec<Finding> {
     let rows = loaded.rows.iter().filter_map(|found| found.row.as_ref());
     let (count, bytes) = (rows.clone().count(), rows.map(|row| row.body.len()).sum::<usize>());
     batch.loader.meters.rows.increment(count as u64);
@@ -104,8 +124,8 @@ fn findings(batch: &Batch<'_>, loads: &[Load], loaded: Loaded) -> Vec<Finding> {
     let stamped =
         loads.first().and_then(|load| stamp(batch, &load.subject, loaded.trust, loaded.is_as_inspected));
     let finding = |key: &Key, row: Option<Row>, stored_key: Option<Key>| {
-        let (record, life) =
-            entry::record(key, row, tags(batch, stored_key), stamped.unwrap_or_default(), policy, now);
+        let ending = ending(own_tags(batch, key, stored_key), watched.get(key).cloned());
+        let (record, life) = entry::record(key, row, ending, stamped.unwrap_or_default(), policy, now);
         Finding::new(record, life, stamped, policy)
     };
     // By exact spelling: Postgres's equality may have matched another.
@@ -125,14 +145,19 @@ fn findings(batch: &Batch<'_>, loads: &[Load], loaded: Loaded) -> Vec<Finding> {
     findings
 }
 
-/// The tags of an entry, where they are not just its key.
-fn tags(batch: &Batch<'_>, stored_key: Option<Key>) -> Box<[Tag]> {
-    match batch.state.plan(batch.resource.id).map(|plan| plan.tagging) {
-        Some(Tagging::ByKey) | None => Box::default(),
+/// The tags that an entry has without any lookup. There are none where its key is all.
+fn own_tags(batch: &Batch<'_>, key: &Key, stored_key: Option<Key>) -> Vec<Tag> {
+    let tags = batch.resource.tags;
+    let Some(plan) = batch.state.plan(batch.resource.id).filter(|plan| plan.tagging == Tagging::ByResult)
+    else {
+        return Vec::new();
+    };
+    let is_case_blind = plan.shape.as_ref().is_some_and(|shape| shape.table.is_case_blind);
+    vec![match stored_key {
+        _ if plan.is_unwatched() => tags.purges().only_tag(),
+        _ if !is_case_blind => tags.key(key),
         // The trigger logs no more of a text than a request can hold.
-        Some(Tagging::ByResult) => match stored_key.filter(|key| key.as_str().len() <= LONGEST_TEXT_KEY) {
-            Some(key) => [batch.resource.tags.key(&key)].into(),
-            None => [batch.resource.tags.any_row()].into(),
-        },
-    }
+        Some(stored) if stored.as_str().len() <= LONGEST_TEXT_KEY => tags.key(&stored),
+        Some(_) | None => tags.any_row(),
+    }]
 }

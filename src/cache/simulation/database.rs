@@ -1,9 +1,7 @@
 //! A plain model of Postgres: two tables, transactions, each table's trigger, the log, and what a poll returns.
 
-use crate::model::Position;
-use crate::postgres::{
-    Changes, Column, Cursor, Incarnation, Layout, Logged, Poll, ReadColumns, SourceId, Wanted,
-};
+use crate::model::{Position, ReadColumns};
+use crate::postgres::{Changes, Column, Cursor, Incarnation, Layout, Logged, Poll, SourceId, Wanted};
 
 pub const TABLES: usize = 2;
 pub const KEYS: usize = 3;

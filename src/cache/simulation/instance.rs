@@ -342,5 +342,5 @@ impl Instance {
 
 /// The judge does not look at a body, so the model keeps its answers beside the entries.
 fn record(stamp: Stamp, tags: &[Tag]) -> Record {
-    Record { stamp, expires_at: 0, row: None, tags: tags.into() }
+    Record { stamp, expires_at: 0, row: None, tags: tags.into(), ends_at: crate::model::Moment::NEVER }
 }

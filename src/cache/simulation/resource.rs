@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::database::{CATEGORIES, CATEGORY, COLUMNS, KEYS, PRICE, Row, columns, source};
 use crate::cache::Subject;
 use crate::config::ResourceConfig;
-use crate::model::{Key, KeyKind, ResourceTags, Tag, UpdateGroup};
-use crate::postgres::{Effect, Interest, Layout, Plan, ReadColumns, Tagging, Wanted};
+use crate::model::{Key, KeyKind, ReadColumns, ResourceTags, Tag, UpdateGroup};
+use crate::postgres::{Effect, Interest, Layout, Plan, Tagging, Wanted};
 use crate::query::{Assembly, Field, Form, QueryRequest, Table, ValueKind, bind};
 
 /// The places in [`COLUMNS`] that each configuration serves.
@@ -46,7 +46,7 @@ pub fn tags_of_entry(subject: &Subject, answer: &Answer) -> Box<[Tag]> {
     let Subject::Query(query) = subject else { return Box::default() };
     let mut assembly = Assembly::new(query);
     answer.iter().for_each(|row| assembly.push(0, 0, "", &row[0].to_string()));
-    assembly.finish(None).unwrap().tags
+    assembly.finish(None).unwrap().tags.into()
 }
 
 impl Resource {
@@ -66,10 +66,11 @@ impl Resource {
             fields: vec![Field { name: "category".into(), kind, has_one_spelling: true }],
             links: Vec::new(),
             languages: Vec::new(),
+            signature: None,
         });
         let list = |category| {
             let parameters = &format!("category=eq.{category}&order=price&limit=1");
-            let request = QueryRequest { parameters, form: Form::List, is_counted: false };
+            let request = QueryRequest { parameters, posted: None, form: Form::List, is_counted: false };
             Subject::Query(Arc::new(bind(request, &table, &|_| None).ok().unwrap()))
         };
         let lists = (0..CATEGORIES).filter(|_| self.has_lists).map(list);

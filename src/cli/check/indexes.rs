@@ -33,6 +33,7 @@ pub async fn check(catalog: &Catalog, inspected: &[Inspected]) {
                 .extend(lists.map(|way| Parent { name: &parent.table.resource.name, columns: way.columns }));
         }
         if (resource.has_lists() || !parents.is_empty())
+            && resource.function.is_none()
             && let Err(error) = check_table(catalog, shape, &parents).await
         {
             note(format!("resources.{}: its indexes could not be read: {error}", resource.name));

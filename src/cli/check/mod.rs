@@ -1,6 +1,7 @@
 //! `levee check`: every reason why `levee serve` would fail or serve uncached. It changes nothing.
 
 mod auth;
+mod dependencies;
 mod indexes;
 mod postgres;
 mod redis;

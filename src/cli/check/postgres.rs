@@ -1,6 +1,6 @@
 //! Checks the database: the connection, the schema `levee`, each resource and its triggers.
 
-use super::{CheckFindings, indexes, note, ok};
+use super::{CheckFindings, dependencies, indexes, note, ok};
 use crate::config::{Config, Method};
 use crate::feed::Inspected;
 use crate::feed::install::{self, Needs, SchemaStep};
@@ -34,7 +34,12 @@ pub async fn check(config: &Config, is_whole: bool, findings: &mut CheckFindings
     }
     install::faults(&inspected, |_| true).iter().for_each(|fault| findings.fault(fault));
     let triggers = install::triggers(&inspected);
-    triggers.iter().for_each(|trigger| check_trigger(config, &schema, trigger, findings));
+    for trigger in &triggers {
+        let mut sources = inspected.iter().flat_map(|one| &one.plan.sources);
+        let is_served =
+            sources.any(|source| source.is_own_table && source.trigger.source() == trigger.source());
+        check_trigger(config, &schema, trigger, is_served, findings);
+    }
     // What a faulty resource would need is not known.
     let sound = inspected.iter().filter(|one| one.plan.shape.is_some()).count();
     if is_whole && sound == config.resources.len() && !schema.is_old() {
@@ -50,7 +55,9 @@ pub async fn check(config: &Config, is_whole: bool, findings: &mut CheckFindings
     }
     for Inspected { resource, plan } in &inspected {
         let Some(shape) = &plan.shape else { continue };
-        ok(format!("resources.{} matches its table", resource.name));
+        let kind = if resource.function.is_some() { "function" } else { "table" };
+        ok(format!("resources.{} matches its {kind}", resource.name));
+        dependencies::check(shape);
         let posts = [
             (resource.allows(Method::Post), "a POST", "writable", resource.writable.clone()),
             (
@@ -95,7 +102,14 @@ async fn check_schema(config: &Config, postgres: &Postgres, schema: &Schema) -> 
     Ok(step)
 }
 
-fn check_trigger(config: &Config, schema: &Schema, trigger: &Trigger, findings: &mut CheckFindings) {
+/// A table that is only read through SQL, and not `is_served` itself, can do without its trigger.
+fn check_trigger(
+    config: &Config,
+    schema: &Schema,
+    trigger: &Trigger,
+    is_served: bool,
+    findings: &mut CheckFindings,
+) {
     let (table, advice) = (&trigger.table, install::ask_a_dba(schema));
     match trigger.capture() {
         Capture::Present => {}
@@ -110,6 +124,10 @@ fn check_trigger(config: &Config, schema: &Schema, trigger: &Trigger, findings: 
                 "Levee's trigger on {table} works, but drops more entries than necessary. {advice}"
             ));
         }
+        Capture::Missing if !is_served => note(format!(
+            "Levee's trigger on {table} is missing or lacks a column, so what reads that table is cached only for \
+             feed.max_lag. {advice}"
+        )),
         Capture::Missing => {
             findings.fault(format!("Levee's trigger on {table} is missing or lacks a column. {advice}"));
         }

@@ -38,7 +38,9 @@ pub async fn choose(
     };
     let is_named_id = |column: &&Column| column.name.eq_ignore_ascii_case("id");
     let mut guesses: Vec<_> = match root.kind {
-        RelationKind::View | RelationKind::Foreign => columns.iter().filter(is_id).collect(),
+        RelationKind::View | RelationKind::Foreign | RelationKind::Function => {
+            columns.iter().filter(is_id).collect()
+        }
         RelationKind::Partitioned => {
             let whole = indexes.iter().filter(|index| index.predicate.is_none());
             whole.filter_map(|index| usable(index.columns.first()?)).collect()
@@ -61,7 +63,7 @@ pub async fn choose(
 pub fn why_none(root: &Relation, columns: &[Column], indexes: &[TableIndex]) -> String {
     if matches!(root.kind, RelationKind::View | RelationKind::Foreign) {
         return "no integer, uuid or text column tells its rows apart. If several do together, write its \
-                section by hand, with key = [\"a\", \"b\"]"
+                section by hand, with key = [\"a\", \"b\"]. With key = false it has only lists"
             .into();
     }
     let is_in_unique_index = |column: &&Column| {
@@ -72,6 +74,6 @@ pub fn why_none(root: &Relation, columns: &[Column], indexes: &[TableIndex]) -> 
         unfit.map(|column| format!(", and {:?} is {}", column.name, column.type_sql)).collect();
     format!(
         "it has no unique index on up to {MOST_KEY_COLUMNS} integer, uuid, text, date or enum columns{unfit}. \
-         Add one, or serve a view of it that has such a column"
+         Add one, or serve a view of it that has such a column, or write its section by hand, with key = false for only lists"
     )
 }

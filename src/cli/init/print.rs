@@ -77,7 +77,6 @@ pub fn section(
         text += &comment(&warning);
     }
     text += &Readers::of(draft, read.unwrap_or(ReadMode::Public)).settings(draft, read.is_some());
-    text += &draft.capture_settings();
 
     let wide: Vec<_> =
         draft.served.iter().filter(|column| ["int8", "numeric"].contains(&column.base.as_str())).collect();
@@ -112,9 +111,9 @@ fn warnings(draft: &Draft) -> Vec<String> {
     } else if key.iter().any(|column| column.is_nullable) {
         warnings.push("A row whose key is NULL is not served.".into());
     }
-    if !draft.obstacles.is_empty() && !draft.depends_on.is_empty() {
-        warnings.push("Once the view can be read, `levee init` may find columns for depends_on.".into());
-    }
+    warnings.extend(
+        draft.unwatched.iter().map(|cause| format!("It is cached for feed.max_lag only, as {cause}.")),
+    );
     if draft.obstacles.contains(&Fault::Locked) {
         warnings.push("Its table was locked, so these settings have not been tried.".into());
     }

@@ -65,6 +65,10 @@ pub async fn run(config: &Config, options: VerifyOptions) -> anyhow::Result<()> 
     );
     let (mut rows, mut queries) = (0, 0);
     for (resource, rest) in targets {
+        if resource.key.is_empty() {
+            println!("{}: left out, as rows without a key have no one order to compare", resource.name);
+            continue;
+        }
         let shape = operate::shape(&sides.postgres, resource).await?;
         let verifier = QueryVerifier::new(&sides, &shape).await?;
         let name = || format!("{}{rest}", resource.name);

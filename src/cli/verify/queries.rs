@@ -180,7 +180,8 @@ impl<'a> QueryVerifier<'a> {
             (Form::List, Vec::new())
         };
         let find_table = |name: &str| Some(self.shapes.get(name)?.table.clone());
-        let query = query::bind(QueryRequest { parameters, form, is_counted }, table, &find_table);
+        let query =
+            query::bind(QueryRequest { parameters, posted: None, form, is_counted }, table, &find_table);
         let query = query.map_err(|rejection| match rejection.flaw {
             Flaw::Invalid(sentence) => anyhow!(sentence),
             Flaw::Unserved => anyhow!("a resource that it embeds cannot be served: see `levee check`"),

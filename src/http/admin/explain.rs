@@ -17,7 +17,8 @@ use crate::http::access::Requester;
 use crate::http::api::{Entries, ReadCall, resolve};
 use crate::http::problem::Problem;
 use crate::http::route::{Read, Route};
-use crate::query::{Form, Query, is_plain};
+use crate::model::Moment;
+use crate::query::{Description, Form, Query, is_plain};
 use crate::registry::Resource;
 
 /// It is for whoever may make that read, with the same token.
@@ -38,6 +39,7 @@ pub async fn explain(State(admin): State<Arc<Admin>>, mut head: Parts) -> Result
     let dropped =
         admin.feed.history.last_drop(&state, subject.resources(config), &tags).filter(|_| !is_users);
     let is_owned = |query: &Query| query.document.configs().any(|config| config.read == Access::Owner);
+    let Description { level, phrases } = dependencies(resource, &state, &subject);
     let mut report = json!({
         "has_scoped_entries": !is_users && matches!(&subject, Subject::Query(query) if is_owned(query)),
         "state": standing.name(),
@@ -47,8 +49,11 @@ pub async fn explain(State(admin): State<Arc<Admin>>, mut head: Parts) -> Result
             "bytes": entry.size(),
             "age_seconds": entry.age(&subject, config).as_secs_f64(),
             "ttl_seconds": entry.time_to_live().as_secs_f64(),
+            "ends_in_seconds": (entry.ends_at() != Moment::NEVER)
+                .then(|| (entry.ends_at().0 - state.clock_at(Instant::now()).0).max(0) as f64 / 1e6),
         })),
-        "depends_on": dependencies(resource, &state, &subject),
+        "level": level.name(),
+        "depends_on": phrases,
         "last_drop": dropped.map(describe),
     });
     if let Subject::Query(query) = &subject {
@@ -83,21 +88,21 @@ async fn subject_of(call: ReadCall<'_>, read: &Read, head: &Parts) -> Result<Sub
     }
 }
 
-fn dependencies(resource: &Resource, state: &FeedState, subject: &Subject) -> Vec<String> {
+fn dependencies(resource: &Resource, state: &FeedState, subject: &Subject) -> Description {
     let config = &resource.config;
-    let mut phrases = match subject {
-        Subject::Row(key) => vec![format!("a change to the row {key} of {}", config.name)],
-        Subject::Query(query) => crate::query::dependencies(query),
+    let shapes: Option<Vec<_>> = subject.resources(config).iter().map(|id| state.shape(*id)).collect();
+    let Some(shapes) = shapes else { return Description::default() };
+    let of_tables: Vec<_> = shapes.iter().map(|shape| &shape.dependencies).collect();
+    let mut description = match subject {
+        Subject::Row(key) => Description::of_row(&shapes[0].table, of_tables[0], key.as_str()),
+        Subject::Query(query) => Description::of_query(query, &of_tables),
     };
-    let sources = state.plan(config.id).into_iter().flat_map(|plan| &plan.sources);
-    for source in sources.filter(|source| source.key.is_none()) {
-        phrases.push(format!("any change to {}, as depends_on names no column of it", source.trigger.table));
-    }
     if subject.freshness(config).ends_with_ttl() {
-        phrases
+        description
+            .phrases
             .push("the end of its TTL, as with capture = false only changes through Levee are seen".into());
     }
-    phrases
+    description
 }
 
 fn describe(Dropped { at, cause }: Dropped) -> Value {

@@ -37,7 +37,7 @@ impl<'a> Asked<'a> {
         let (media, is_counted) = (media::accepted(headers)?, is_counted(headers)?);
         let asked = match read {
             Read::Row(id) => Asked::Row(id),
-            Read::Many if has_ids(query) => Asked::Batch,
+            Read::Many if has_ids(query) && !resource.config.key.is_empty() => Asked::Batch,
             Read::Many => Asked::List(ListOptions { wants_object: media == Media::Object, is_counted }),
         };
         check_profile(resource, headers, ACCEPT_PROFILE, "Accept-Profile")?;

@@ -7,6 +7,7 @@ mod docs;
 mod ids;
 mod media;
 mod parsed;
+mod posted;
 mod preference;
 mod read;
 mod reply;
@@ -36,7 +37,7 @@ pub use self::reply::{CACHE_STATUS, Reply, STALE, now};
 pub use self::resolve::{Entries, resolve};
 use super::access::Requester;
 use super::problem::Problem;
-use super::route::{Route, Unserved};
+use super::route::{Read, Route, Unserved};
 use super::transport::OutOfMemory;
 use super::{Api, ApiState, Response};
 use crate::admission::Client;
@@ -70,10 +71,15 @@ impl Service<Request<Call<'_>>> for Dispatch {
             return now(Problem::out_of_memory().into_response());
         }
         match route {
-            Route::Read(resource, read) if matches!(media::accepted(&head.headers), Ok(Media::Stream)) => {
-                later(stream::open(api.clone(), ReadCall { state, resource, client }.keep(), read, head))
+            Route::Read(resource, read) => {
+                read_or_watch(api, ReadCall { state, resource, client }, read, head)
             }
-            Route::Read(resource, read) => read::handle(ReadCall { state, resource, client }, read, head),
+            Route::PostedCall(resource) => later(posted::handle(
+                api.clone(),
+                ReadCall { state, resource, client }.keep(),
+                head,
+                Body::new(body),
+            )),
             Route::Write(resource, write) => {
                 later(write::handle(state.clone(), resource.clone(), write, head, Body::new(body)))
             }
@@ -85,6 +91,13 @@ impl Service<Request<Call<'_>>> for Dispatch {
                 later(refuse(state.clone(), resource.cloned(), unserved, head))
             }
         }
+    }
+}
+
+fn read_or_watch(api: &Arc<Api>, call: ReadCall, read: Read, head: Parts) -> Reply {
+    match media::accepted(&head.headers) {
+        Ok(Media::Stream) => later(stream::open(api.clone(), call.keep(), read, head)),
+        _ => read::handle(call, read, head),
     }
 }
 

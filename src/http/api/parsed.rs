@@ -31,6 +31,7 @@ pub struct ParsedQueries(moka::sync::Cache<RequestText<Box<str>>, Arc<Parsed>>);
 struct RequestText<T> {
     /// The parameters, without those that name ids.
     text: T,
+    posted: Option<T>,
     kind: RequestKind,
 }
 
@@ -47,7 +48,7 @@ struct SoughtText<'a>(RequestText<&'a str>);
 
 impl Equivalent<RequestText<Box<str>>> for SoughtText<'_> {
     fn equivalent(&self, kept: &RequestText<Box<str>>) -> bool {
-        self.0.kind == kept.kind && self.0.text == &*kept.text
+        self.0.kind == kept.kind && self.0.text == &*kept.text && self.0.posted == kept.posted.as_deref()
     }
 }
 
@@ -55,7 +56,8 @@ impl ParsedQueries {
     /// It takes an eighth as much memory as the local tier.
     pub fn new(local_size: ByteSize) -> Self {
         let weigh = |spelling: &RequestText<Box<str>>, parsed: &Arc<Parsed>| {
-            (parsed.query.weight() + 2 * spelling.text.len()) as u32
+            (parsed.query.weight() + 2 * spelling.text.len() + spelling.posted.as_deref().map_or(0, str::len))
+                as u32
         };
         Self(moka::sync::Cache::builder().max_capacity(local_size.as_u64() / 8).weigher(weigh).build())
     }
@@ -68,13 +70,13 @@ impl ParsedQueries {
         table: &Arc<Table>,
         request: QueryRequest,
     ) -> Result<Arc<Parsed>, Rejection> {
-        let (state, text) = (resource.feed.state(), request.parameters);
+        let (state, text, posted) = (resource.feed.state(), request.parameters, request.posted);
         let kind =
             RequestKind { resource: resource.config.id, form: request.form, is_counted: request.is_counted };
         let is_current = |table: &Arc<Table>| {
             state.shape(table.resource.id).is_some_and(|shape| Arc::ptr_eq(&shape.table, table))
         };
-        if let Some(known) = self.0.get(&SoughtText(RequestText { text, kind }))
+        if let Some(known) = self.0.get(&SoughtText(RequestText { text, posted, kind }))
             && known.query.document.tables.iter().all(is_current)
         {
             return Ok(known);
@@ -83,10 +85,12 @@ impl ParsedQueries {
         let query = query::bind(request, table, &find_table)?;
         let parsed = Arc::new(Parsed {
             cache_control: cache_control(resource, &query.document),
-            next: next_page(&resource.config.name, text, &query.document),
+            // A link cannot hold the body of a POST.
+            next: next_page(&resource.config.path(), text, &query.document).filter(|_| posted.is_none()),
             query: Arc::new(query),
         });
-        self.0.insert(RequestText { text: text.into(), kind }, parsed.clone());
+        self.0
+            .insert(RequestText { text: text.into(), posted: posted.map(Into::into), kind }, parsed.clone());
         Ok(parsed)
     }
 }
@@ -106,13 +110,13 @@ fn cache_control(resource: &Resource, document: &Document) -> HeaderValue {
     })
 }
 
-fn next_page(name: &str, parameters: &str, document: &Document) -> Option<HeaderValue> {
+fn next_page(path: &str, parameters: &str, document: &Document) -> Option<HeaderValue> {
     let root = document.root();
     if document.form != Form::List || root.limit == 0 {
         return None;
     }
     let is_offset = |parameter: &Parameter| parameter.decoded().is_some_and(|(name, _)| name == "offset");
-    let link = format!("/{name}?{}", without(parameters, is_offset));
+    let link = format!("/{path}?{}", without(parameters, is_offset));
     let link = utf8_percent_encode(&link, NOT_IN_A_LINK);
     format!("<{link}offset={}>; rel=\"next\"", root.offset + root.limit).try_into().ok()
 }

@@ -8,6 +8,7 @@ use crate::model::{Consistency, ETag};
 use crate::registry::Resource;
 
 pub const ACCEPT_PROFILE: HeaderName = HeaderName::from_static("accept-profile");
+pub const CONTENT_PROFILE: HeaderName = HeaderName::from_static("content-profile");
 const CONSISTENCY: HeaderName = HeaderName::from_static("levee-consistency");
 
 /// `configured` is what holds unless the request asks for more.

@@ -16,6 +16,7 @@ use super::asked::{Asked, ListOptions};
 use super::call::ReadCall;
 use super::ids::parse_ids;
 use super::parsed::{Parsed, without};
+use super::posted::PostedArguments;
 use super::request::consistency;
 use crate::admission::Client;
 use crate::cache::{Failure, Subject};
@@ -116,8 +117,13 @@ pub fn resolve(
         };
     } else {
         let is_counted = as_list.is_none() && matches!(asked, Asked::List(options) if options.is_counted);
-        let parsed =
-            parse(call, shape, QueryRequest { parameters: &parameters, form, is_counted }, requester)?;
+        let posted = head.extensions.get().map(|PostedArguments(json)| &**json);
+        let parsed = parse(
+            call,
+            shape,
+            QueryRequest { parameters: &parameters, posted, form, is_counted },
+            requester,
+        )?;
         let document = &parsed.query.document;
         plan.consistency = consistency(document.consistency, &head.headers)?;
         let scopes = document.configs().map(|config| requester.scope(config, plan.consistency));
@@ -139,7 +145,11 @@ fn list<'a>(shape: &Shape, query: &'a str, options: ListOptions) -> Result<Named
         // A filter takes some values that no key has.
         Some((Err(flaw), _)) if !resource.can_filter_by_key() => Err(flaw.into()),
         _ if resource.has_lists() => {
-            let form = if options.wants_object { Form::OnlyMatch } else { Form::List };
+            let form = match &shape.table.signature {
+                Some(signature) if !signature.returns_set => Form::Result,
+                _ if options.wants_object => Form::OnlyMatch,
+                _ => Form::List,
+            };
             Ok(Named { form, ids: Vec::new(), parameters: query.into(), as_list: None })
         }
         _ => Err(Problem::bad_request(

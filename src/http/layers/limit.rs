@@ -81,7 +81,9 @@ where
         }
         let client = Client::at(client);
         let cost = match (&request.body().route, request.uri().query()) {
-            (Route::Read(_, Read::Many), Some(query)) => count_ids(query).div_ceil(IDS_PER_REQUEST).max(1),
+            (Route::Read(resource, Read::Many), Some(query)) if !resource.config.key.is_empty() => {
+                count_ids(query).div_ceil(IDS_PER_REQUEST).max(1)
+            }
             _ => 1,
         };
         self.governor.key_extractor = client;

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::ReadColumns;
 use crate::postgres::Column;
 
 /// The bit that every UPDATE sets, where a reader needs that. Those above it are the groups'.
@@ -16,14 +17,6 @@ pub(super) const ANY_UPDATE: i64 = 1;
 const INSERT_OR_DELETE_BIT: i64 = 1 << 63;
 /// The groups from this one on share a bit.
 const LAST_GROUP: usize = 61;
-
-/// Which columns of a table decide a result.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum ReadColumns {
-    Named(BTreeSet<String>),
-    /// Also those that are added later, and the system's.
-    WholeRow,
-}
 
 /// What some readers need of a table's trigger.
 #[derive(Debug, Clone, Default)]
@@ -63,21 +56,6 @@ pub enum Printing {
     Date,
     Text,
     Padded,
-}
-
-impl ReadColumns {
-    pub fn add(&mut self, more: Self) {
-        match (&mut *self, more) {
-            (Self::Named(names), Self::Named(more)) => names.extend(more),
-            _ => *self = Self::WholeRow,
-        }
-    }
-}
-
-impl<'a> FromIterator<&'a String> for ReadColumns {
-    fn from_iter<I: IntoIterator<Item = &'a String>>(names: I) -> Self {
-        Self::Named(names.into_iter().cloned().collect())
-    }
 }
 
 impl Wanted {

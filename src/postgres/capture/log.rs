@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::installer::run_script;
 use super::{Changes, Logged, SourceId};
-use crate::model::{Position, ResourceId};
+use crate::model::{Moment, Position, ResourceId};
 use crate::postgres::connection::{DatabaseSettings, FOLLOWED, Pool, Primary};
 use crate::postgres::sweep::Sweep;
 use crate::postgres::{Error, Incarnation, Plan};
@@ -62,6 +62,8 @@ pub struct Poll {
     pub installation: Option<Installation>,
     pub position: Position,
     pub horizon: Position,
+    /// When Postgres began to answer it.
+    pub clock: Moment,
     /// The log met its cap, so changes may have gone unlogged.
     pub overflowed: bool,
     /// `None` unless it was asked for, and while the log has overflowed.
@@ -107,7 +109,9 @@ impl ChangeLog {
              levee.settings($10, $11) AS settings, \
              CASE WHEN p.token IS DISTINCT FROM $1::uuid OR $8 THEN levee.queue_identity() END AS installation, \
              CASE WHEN $9 AND NOT p.overflowed THEN levee.log_size() END AS log_bytes, \
-             ARRAY(SELECT levee.fingerprint(r::oid[], o::oid[]) FROM unnest($5::text[], $6::text[]) AS watched (r, o) \
+             (extract(epoch FROM now()) * 1000000)::int8 AS clock, \
+             ARRAY(SELECT levee.fingerprint(r::oid[], o::oid[], n::json) \
+             FROM unnest($5::text[], $6::text[], $12::text[]) AS watched (r, o, n) \
              WHERE (p.token = $1::uuid AND p.reached = $7) IS NOT TRUE) AS fingerprints \
              FROM levee.poll($1::uuid, $2::pg_snapshot, $3, $4) p";
         let query = sqlx::query(sql)
@@ -121,7 +125,8 @@ impl ChangeLog {
             .bind(!knows_installation)
             .bind(wants_log_size)
             .bind(FOLLOWED)
-            .bind(&self.role);
+            .bind(&self.role)
+            .bind(checks.iter().map(|(_, plan)| plan.definition.names.as_deref()).collect::<Vec<_>>());
         // A wait for a connection says nothing of the poll's size.
         let mut was_sent = false;
         let answered = self.polls.statement(|db| {
@@ -148,6 +153,7 @@ impl ChangeLog {
             installation: row.try_get::<Option<[String; 2]>, _>("installation")?.map(Installation::from),
             position: Position(count("reached")?),
             horizon: Position(count("horizon")?),
+            clock: Moment(row.try_get("clock")?),
             overflowed: row.try_get::<Option<bool>, _>("overflowed")?.unwrap_or(true),
             log_bytes: row.try_get::<Option<i64>, _>("log_bytes")?.map(i64::unsigned_abs),
             changes: Changes::from_row(&row)?,

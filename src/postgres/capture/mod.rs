@@ -12,7 +12,6 @@ mod trigger;
 pub use self::changes::{Affected, Changes, Effect, Interest, Logged};
 pub(super) use self::function::printed;
 pub use self::installer::{Installer, Unused};
-pub use self::layout::ReadColumns;
 #[cfg(test)]
 pub use self::layout::{Layout, Wanted};
 pub use self::log::{ChangeLog, Cursor, Installation, Poll, Question, TIMEOUTS_BEFORE_GAP};

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::layout::{ReadColumns, Wanted};
+use super::layout::Wanted;
 use super::{Capture, Effect, Interest, Trigger};
-use crate::model::TagFamily;
+use crate::model::{ReadColumns, TagFamily};
 use crate::postgres::{Column, Error, Relation};
 
 /// Names a stream of changes in the log. Every instance derives the same id from the same names.
@@ -17,10 +17,12 @@ pub struct SourceId(pub i64);
 #[derive(Debug, Clone)]
 pub struct Source {
     pub trigger: Trigger,
-    /// The columns that hold the resource's key. Without them, a change affects every key.
+    /// The resource serves this very table, and is not cached without its trigger.
+    pub is_own_table: bool,
+    /// The columns that hold the resource's key, if any do.
     pub key: Option<Vec<Column>>,
     pub reads: ReadColumns,
-    families: Vec<WantedFamily>,
+    pub(in crate::postgres) families: Vec<WantedFamily>,
 }
 
 /// A family of tags that a table's changes must mark.
@@ -78,7 +80,8 @@ impl Source {
         }
         let values = key.iter().flatten().chain(families.iter().flat_map(|family| &family.values));
         wanted.add([], values.map(|column| &column.name));
-        Ok(Self { trigger: Trigger::inspect(conn, family, columns, wanted).await?, key, reads, families })
+        let trigger = Trigger::inspect(conn, family, columns, wanted).await?;
+        Ok(Self { trigger, is_own_table: false, key, reads, families })
     }
 
     /// Whether the trigger logs every change that matters to the resource.
@@ -95,10 +98,7 @@ impl Source {
             let (changed, values) = (layout.mask(reads)?, layout.places(values)?);
             Some(Interest { source, changed, values, effect, is_for_updates })
         };
-        let of_key = match &self.key {
-            Some(key) => interest(&self.reads, key, keyed, false),
-            None => interest(&self.reads, &[], Effect::Everything, false),
-        };
+        let of_key = self.key.as_ref().and_then(|key| interest(&self.reads, key, keyed, false));
         let reported = self.families.iter().map(|WantedFamily { family, reads, values, is_for_updates }| {
             interest(reads, values, Effect::Tag(*family), *is_for_updates)
         });

@@ -120,6 +120,11 @@ impl Trigger {
         }
     }
 
+    /// Whether a gateway would bring it up to date by itself.
+    pub fn can_be_repaired(&self) -> bool {
+        self.is_ours && matches!(self.capture(), Capture::Missing | Capture::Coarse)
+    }
+
     fn is_covered_by(&self, layout: &Layout) -> bool {
         // Another reader's value counts too: if it is not escaped as its type needs, it shifts the others.
         let is_value = |column: &&Column| {

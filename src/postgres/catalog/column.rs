@@ -107,7 +107,7 @@ impl Column {
         }
     }
 
-    pub(super) fn type_under_domains(&self) -> String {
+    pub(in crate::postgres) fn type_under_domains(&self) -> String {
         format!("{}{}", self.base_sql, if self.is_array { "[]" } else { "" })
     }
 

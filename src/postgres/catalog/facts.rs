@@ -15,8 +15,6 @@ pub struct Relation {
     pub schema: String,
     pub name: String,
     pub kind: RelationKind,
-    /// Named by the configuration or by a view, and not merely a partition of one that is.
-    pub is_read: bool,
     pub(in crate::postgres) has_heirs: bool,
     pub(in crate::postgres) has_default_partition: bool,
     /// Levee's role owns it, and so may put a trigger on it.
@@ -33,6 +31,8 @@ pub enum RelationKind {
     View,
     #[serde(rename = "m")]
     Materialized,
+    /// It stands for the rows that a function gives.
+    Function,
     #[serde(other)]
     Foreign,
 }
@@ -57,15 +57,6 @@ pub(in crate::postgres) struct Reference {
     pub partitions: Vec<i64>,
     /// The names by which a resource could serve the rows that it refers to.
     pub tables: Vec<String>,
-}
-
-#[derive(Debug, Deserialize)]
-pub(in crate::postgres) struct Function {
-    pub oid: i64,
-    pub name: String,
-    pub is_steady: bool,
-    /// It is a user's own, so the catalog does not show what it reads.
-    pub may_read_tables: bool,
 }
 
 impl Relation {
@@ -103,8 +94,28 @@ pub(in crate::postgres) async fn columns_and_composites(
     conn: &mut PgConnection,
     relation: i64,
 ) -> Result<(Vec<Column>, Vec<i64>), Error> {
-    let mut columns: Vec<Column> = fetch(conn, include_str!("sql/columns.sql"), relation).await?;
-    let types = Types::new(fetch::<CatalogType>(conn, include_str!("sql/forms.sql"), relation).await?);
+    typed(conn, relation, &[]).await
+}
+
+/// A column for each of these names, with the oid of its type, as for a function's parameters.
+pub(super) async fn columns_of_types(
+    conn: &mut PgConnection,
+    listed: &[(&str, i64)],
+) -> Result<Vec<Column>, Error> {
+    Ok(typed(conn, 0, listed).await?.0)
+}
+
+async fn typed(
+    conn: &mut PgConnection,
+    relation: i64,
+    listed: &[(&str, i64)],
+) -> Result<(Vec<Column>, Vec<i64>), Error> {
+    let (names, oids): (Vec<_>, Vec<_>) = listed.iter().copied().unzip();
+    let query = sqlx::query_scalar(include_str!("sql/columns.sql")).bind(relation).bind(names).bind(oids);
+    let rows: Vec<Json<Column>> = query.fetch_all(&mut *conn).await?;
+    let mut columns: Vec<_> = rows.into_iter().map(|row| row.0).collect();
+    let oids: Vec<_> = columns.iter().map(|column| column.type_oid).collect();
+    let types = Types::new(fetch::<CatalogType>(conn, include_str!("sql/forms.sql"), oids).await?);
     for column in &mut columns {
         column.form = types.form(column.type_oid, column.type_modifier, !column.is_nullable);
         column.type_under_domain = types.under_domains(column.type_oid);
@@ -124,13 +135,6 @@ pub(in crate::postgres) async fn references(
     relation: i64,
 ) -> Result<Vec<Reference>, Error> {
     fetch(conn, include_str!("sql/references.sql"), relation).await
-}
-
-pub(in crate::postgres) async fn functions(
-    conn: &mut PgConnection,
-    views: &[i64],
-) -> Result<Vec<Function>, Error> {
-    fetch(conn, include_str!("sql/functions.sql"), views).await
 }
 
 pub(super) async fn fetch<'a, T: DeserializeOwned + Send + Unpin + 'static>(

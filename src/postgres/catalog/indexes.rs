@@ -12,7 +12,7 @@ pub fn create_index_sql(root: &Relation, shape: &Shape, columns: &[&str], is_gin
     let is_virtual = |name: &&str| shape.column(name).is_some_and(|column| column.is_virtual);
     let concurrently = match root.kind {
         _ if root.has_heirs || columns.iter().any(is_virtual) => return None,
-        RelationKind::View | RelationKind::Foreign => return None,
+        RelationKind::View | RelationKind::Foreign | RelationKind::Function => return None,
         RelationKind::Partitioned => "",
         RelationKind::Table | RelationKind::Materialized => " CONCURRENTLY",
     };

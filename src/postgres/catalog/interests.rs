@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 
 use crate::config::ResourceConfig;
-use crate::model::UpdateGroup;
+use crate::model::{ReadColumns, UpdateGroup};
+use crate::postgres::Column;
 use crate::postgres::capture::WantedFamily;
-use crate::postgres::{Column, ReadColumns};
 use crate::query::Link;
 
 /// `filtered` is what the resource's `where` reads, and `shown` all that decides what is served of a row.

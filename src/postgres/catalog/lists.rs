@@ -96,7 +96,7 @@ pub async fn links(
     Ok(keys.into_iter().map(link).collect())
 }
 
-fn value_kind(column: &Column) -> ValueKind {
+pub fn value_kind(column: &Column) -> ValueKind {
     let kind = match (column.base_key_kind(), column.form.innermost()) {
         (Some(KeyKind::Text), _) => ValueKind::Text {
             // A collation that is blind to case cannot match a pattern.

@@ -1,11 +1,13 @@
 //! What Postgres says about tables and views, and whether a resource can be served from one.
 
+mod analysing;
 mod column;
+mod dependencies;
 pub(super) mod facts;
+mod function;
 mod indexes;
 mod inspect;
 mod interests;
-mod keyed;
 mod listing;
 mod lists;
 mod outline;
@@ -17,6 +19,7 @@ mod rights;
 mod row_security;
 mod scan;
 mod sources;
+mod trusted;
 
 use std::sync::Arc;
 
@@ -25,7 +28,7 @@ use futures_util::FutureExt;
 pub use self::column::Column;
 pub use self::facts::{Relation, RelationKind, TableIndex};
 pub use self::indexes::{create_index_sql, has_served_rows};
-use self::inspect::Inspection;
+use self::inspect::{Inspection, Purpose};
 pub use self::listing::{Listed, TableListing};
 pub use self::outline::Outline;
 pub use self::partitions::Locking;
@@ -44,24 +47,23 @@ pub struct Catalog {
 impl Catalog {
     /// Changes nothing. `installed` says that the schema `levee` is there to give a fingerprint.
     pub async fn inspect(&self, resource: &Arc<ResourceConfig>, installed: bool) -> Result<Plan, Error> {
-        self.plan(resource, installed, false).await
+        self.plan(resource, installed, Purpose::Serving).await
     }
 
     /// The same for someone who waits for advice, and so may take as long as a scan of a faulty table.
     pub async fn examine(&self, resource: &Arc<ResourceConfig>) -> Result<Plan, Error> {
-        self.plan(resource, false, true).await
+        self.plan(resource, false, Purpose::Advice).await
     }
 
     async fn plan(
         &self,
         resource: &Arc<ResourceConfig>,
         installed: bool,
-        may_read_rows: bool,
+        purpose: Purpose,
     ) -> Result<Plan, Error> {
         // In one snapshot, so that the fingerprint is of the very catalog that was judged.
-        let work = self
-            .upkeep
-            .snapshot(|db| Inspection::run(&mut db.conn, resource, installed, may_read_rows).boxed());
+        let work =
+            self.upkeep.snapshot(|db| Inspection::run(&mut db.conn, resource, installed, purpose).boxed());
         work.await.or_else(|error| if error.is_timeout() { Ok(Plan::locked()) } else { Err(error) })
     }
 
@@ -83,7 +85,7 @@ impl Catalog {
         self.upkeep.statement(|db| TableListing::read(&mut db.conn).boxed()).await
     }
 
-    /// A relation with all that it reads (itself first), its columns and its indexes.
+    /// A relation with its partitions (itself first), its columns and its indexes.
     /// All are empty if there is none of that name.
     pub async fn describe(&self, name: &str) -> Result<(Vec<Relation>, Vec<Column>, Vec<TableIndex>), Error> {
         let work = self.upkeep.snapshot(|db| {
@@ -111,9 +113,5 @@ impl Catalog {
 
     pub async fn is_seen_twice(&self, relation: &Relation, column: &Column) -> Result<bool, Error> {
         self.upkeep.statement(|db| outline::is_seen_twice(&mut db.conn, relation, column).boxed()).await
-    }
-
-    pub async fn keyed_scans(&self, view: &Relation, key: &Column) -> Result<Vec<keyed::KeyedScan>, Error> {
-        self.upkeep.statement(|db| keyed::keyed_scans(&mut db.conn, view, key).boxed()).await
     }
 }

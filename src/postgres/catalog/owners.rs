@@ -14,6 +14,7 @@ pub fn admits_member_table(inspection: &mut Inspection<'_>, root: &Relation) -> 
     let flaw = match root.kind {
         _ if !inspection.resource.is_membership => return true,
         RelationKind::View => "is a view",
+        RelationKind::Function => "is a function",
         RelationKind::Materialized => "is a materialized view",
         RelationKind::Foreign => "is a foreign table",
         _ if root.has_heirs => "has inheritance children",

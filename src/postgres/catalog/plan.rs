@@ -1,13 +1,15 @@
 //! What an inspection found out about one resource.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::analysis::Cause;
 use crate::config::ResourceConfig;
 use crate::model::KeyFormat;
 use crate::postgres::select::LoadSql;
 use crate::postgres::{Capture, Column, Interest, Locking, Source, Target};
-use crate::query::Table;
+use crate::query::{ReadDependencies, Table};
 
 /// A plan holds for as long as polls return its fingerprint.
 #[derive(Debug, Default)]
@@ -17,8 +19,13 @@ pub struct Plan {
     /// What the changes in its tables, and its purges, mean to it.
     pub interests: Vec<Interest>,
     pub tagging: Tagging,
+    /// A hash of the tags that those changes mark. It is part of the epoch, as a gateway with other rights or of
+    /// another release may go by other tags.
+    pub tags_digest: u64,
+    /// Why not every change is reported, if so. Then an entry lasts only for the bound.
+    pub unwatched: BTreeSet<Cause>,
     pub sources: Vec<Source>,
-    /// Every change that the resource promises to show reaches the log.
+    /// It can be cached: its own table, if it has one, has the trigger that it needs.
     pub is_provable: bool,
     /// How to serve it; `None` if there are faults.
     pub shape: Option<Arc<Shape>>,
@@ -33,7 +40,7 @@ pub enum Tagging {
     /// Each has its own key.
     #[default]
     ByKey,
-    /// They come back with the result. Where a key has many spellings, a row has the one that Postgres
+    /// They come back with the result, as those of a join do. Where a key has many spellings, a row has the one that Postgres
     /// holds, and an absence has [`crate::model::ResourceTags::any_row`].
     ByResult,
 }
@@ -43,6 +50,8 @@ pub enum Tagging {
 pub(in crate::postgres) struct CatalogRows {
     pub relations: Vec<i64>,
     pub objects: Vec<i64>,
+    /// As JSON. `None` where no SQL was read.
+    pub names: Option<String>,
 }
 
 #[derive(Debug)]
@@ -53,6 +62,9 @@ pub struct Shape {
     pub target: Arc<Target>,
     /// What queries may ask of it.
     pub table: Arc<Table>,
+    pub dependencies: ReadDependencies,
+    /// Of a function, one for each that its signature has.
+    pub parameters: Vec<Column>,
     pub locking: Locking,
     pub(in crate::postgres) has_default_partition: bool,
     pub(in crate::postgres) load: LoadSql,
@@ -67,8 +79,6 @@ pub struct Shape {
 pub enum Fault {
     /// What is wrong, and how to fix it.
     Refused(String),
-    /// Why triggers would miss some of its changes, and how to fix that. It can be served without capture.
-    Uncaptured(String),
     /// Policies would hide rows of `table` from `role`, which is `reader`.
     RowSecurity { table: String, reader: &'static str, role: String },
     /// A GRANT that Levee's role needs.
@@ -80,6 +90,10 @@ pub enum Fault {
 impl Plan {
     pub fn locked() -> Self {
         Self { faults: vec![Fault::Locked], ..Self::default() }
+    }
+
+    pub fn is_unwatched(&self) -> bool {
+        !self.unwatched.is_empty()
     }
 
     /// Why `resource`, whose plan this is, cannot embed each of those that it cannot. Its own rows are served.
@@ -98,17 +112,25 @@ impl Plan {
         if !self.faults.is_empty() {
             return Some(self.faults.iter().map(Fault::to_string).collect::<Vec<_>>().join("; "));
         }
-        let source = self.sources.iter().find(|source| !self.is_provable && !source.is_captured())?;
-        let trigger = &source.trigger;
+        let is_needed =
+            |source: &&Source| !source.is_captured() && (!self.is_provable || self.is_unwatched());
+        let trigger = &self.sources.iter().find(is_needed)?.trigger;
+        let effect = if self.is_provable {
+            "entries last only for feed.max_lag"
+        } else {
+            "every read goes to Postgres"
+        };
         Some(match trigger.capture() {
-            Capture::Disabled => format!(
-                "Levee's trigger on {} is disabled, so every read goes to Postgres. Run: {}",
-                trigger.table,
-                trigger.enable_sql()
-            ),
+            Capture::Disabled => {
+                format!(
+                    "Levee's trigger on {} is disabled, so {effect}. Run: {}",
+                    trigger.table,
+                    trigger.enable_sql()
+                )
+            }
             _ => format!(
-                "Levee's trigger on {} is missing or lacks a column, so every read goes to Postgres until it is \
-                 installed, as `levee migrate` does",
+                "Levee's trigger on {} is missing or lacks a column, so {effect} until it is installed, as \
+                 `levee migrate` does",
                 trigger.table
             ),
         })
@@ -116,7 +138,7 @@ impl Plan {
 }
 
 impl Shape {
-    /// Whether its keys can be listed without taking far more locks than a read does.
+    /// Whether the feed names every new key, and its keys can be listed without taking far more locks than a read does.
     pub fn can_be_scanned(&self) -> bool {
         !self.scanned_tables.is_empty()
     }
@@ -150,9 +172,6 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Refused(reason) => f.write_str(reason),
-            Self::Uncaptured(reason) => {
-                write!(f, "{reason}. Or set capture = false, and changes show after the TTL")
-            }
             Self::RowSecurity { table, reader, role } => write!(
                 f,
                 "Row security on {table} applies to {reader}, and must not, as rows are cached for all. Guard them \

@@ -1,14 +1,13 @@
-//! What can't be proven is refused. These checks show that a key has one row, and that the row
-//! changes only by a write which a trigger sees. Where Postgres can decide, it is asked.
+//! Shows that a resource can be read, that its `where` is one, and that a key has one row. Where Postgres can
+//! decide, it is asked.
 
 use serde::Deserialize;
 use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
 
-use super::facts::{self, Function};
-use super::inspect::Inspection;
+use super::inspect::{Inspection, Purpose};
 use super::lists::PG_TS_CONFIG;
-use super::rights;
-use crate::postgres::{Column, Error, Fault, ReadColumns, Relation, RelationKind, Target, quote};
+use super::{facts, rights};
+use crate::postgres::{Column, Error, Relation, RelationKind, Target, quote};
 
 /// What `sql/filter.sql` gives.
 #[derive(Deserialize)]
@@ -16,7 +15,6 @@ struct ParsedWhere {
     printed: Option<String>,
     /// The functions, types and the like that it names, beside Postgres's own.
     objects: Vec<i64>,
-    column_numbers: Vec<usize>,
 }
 
 /// What is known of a resource's `where`, unless that is refused.
@@ -24,67 +22,27 @@ pub struct ProvenWhere {
     /// The `where` as Postgres prints it, if there is one. Its dates and times are spelled out, so it
     /// means the same under the application's settings, which writes have.
     pub printed: Option<String>,
-    pub reads: ReadColumns,
 }
 
-/// Every table in `family` must be `covered` by a trigger, and views may call steady functions only.
-pub fn prove_capture(
-    inspection: &mut Inspection<'_>,
-    family: &[Relation],
-    covered: &[i64],
-    functions: &[Function],
-) {
-    for relation in family {
-        let flaw = match relation.kind {
-            RelationKind::View => continue,
-            RelationKind::Materialized => {
-                "is a materialized view, which takes no trigger: serve a plain view"
-            }
-            RelationKind::Foreign => {
-                "is a foreign table, whose changes Postgres does not see: serve a local one"
-            }
-            _ if relation.has_heirs => "has inheritance children, which its trigger misses: serve each table",
-            _ if relation.is_read && !covered.contains(&relation.oid) => {
-                "is read by the view, but depends_on omits it: add it, with its column that holds the key"
-            }
-            _ => continue,
-        };
-        inspection.plan.faults.push(Fault::Uncaptured(format!("{relation} {flaw}")));
-    }
-    for function in functions {
-        inspection.plan.definition.objects.push(function.oid);
-        if function.name.starts_with("ts_") || function.name.contains("to_ts") {
-            inspection.plan.definition.objects.push(PG_TS_CONFIG);
-        }
-        if !function.is_steady {
-            inspection.plan.faults.push(Fault::Uncaptured(format!(
-                "the view uses {}, whose result can change while no row does: take it out, or declare \
-                 a function of yours IMMUTABLE if it is",
-                function.name
-            )));
-        }
-    }
-}
-
-/// `where` must be fit for a partial index: the row's own columns, and immutable functions.
+/// `where` must be fit for a check of the table: it has no subquery, and names only the row's own columns.
 pub async fn prove_filter(
     inspection: &mut Inspection<'_>,
     root: &Relation,
     columns: &[Column],
 ) -> Result<Option<ProvenWhere>, Error> {
     let Some(filter) = &inspection.resource.condition else {
-        return Ok(Some(ProvenWhere { printed: None, reads: [].into_iter().collect() }));
+        return Ok(Some(ProvenWhere { printed: None }));
     };
     let name = quote::ident(&root.name);
     let declared = columns.iter().map(|column| format!("{} {}", quote::ident(&column.name), column.type_sql));
     let steps = [
         format!("CREATE TEMPORARY TABLE {name} ({})", quote::list(declared)),
-        format!("CREATE INDEX levee_where ON pg_temp.{name} ((true)) WHERE (\n{filter}\n)"),
+        format!("ALTER TABLE pg_temp.{name} ADD CONSTRAINT levee_where CHECK (\n{filter}\n)"),
         include_str!("sql/filter.sql").into(),
     ];
     match rehearse(inspection.conn, &steps).await? {
         Ok(found) => {
-            let ParsedWhere { printed, objects, column_numbers } = serde_json::from_str(&found.concat())
+            let ParsedWhere { printed, objects } = serde_json::from_str(&found.concat())
                 .map_err(|error| Error::Unsuitable(error.to_string()))?;
             inspection.plan.definition.objects.extend(objects);
             if printed.as_ref().is_some_and(|printed| printed.contains("::regconfig")) {
@@ -97,19 +55,16 @@ pub async fn prove_filter(
             if let Some(word) = ["'now'", "'today'", "'tomorrow'", "'yesterday'"].into_iter().find(is_folded)
             {
                 inspection.refuse(format!(
-                    "where: {word} reads the clock, so rows would come and go while none changes"
+                    "where: {word} would stand for the moment at which Levee started. Compare with now()"
                 ));
             }
-            // The number 0 is the whole row.
-            let name = |number: usize| Some(&columns.get(number.checked_sub(1)?)?.name);
-            let reads = column_numbers.into_iter().map(name).collect::<Option<_>>();
-            Ok(Some(ProvenWhere { printed, reads: reads.unwrap_or(ReadColumns::WholeRow) }))
+            Ok(Some(ProvenWhere { printed }))
         }
         Err(error) => {
             let fix = if error.is_denied() {
                 "Checking it needs the TEMPORARY right on the database"
             } else {
-                "It may use only the row's own columns and immutable functions"
+                "It may use the row's own columns and functions. For a subquery, serve a view"
             };
             inspection.refuse(format!("where: {error}. {fix}"));
             Ok(None)
@@ -134,17 +89,19 @@ pub async fn prove_readable(
 /// A view has no index to show, and a partitioned table's unique ones must include its
 /// partition key. There a key with two rows fails when it is loaded.
 ///
-/// Returns the key's columns in the order of the index.
+/// Returns the key's columns in the order of the index. A `where` that `is_immutable` can be an index's too.
 pub async fn prove_unique(
     inspection: &mut Inspection<'_>,
     root: &Relation,
     target: &Target,
+    is_immutable: bool,
 ) -> Result<Vec<String>, Error> {
     let key = &target.key[..];
     let needs_unique = match root.kind {
         // Its rows are never asked for by key, and a user may be in a group twice.
         _ if inspection.resource.is_membership => return Ok(key.to_vec()),
-        RelationKind::View | RelationKind::Foreign => return Ok(key.to_vec()),
+        _ if key.is_empty() => return Ok(Vec::new()),
+        RelationKind::View | RelationKind::Foreign | RelationKind::Function => return Ok(key.to_vec()),
         RelationKind::Partitioned => false,
         RelationKind::Table | RelationKind::Materialized => true,
     };
@@ -158,11 +115,12 @@ pub async fn prove_unique(
         }
     }
     let columns = quote::list(key.iter().map(|name| quote::ident(name)));
-    let filter = target.filter().map(|filter| format!(" WHERE {}", on_one_line(filter)));
+    let filter =
+        target.filter().filter(|_| is_immutable).map(|filter| format!(" WHERE {}", on_one_line(filter)));
     let (table, filter) = (root.sql(), filter.unwrap_or_default());
     let fix = if needs_unique {
         let create = format!("run: CREATE UNIQUE INDEX CONCURRENTLY ON {table} ({columns}){filter};");
-        match has_duplicates(inspection, target, &columns).await? {
+        match has_duplicates(inspection, target, &columns, is_immutable).await? {
             Some(true) => "Some rows share a key, so choose another, or leave them out with where".into(),
             Some(false) => format!("Choose another key, or {create}"),
             None => format!("Choose another key or, if no two rows share this one, {create}"),
@@ -175,20 +133,21 @@ pub async fn prove_unique(
     Ok(key.to_vec())
 }
 
-/// Whether two served rows have the same `columns`. It is not known if the table cannot be read in time.
+/// Whether two rows have the same `columns`. It is not known if the table cannot be read in time.
 async fn has_duplicates(
     inspection: &mut Inspection<'_>,
     target: &Target,
     columns: &str,
+    is_filtered: bool,
 ) -> Result<Option<bool>, Error> {
-    if !inspection.may_read_rows {
+    if inspection.purpose != Purpose::Advice {
         return Ok(None);
     }
     let sql = format!(
         "SELECT '' FROM {} WHERE {}{} GROUP BY {columns} HAVING count(*) > 1 LIMIT 1",
         target.relation(),
         target.has_key(),
-        target.and_filter()
+        if is_filtered { target.and_filter() } else { String::new() }
     );
     match rehearse(inspection.conn, &[sql]).await {
         Err(error) if error.is_timeout() => {

@@ -46,19 +46,15 @@ impl RowSecurity {
     pub(super) async fn read(conn: &mut PgConnection, relation: &Relation) -> Result<Self, Error> {
         let mut guards: Vec<Guard> = facts::fetch(conn, include_str!("sql/guards.sql"), relation.oid).await?;
         let sources: Vec<_> = guards.iter().map(|guard| guard.oid).collect();
-        let functions = facts::functions(conn, &sources).await?;
+        let called: Vec<String> = facts::fetch(conn, include_str!("sql/called.sql"), &sources).await?;
         let has_any: bool = sqlx::query_scalar(HAS_ANY).fetch_one(&mut *conn).await?;
         let uid: Option<String> = sqlx::query_scalar(UID_SOURCE).fetch_optional(conn).await?;
 
         guards.retain(|guard| guard.has_row_security && !guard.shows(&["true".into()]));
-        // Postgres's own `query_to_xml` and its like read whatever they are told to.
-        let unclear = functions
-            .into_iter()
-            .filter(|function| has_any && (function.may_read_tables || function.name.contains("_to_xml")));
         Ok(Self {
             relation: relation.oid,
             hiding: guards,
-            unclear: unclear.map(|function| function.name).collect(),
+            unclear: if has_any { called } else { Vec::new() },
             is_uid_subject: uid.is_some_and(|source| gives_subject(&source)),
         })
     }

@@ -1,15 +1,30 @@
-//! Which tables and columns decide a resource's rows, and what a change to them means to it.
+//! Which tables must report their changes to a resource, and what each change means to it.
 
-use super::inspect::Inspection;
-use super::{facts, interests, proof};
-use crate::config::Dependency;
-use crate::postgres::{
-    Column, Effect, Error, Interest, ReadColumns, Relation, RelationKind, Source, SourceId, Tagging,
-};
-use crate::query::Link;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-/// `family` is the resource's table or view, and then all that it reads.
-pub async fn add_sources(
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::inspect::{Inspection, Purpose};
+use super::trusted::TrustedTable;
+use super::{facts, interests};
+use crate::analysis::{Cause, Pin, Reason, RelationFacts};
+use crate::model::{ReadColumns, TagFamily};
+use crate::postgres::capture::WantedFamily;
+use crate::postgres::{Column, Effect, Error, Interest, Relation, Source, SourceId, Tagging};
+use crate::query::{Link, ReadDependencies};
+
+/// What the mentions of one table need of its trigger.
+#[derive(Default)]
+struct Mentioned<'a> {
+    /// What is read in the rows that hold the requested key, by the columns that hold it.
+    by_key: BTreeMap<&'a [String], ReadColumns>,
+    /// What is read for each family of tags, and the column that tells its tags apart.
+    families: BTreeMap<TagFamily, (&'a ReadColumns, Option<&'a String>)>,
+}
+
+/// For the table that the resource serves, which is the first of `family`. `filtered` is what its `where` reads.
+pub async fn add_own_table(
     inspection: &mut Inspection<'_>,
     family: &[Relation],
     columns: &[Column],
@@ -18,110 +33,99 @@ pub async fn add_sources(
     links: &[Link],
 ) -> Result<(), Error> {
     let resource = inspection.resource;
-    let is_table = family.first().is_some_and(Relation::is_table);
-    let mut covered = Vec::new();
-    if is_table {
-        let joined = links.iter().flat_map(|link| &link.columns);
-        let mut reads: ReadColumns =
-            resource.key.iter().chain(&resource.columns).chain(&resource.owner).chain(joined).collect();
-        reads.add(filtered.clone());
-        let families = interests::families(resource, columns, links, &filtered, &reads);
-        let source =
-            Source::inspect(inspection.conn, family, columns.to_vec(), Some(key.to_vec()), reads, families);
-        inspection.plan.sources.push(source.await?);
-        covered.extend(family.iter().map(|table| table.oid));
-    }
-    let views = family.iter().filter(|relation| relation.kind == RelationKind::View);
-    let views: Vec<_> = views.map(|view| view.oid).collect();
-    let functions = facts::functions(inspection.conn, &views).await?;
-    // Each relation's oid with a column that the views read in it; `None` is the whole row.
-    let mut view_reads = facts::fetch(inspection.conn, include_str!("sql/view_reads.sql"), &views).await?;
-    if functions.iter().any(|function| function.may_read_tables) {
-        view_reads.extend(family.iter().map(|relation| (relation.oid, None)));
-    }
-    for dependency in &resource.depends_on {
-        covered.extend(add_dependency(inspection, dependency, family, key, &view_reads).await?);
-    }
-    if resource.freshness.needs_triggers() {
-        proof::prove_capture(inspection, family, &covered, &functions);
-    }
-    add_interests(inspection, key, is_table);
+    let joined = links.iter().flat_map(|link| &link.columns);
+    let mut reads: ReadColumns =
+        resource.key.iter().chain(&resource.columns).chain(&resource.owner).chain(joined).collect();
+    reads.add(filtered.clone());
+    let families = interests::families(resource, columns, links, &filtered, &reads);
+    let source =
+        Source::inspect(inspection.conn, family, columns.to_vec(), Some(key.to_vec()), reads, families);
+    inspection.plan.sources.push(Source { is_own_table: true, ..source.await? });
     Ok(())
 }
 
-/// Adds the source for a table and its partitions, and returns their oids.
-async fn add_dependency(
-    inspection: &mut Inspection<'_>,
-    dependency: &Dependency,
-    read_by_view: &[Relation],
-    key: &[Column],
-    view_reads: &[(i64, Option<String>)],
-) -> Result<Vec<i64>, Error> {
-    let family = inspection.find(&dependency.table).await?;
-    let Some(table) = family.first() else { return Ok(Vec::new()) };
-    if !table.is_table() {
-        inspection.refuse(format!("depends_on: {table} is not a table: list the tables that it reads"));
-        return Ok(Vec::new());
+/// Without capture, these tables report only the writes that go through Levee.
+pub async fn add_announced(inspection: &mut Inspection<'_>, trusted: &[TrustedTable]) -> Result<(), Error> {
+    for TrustedTable { family, holders, .. } in trusted {
+        let (columns, reads) = (facts::columns(inspection.conn, &family[0]).await?, ReadColumns::WholeRow);
+        let source = Source::inspect(inspection.conn, family, columns, holders.clone(), reads, Vec::new());
+        inspection.plan.sources.push(source.await?);
     }
-    let oids: Vec<_> = family.iter().map(|table| table.oid).collect();
-    let columns = facts::columns(inspection.conn, table).await?;
-    let holders =
-        dependency.column.as_ref().and_then(|names| key_holders(inspection, table, &columns, names, key));
-
-    let is_viewed =
-        read_by_view.iter().skip(1).any(|relation| relation.is_read && oids.contains(&relation.oid));
-    let names = view_reads.iter().filter(|(oid, _)| oids.contains(oid)).map(|(_, name)| name.as_ref());
-    let reads = match names.collect::<Option<ReadColumns>>() {
-        Some(named) if is_viewed => named,
-        // The view reads the whole row, or does not show that it reads the table at all.
-        _ => ReadColumns::WholeRow,
-    };
-    inspection
-        .plan
-        .sources
-        .push(Source::inspect(inspection.conn, &family, columns, holders, reads, Vec::new()).await?);
-    Ok(oids)
+    Ok(())
 }
 
-/// The columns `names` of a dependency, which must be like those of `key`.
-fn key_holders(
+/// Adds each table that `dependencies` mention. One whose trigger is not as it should be makes them unwatched.
+pub async fn add_mentioned(
     inspection: &mut Inspection<'_>,
-    table: &Relation,
-    columns: &[Column],
-    names: &[String],
-    key: &[Column],
-) -> Option<Vec<Column>> {
-    let found = names.iter().map(|name| inspection.column(table, columns, "depends_on", name));
-    let found: Vec<_> = found.collect::<Option<_>>()?;
-    for (column, _) in found.iter().zip(key).filter(|(column, key)| !column.is_spelled_like(key)) {
-        inspection.refuse(format!(
-            "depends_on: {table}.{} is {}, which is not the key's type: name a column that holds the key, or none",
-            column.name, column.type_sql
-        ));
+    dependencies: &mut ReadDependencies,
+) -> Result<(), Error> {
+    let (tags, mut tables) = (inspection.resource.tags, BTreeMap::<&Arc<RelationFacts>, Mentioned>::new());
+    for mention in dependencies.mentions() {
+        let mentioned = tables.entry(&mention.table).or_default();
+        if let Pin::Key(columns) = &mention.pin {
+            mentioned.by_key.entry(columns).or_default().add(mention.reads.clone());
+            continue;
+        }
+        // A pin with too many values falls back on this.
+        mentioned.families.insert(mention.family(tags, None), (&mention.reads, None));
+        if let Pin::Values { column, .. } = mention.pin {
+            let pin = Some(&mention.table.columns[column].name);
+            mentioned.families.insert(mention.family(tags, Some(column)), (&mention.reads, pin));
+        }
     }
-    Some(found)
+    let mut missing = Vec::new();
+    for (table, Mentioned { by_key, families }) in tables {
+        let family = facts::relations(inspection.conn, &table.to_string()).await?;
+        let Some(root) = family.first() else { continue };
+        let columns = facts::columns(inspection.conn, root).await?;
+        let column = |name: &String| columns.iter().find(|column| column.name == *name).cloned();
+        let wanted = families.into_iter().map(|(family, (reads, pin))| {
+            let values = pin.and_then(column).into_iter().collect();
+            WantedFamily { family, reads: reads.clone(), values, is_for_updates: false }
+        });
+        let wanted: Vec<_> = wanted.collect();
+        let of_keys =
+            by_key.into_iter().map(|(names, reads)| (names.iter().map(column).collect(), reads, Vec::new()));
+        let of_families = (!wanted.is_empty()).then(|| (None, ReadColumns::default(), wanted));
+        for (key, reads, families) in Vec::from_iter(of_keys.chain(of_families)) {
+            let source =
+                Source::inspect(inspection.conn, &family, columns.clone(), key, reads, families).await?;
+            let will_be_installed = inspection.purpose == Purpose::Advice && source.trigger.can_be_repaired();
+            if !source.is_captured() && !will_be_installed {
+                missing.push(Cause::new(Reason::NoTrigger, &table.to_string(), "this database"));
+            }
+            inspection.plan.sources.push(source);
+        }
+    }
+    dependencies.unwatched.extend(missing);
+    Ok(())
 }
 
-fn add_interests(inspection: &mut Inspection<'_>, key: &[Column], is_table: bool) {
+pub fn add_interests(inspection: &mut Inspection<'_>, key: &[Column], dependencies: &ReadDependencies) {
     let is_case_blind = Column::any_is_case_blind;
     // Where a key has many spellings, the one that is logged need not be the one that was asked for.
     let effect_of = |holders: &[Column]| {
         if is_case_blind(key) || is_case_blind(holders) { Effect::Everything } else { Effect::Key }
     };
-    let purges = SourceId::purges(&inspection.resource.name);
-    let plan = &mut inspection.plan;
+    let (resource, plan) = (inspection.resource, &mut inspection.plan);
+    let purges = SourceId::purges(&resource.name);
     plan.interests.push(Interest::in_keys(purges, key.len(), effect_of(key)));
-    plan.interests.push(Interest::in_keys(purges, 0, Effect::Tag(inspection.resource.tags.purges())));
-    for (place, source) in plan.sources.iter().enumerate() {
+    plan.interests.push(Interest::in_keys(purges, 0, Effect::Tag(resource.tags.purges())));
+    plan.unwatched.clone_from(&dependencies.unwatched);
+    if plan.is_unwatched() || !dependencies.by_key.is_only_by_key() {
+        plan.tagging = Tagging::ByResult;
+    }
+    for source in &plan.sources {
         let effect = source.key.as_deref().map_or(Effect::Everything, effect_of);
-        let is_own_table = is_table && place == 0;
-        if !inspection.resource.freshness.needs_triggers() {
+        if !resource.freshness.needs_triggers() {
             plan.interests.push(Interest::in_keys(source.announcements(), key.len(), effect));
-        } else if is_own_table && is_case_blind(key) {
+        } else if source.is_own_table && is_case_blind(key) {
             plan.tagging = Tagging::ByResult;
             plan.interests.extend(source.interests(Effect::Key));
         } else {
             plan.interests.extend(source.interests(effect));
         }
     }
+    let meanings: Vec<_> = plan.interests.iter().map(|interest| (interest.source, interest.effect)).collect();
+    plan.tags_digest = xxh3_64(format!("{meanings:?} {}", plan.is_unwatched()).as_bytes());
 }

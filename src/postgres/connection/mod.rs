@@ -11,4 +11,5 @@ mod settings;
 pub use self::endpoint::Endpoint;
 pub use self::pool::{Mode, Pool, Session};
 pub use self::primary::{Incarnation, Primary, ServerAnswer, Trust};
+pub use self::purpose::Tuning;
 pub use self::settings::{DatabaseSettings, FOLLOWED};

@@ -61,17 +61,20 @@ impl<'a, T, F: for<'s> FnOnce(&'s mut Session<'a>) -> BoxFuture<'s, Result<T, Er
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
-    Statement,
-    /// A statement that is planned for the very values that are bound.
-    CustomPlan,
-    /// Either of those, for a read that hardly waits for a lock.
-    Impatient {
-        has_custom_plans: bool,
-    },
+    Statement(Tuning),
+    /// A read that may run any code of the user's. Its transaction is read-only, and is rolled back, so that no setting
+    /// reaches the next read.
+    Guarded(Tuning),
     /// It commits if the work succeeds.
     Transaction,
     /// A transaction whose statements all see one snapshot.
     Snapshot,
+}
+
+impl Mode {
+    pub fn of_read(tuning: Tuning, is_guarded: bool) -> Self {
+        if is_guarded { Self::Guarded(tuning) } else { Self::Statement(tuning) }
+    }
 }
 
 impl Session<'_> {
@@ -114,7 +117,8 @@ impl Pool {
 
     /// This and the next two are for Levee's own work, which counts against no table and no client.
     pub async fn statement<'a, T>(&'a self, work: impl Work<'a, T>) -> Result<T, Error> {
-        self.run(&self.admit(Charge::default(), self.endpoint.timeout).await?, Mode::Statement, work).await
+        let ticket = self.admit(Charge::default(), self.endpoint.timeout).await?;
+        self.run(&ticket, Mode::Statement(Tuning::default()), work).await
     }
 
     pub async fn transaction<'a, T>(&'a self, work: impl Work<'a, T>) -> Result<T, Error> {
@@ -160,7 +164,8 @@ impl Pool {
         let finish = async {
             let result = work(&mut session).await;
             if is_clean(&result) && is_in_transaction {
-                session.conn.execute(if result.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
+                let commits = result.is_ok() && !matches!(mode, Mode::Guarded(_));
+                session.conn.execute(if commits { "COMMIT" } else { "ROLLBACK" }).await?;
             }
             result
         };
@@ -188,19 +193,20 @@ impl Pool {
         let Connection { conn, origin, setup } = self.connections.take(deadline).await?;
         let mut session = Session { conn, origin, setup, primary: &self.primary };
         let is_shared = session.origin.sharing == Sharing::Shared;
-        let tuning = match mode {
-            Mode::Impatient { has_custom_plans } => Tuning { has_custom_plans, is_impatient: true },
-            _ => Tuning { has_custom_plans: mode == Mode::CustomPlan, is_impatient: false },
+        let (tuning, transaction) = match mode {
+            Mode::Statement(tuning) => (tuning, "READ COMMITTED"),
+            Mode::Guarded(tuning) => (tuning, "READ COMMITTED READ ONLY"),
+            Mode::Transaction => (Tuning::default(), "READ COMMITTED"),
+            Mode::Snapshot => (Tuning::default(), "REPEATABLE READ"),
         };
         if !is_shared {
             self.bounded(self.set_up(&mut session, tuning)).await?;
-            if !matches!(mode, Mode::Transaction | Mode::Snapshot) && !self.purpose.is_writing() {
+            if matches!(mode, Mode::Statement(_)) && !self.purpose.is_writing() {
                 return Ok((session, false));
             }
         }
 
-        let isolation = if mode == Mode::Snapshot { "REPEATABLE READ" } else { "READ COMMITTED" };
-        let mut sql = format!("BEGIN ISOLATION LEVEL {isolation};");
+        let mut sql = format!("BEGIN ISOLATION LEVEL {transaction};");
         if is_shared {
             sql += &self.local_settings;
             sql += &self.purpose.tuning_sql("LOCAL", tuning);
@@ -228,7 +234,9 @@ impl Pool {
         let tune = || self.purpose.tuning_sql("SESSION", tuning);
         if setup.version != Some(environment.version) {
             session.conn.clear_cached_statements().await?;
-            let sql = self.purpose.settings_sql("SESSION", self.endpoint.timeout)
+            // A function keeps its plans too, and with them the tables that its names once stood for.
+            let sql = "DISCARD PLANS;".to_owned()
+                + &self.purpose.settings_sql("SESSION", self.endpoint.timeout)
                 + &tune()
                 + &self.purpose.following_sql([&environment.followed, &self.endpoint.kept], false);
             let rows = session.conn.fetch_all(AssertSqlSafe(sql)).await?;

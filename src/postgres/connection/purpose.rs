@@ -25,6 +25,8 @@ const RENDERING: &[&str] = &[
     "extra_float_digits = 1",
     "quote_all_identifiers = off",
     "gin_fuzzy_search_limit = 0",
+    "standard_conforming_strings = on",
+    "transform_null_equals = off",
 ];
 
 #[derive(Clone, Copy)]
@@ -54,8 +56,15 @@ pub enum WorkKind {
 /// The settings that differ from one statement to the next.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Tuning {
+    /// It is planned for the very values that are bound.
     pub has_custom_plans: bool,
+    /// It hardly waits for a lock.
     pub is_impatient: bool,
+}
+
+impl Tuning {
+    pub const CUSTOM_PLAN: Self = Self { has_custom_plans: true, is_impatient: false };
+    pub const IMPATIENT: Self = Self { has_custom_plans: false, is_impatient: true };
 }
 
 // With `row_security` off, a policy that would hide rows is an error instead.

@@ -12,11 +12,10 @@ use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Row};
 
 use self::sql::{Collations, PlainSql};
-use super::connection::Pool;
+use super::connection::{Mode, Pool, Tuning};
 use super::{Error, Shape};
 use crate::admission::Charge;
 use crate::model::Key;
-use crate::postgres::connection::Mode;
 use crate::query::{Form, Query};
 
 const COLLATIONS: &str = "SELECT attname::text, attcollation::regcollation::text FROM pg_attribute \
@@ -124,7 +123,9 @@ impl Plain<'_> {
         let query = values.iter().fold(query, |query, value| query.bind(value));
         let ticket = self.pool.admit(Charge::default(), self.pool.timeout()).await?;
         self.pool
-            .run(&ticket, Mode::CustomPlan, |db| async { Ok(query.fetch_all(&mut db.conn).await?) }.boxed())
+            .run(&ticket, Mode::Guarded(Tuning::CUSTOM_PLAN), |db| {
+                async { Ok(query.fetch_all(&mut db.conn).await?) }.boxed()
+            })
             .await
     }
 }

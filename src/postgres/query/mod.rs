@@ -9,20 +9,23 @@ use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{AssertSqlSafe, Connection, Row};
 
 use self::sql::{Bound, Statement};
-use super::connection::{Mode, Pool, ServerAnswer as Greeting, Session};
-use super::{BATCH_BYTES, Error, Incarnation, Shape, Trust};
+use super::connection::{Mode, Pool, ServerAnswer as Greeting, Session, Tuning};
+use super::{BATCH_BYTES, Error, Followed, Incarnation, Shape, Trust, lookups};
 use crate::admission::{Charge, Ticket};
-use crate::model::Position;
-use crate::query::{Answer, Assembly, Query, Unanswerable};
+use crate::analysis::Watched;
+use crate::model::{Key, Position};
+use crate::query::{Answer, Assembly, Query, Unanswerable, parts};
 
 /// What became of a query that Postgres took.
 pub enum Queried {
     Answered(Answered),
     Unanswerable(Unanswerable),
-    /// Postgres cannot read a value that a filter gives for this column.
+    /// Postgres cannot read the value of the filter or the argument of this name.
     BadValue {
         column: String,
     },
+    /// With what its client may be told.
+    FunctionFailed(String),
 }
 
 pub struct Answered {
@@ -62,7 +65,8 @@ impl Queries {
         let depends_on_values = query.document.nodes.iter().any(|node| {
             (node.join.is_some() || query.document.is_list()) && !query.conditions(node).is_empty()
         });
-        let mode = if is_partitioned || depends_on_values { Mode::CustomPlan } else { Mode::Statement };
+        let has_custom_plans = is_partitioned || depends_on_values || !query.document.arguments.is_empty();
+        let mode = Mode::of_read(Tuning { has_custom_plans, is_impatient: false }, is_guarded(shapes));
         let send = || self.pool.run(ticket, mode, |db| fetch(db, query, &statement, followed).boxed());
         let result = match send().await {
             Err(Error::Moved | Error::Connection(_)) => send().await,
@@ -70,10 +74,29 @@ impl Queries {
         };
         match result {
             Err(error @ Error::Sql(_)) if !error.is_timeout() => {
-                self.find_bad_value(ticket, &statement).await.ok_or(error)
+                let is_function = query.document.tables[0].signature.is_some();
+                let of_function = error.failure_of_function().filter(|_| is_function);
+                self.find_bad_value(ticket, &statement)
+                    .await
+                    .or(of_function.map(Queried::FunctionFailed))
+                    .ok_or(error)
             }
             other => other,
         }
+    }
+
+    /// What ends the entry of `query` beside the tags of its answer, which has `shown` these rows.
+    pub async fn watch(
+        &self,
+        ticket: &Arc<Ticket>,
+        query: &Query,
+        shapes: &[Arc<Shape>],
+        shown: &[Key],
+        followed: Followed<'_>,
+    ) -> Option<Watched> {
+        let of_tables: Vec<_> = shapes.iter().map(|shape| &shape.dependencies).collect();
+        let parts = Some(parts(query, &of_tables, shown)).filter(|parts| !parts.is_empty())?;
+        lookups::watch(&self.pool, ticket, &[parts], followed).await.pop()
     }
 
     /// The query's statement, and the lines of its plan. It is not run.
@@ -88,7 +111,7 @@ impl Queries {
         let plan = async {
             let ticket = self.admit(Charge::new_query(&query.document.locked, None), shapes).await?;
             self.pool
-                .run(&ticket, Mode::CustomPlan, |db| {
+                .run(&ticket, Mode::of_read(Tuning::CUSTOM_PLAN, is_guarded(shapes)), |db| {
                     async { Ok(lines.fetch_all(&mut db.conn).await?) }.boxed()
                 })
                 .await
@@ -100,7 +123,7 @@ impl Queries {
     async fn find_bad_value(&self, ticket: &Arc<Ticket>, statement: &Statement) -> Option<Queried> {
         for doubtful in &statement.doubtful {
             let reading = bind(sqlx::query(AssertSqlSafe(doubtful.sql.as_str())), &doubtful.value);
-            let read = self.pool.run(ticket, Mode::Statement, |db| {
+            let read = self.pool.run(ticket, Mode::Statement(Tuning::default()), |db| {
                 async { Ok(reading.execute(&mut db.conn).await?) }.boxed()
             });
             if read.await.is_err_and(|error| error.is_about_value()) {
@@ -109,6 +132,10 @@ impl Queries {
         }
         None
     }
+}
+
+fn is_guarded(shapes: &[Arc<Shape>]) -> bool {
+    shapes.iter().any(|shape| shape.dependencies.runs_unread_code)
 }
 
 type SqlQuery<'a> = sqlx::query::Query<'a, sqlx::Postgres, PgArguments>;
@@ -131,7 +158,7 @@ async fn fetch(
     let (mut assembly, mut bytes) = (Assembly::new(query), 0);
     let bound = statement.values.iter().fold(sqlx::query(AssertSqlSafe(statement.sql.as_str())), bind);
     let mut rows = bound.fetch(&mut db.conn);
-    while let Some(row) = rows.try_next().await? {
+    while let Some(row) = rows.try_next().await.map_err(Error::of_read)? {
         let number = row.try_get_unchecked::<Option<i64>, _>(1)?.map(i64::unsigned_abs);
         let (values, logged): (&str, Option<&str>) = (row.try_get_unchecked(2)?, row.try_get_unchecked(3)?);
         let Ok(node) = usize::try_from(row.try_get_unchecked::<i32, _>(0)?) else {

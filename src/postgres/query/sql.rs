@@ -14,7 +14,8 @@ use crate::limits::MOST_ROWS;
 use crate::postgres::capture::printed;
 use crate::postgres::{Column, Shape, quote};
 use crate::query::{
-    Comparison, Condition, FIELD_SEPARATOR, Form, Node, Query, Search, Sort, Test, Truth, row_tags,
+    Argument, Comparison, Condition, FIELD_SEPARATOR, Form, Node, Query, Search, Sort, Test, Truth,
+    ValueKind, row_tags,
 };
 
 /// The first row, the one that shows a next page, and one more than a reply may hold.
@@ -108,7 +109,28 @@ impl<'a> Builder<'a> {
             let may_test_for_null = filter.contains("NOT ") && filter.contains(" NULL");
             tests.push(if may_test_for_null { shape.not_null_test(test) } else { test });
         }
-        format!("FROM {} WHERE {}", shape.target.relation(), tests.join(" AND "))
+        format!("FROM {} WHERE {}", self.relation(shape), tests.join(" AND "))
+    }
+
+    /// A table or a view, or the call of a function.
+    fn relation(&mut self, shape: &Shape) -> String {
+        let Some(signature) = &shape.table.signature else { return shape.target.relation() };
+        let (parameters, mut given) = (signature.parameters.iter().zip(&shape.parameters), Vec::new());
+        for ((parameter, column), argument) in parameters.zip(&self.query.document.arguments) {
+            let (value, text_type) = match argument {
+                Argument::LeftOut => continue,
+                Argument::Null => {
+                    given.push((parameter, format!("NULL::{}", column.type_sql)));
+                    continue;
+                }
+                Argument::One(value) => (Bound::Text(value.clone()), "text"),
+                Argument::Array(values) => (Bound::Texts(values.clone()), "text[]"),
+            };
+            let reading = |value: &str| format!("{value}::{text_type}::{}", column.type_under_domains());
+            let read = self.read(&parameter.name, &parameter.kind, value, &reading);
+            given.push((parameter, format!("{read}::{}", column.type_sql)));
+        }
+        shape.target.call(given.into_iter())
     }
 
     fn node(&mut self, place: usize, node: &Node, rows: &str) -> String {
@@ -151,7 +173,7 @@ impl<'a> Builder<'a> {
             let ids: Vec<_> = self.query.ids.iter().map(ToString::to_string).collect();
             // A second row shows that a key is ambiguous, and one more than the limit that there is a next page.
             return match &document.form {
-                Form::List | Form::OnlyMatch => {
+                Form::List | Form::OnlyMatch | Form::Result => {
                     ("1::int8", format!("({select} {}) levee_row", self.page(node, node.limit + 1)))
                 }
                 Form::Row => {
@@ -209,7 +231,8 @@ impl<'a> Builder<'a> {
             )
         };
         let offset = if node.offset == 0 { "0".into() } else { self.bind(Bound::Number(node.offset.into())) };
-        format!("ORDER BY {} LIMIT {limit} OFFSET {offset}", quote::list(node.order.iter().map(sort)))
+        let order = if node.order.is_empty() { "" } else { "ORDER BY" };
+        format!("{order} {} LIMIT {limit} OFFSET {offset}", quote::list(node.order.iter().map(sort)))
     }
 
     /// `is_negated` says that it stands under an odd number of NOTs.
@@ -235,8 +258,9 @@ impl<'a> Builder<'a> {
     fn test(&mut self, shape: &Shape, column: &Column, test: &Test) -> String {
         let bare = shape.target.column(&column.name);
         let (own, base) = (column.comparable(&bare), &column.base_sql);
+        let kind = shape.table.field(&column.name).map_or(&ValueKind::Opaque, |field| &field.kind);
         let mut read =
-            |value: Bound, reading: &dyn Fn(&str) -> String| self.read(shape, column, value, reading);
+            |value: Bound, reading: &dyn Fn(&str) -> String| self.read(&column.name, kind, value, reading);
         let (one, several) = (
             |value: &str| format!("{value}::text::{base}"),
             |value: &str| format!("{value}::text[]::{base}[]"),
@@ -280,16 +304,16 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Binds a value for `column`, and gives the expression that `reading` makes of it.
+    /// Binds a value for the column or the parameter `name`, and gives the expression that `reading` makes of it.
     fn read(
         &mut self,
-        shape: &Shape,
-        column: &Column,
+        name: &str,
+        kind: &ValueKind,
         value: Bound,
         reading: &dyn Fn(&str) -> String,
     ) -> String {
         let sql = reading(&self.bind(value.clone()));
-        let is_checked = shape.table.field(&column.name).is_some_and(|field| field.kind.is_fully_checked());
+        let is_checked = kind.is_fully_checked();
         // A database that is not in UTF-8 may lack a character.
         let is_ascii = match &value {
             Bound::Text(text) => text.is_ascii(),
@@ -301,7 +325,7 @@ impl<'a> Builder<'a> {
         }
         if !is_checked || !is_ascii {
             let sql = format!("SELECT {} IS NULL", reading("$1"));
-            self.doubtful.push(Doubtful { column: column.name.clone(), value, sql });
+            self.doubtful.push(Doubtful { column: name.into(), value, sql });
         }
         sql
     }

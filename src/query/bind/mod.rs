@@ -1,5 +1,6 @@
 //! From a request's parameters to its [`Document`]: each name is looked up, and each limit is applied.
 
+mod arguments;
 mod foreign_key;
 mod rows;
 mod select;
@@ -8,13 +9,15 @@ use std::sync::Arc;
 
 use self::rows::with_key;
 use super::syntax::{self, Item};
-use super::{Condition, Document, Form, Node, Parameter, Query, Table, parameters};
+use super::{Argument, Condition, Document, Form, Node, Parameter, Query, Table, parameters};
 use crate::config::ResourceConfig;
 
 /// What a request asks of a resource.
 pub struct QueryRequest<'a> {
     /// The query string, still percent-encoded.
     pub parameters: &'a str,
+    /// The arguments that a POST gives to a function, as a JSON object.
+    pub posted: Option<&'a str>,
     pub form: Form,
     pub is_counted: bool,
 }
@@ -46,6 +49,7 @@ struct Binder<'a> {
     nodes: Vec<Node>,
     /// For each node, the alias and the name by which a parameter may address it.
     names: Vec<[String; 2]>,
+    arguments: Vec<Argument>,
     items: usize,
     conditions: usize,
 }
@@ -57,15 +61,23 @@ pub fn bind(
     find_table: &dyn Fn(&str) -> Option<Arc<Table>>,
 ) -> Result<Query, Rejection> {
     let tables = vec![table.clone()];
-    let mut binder =
-        Binder { find_table, tables, nodes: Vec::new(), names: Vec::new(), items: 0, conditions: 0 };
+    let mut binder = Binder {
+        find_table,
+        tables,
+        nodes: Vec::new(),
+        names: Vec::new(),
+        arguments: Vec::new(),
+        items: 0,
+        conditions: 0,
+    };
     if let Err(flaw) = binder.read(&request) {
         return Err(Rejection {
             flaw,
             resources: binder.tables.iter().map(|table| table.resource.clone()).collect(),
         });
     }
-    let mut document = Document::new(request.form, request.is_counted, binder.nodes, binder.tables);
+    let mut document =
+        Document::new(request.form, request.is_counted, binder.arguments, binder.nodes, binder.tables);
     // Nothing in a document can fail to be written as JSON.
     let canonical = serde_json::to_vec(&document).unwrap_or_default();
     // Each value in a list takes an allocation, however short it is.
@@ -81,10 +93,17 @@ pub(super) fn listed(names: &[String]) -> String {
 impl Binder<'_> {
     fn read(&mut self, request: &QueryRequest) -> Result<(), Flaw> {
         let is_list = matches!(request.form, Form::List | Form::OnlyMatch);
+        let (root, mut all) = (self.tables[0].clone(), Vec::from_iter(parameters(request.parameters)));
+        if let Some(signature) = &root.signature {
+            self.arguments = arguments::take(signature, &mut all, request.posted)?;
+        }
         let (selects, others): (Vec<_>, Vec<_>) =
-            parameters(request.parameters).partition(|parameter| parameter.decoded_name() == "select");
+            all.into_iter().partition(|parameter| parameter.decoded_name() == "select");
         let items = match selects[..] {
             [] | [Parameter { value: "", .. }] => Ok(vec![Item::All]),
+            [select] if root.gives_bare_values() && !select.selects_all() => {
+                Err("the function's result has no columns to choose from".into())
+            }
             [select] => decode(select).and_then(|(_, value)| syntax::select(&value)),
             _ => Err("it is given twice".into()),
         };
@@ -95,6 +114,13 @@ impl Binder<'_> {
 
         let mut given = Vec::new();
         for parameter in others {
+            if let Some(signature) = root.signature.as_ref().filter(|signature| !signature.returns_set) {
+                let flaw = format!(
+                    "{}, and its one result takes no filter, order or limit",
+                    arguments::unknown(signature)
+                );
+                return Err(Flaw::from(flaw).in_parameter(&parameter.decoded_name()));
+            }
             // On a row or a batch, only filters and the parameters of embedded lists mean anything.
             if !is_list && !parameter.is_filter() && !rows::addresses_embedded(self, parameter) {
                 continue;
@@ -105,6 +131,9 @@ impl Binder<'_> {
                 .map_err(|flaw| Flaw::from(flaw).in_parameter(&name))?;
         }
         rows::refuse_tests_of_embeddings(self)?;
+        if let Some(signature) = &root.signature {
+            arguments::require_all(signature, &self.arguments)?;
+        }
         for node in &mut self.nodes {
             node.conditions = Condition::flattened(std::mem::take(&mut node.conditions));
             node.order = with_key(std::mem::take(&mut node.order), &self.tables[node.table].resource.key);

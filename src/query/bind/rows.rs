@@ -1,6 +1,6 @@
 //! Which rows each node holds: the parameters that filter, sort and page them.
 
-use super::{Binder, listed};
+use super::{Binder, arguments, listed};
 use crate::config::{Access, ResourceConfig};
 use crate::limits::{MOST_CONDITIONS, MOST_OFFSET};
 use crate::query::syntax::{self, Filter};
@@ -75,8 +75,11 @@ pub(super) fn apply(
             return Err(format!("{NO_TEST_OF_EMBEDDING}. To filter its rows, write {last}.column"));
         } else {
             let (resource, filters) = (&table.resource.name, listed(&table.resource.filter));
+            let of_function =
+                table.signature.as_ref().map(|it| format!("{}. Beside that, ", arguments::unknown(it)));
+            let of_function = of_function.unwrap_or_default();
             return Err(format!(
-                "{resource} has no such parameter or filter. It has select, order, limit, offset, and, or, and \
+                "{of_function}{resource} has no such parameter or filter. It has select, order, limit, offset, and, or, and \
                  the columns in its `filter` setting: {filters}"
             ));
         };
@@ -131,7 +134,7 @@ pub(super) fn with_key(order: Vec<Sort>, key: &[String]) -> Vec<Sort> {
     let mut whole = Vec::<Sort>::new();
     for sort in order.into_iter().chain(by_key) {
         let has = |column: &String| whole.iter().any(|earlier| earlier.column == *column);
-        if !has(&sort.column) && !key.iter().all(has) {
+        if !has(&sort.column) && (key.is_empty() || !key.iter().all(has)) {
             whole.push(sort);
         }
     }

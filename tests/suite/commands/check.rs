@@ -89,10 +89,10 @@ fn no_fault_of_a_resource_hides_another() {
     ];
     config.run(&["check"]).fails_with(&[&common[..], &["CREATE UNIQUE INDEX"]].concat());
     let keyless =
-        config.with("resources.things.key = ['di', 'weight']\nresources.things.where = 'random() > 0'");
+        config.with("resources.things.key = ['di', 'weight']\nresources.things.where = 'height > 0'");
     keyless
         .run(&["check"])
-        .fails_with(&[&common[..], &[r#"no column "di""#, "is double precision", "IMMUTABLE"]].concat());
+        .fails_with(&[&common[..], &[r#"no column "di""#, "is double precision", "where: column"]].concat());
 }
 
 #[test]

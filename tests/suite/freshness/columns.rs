@@ -67,8 +67,8 @@ fn a_view_hears_of_the_columns_that_it_joins_filters_and_shows_and_of_no_others(
         ("brands SET title = title", &[]),
         ("products SET stock = 1", &[]),
         ("products SET brand = 2 WHERE id = 1", &cards[..1]),
-        ("brands SET title = 'Apex'", &cards),
-        ("brands SET rank = 0", &cards),
+        ("brands SET title = 'Apex'", &cards[1..]),
+        ("brands SET rank = 0", &cards[1..]),
         ("brands SET brand = 2", &cards),
     ] {
         assert_eq!(dropped_by(&world, &levee, &format!("UPDATE {change}"), &cards), dropped, "{change}");

@@ -101,7 +101,7 @@ fn init_finds_a_composite_key_and_verify_pages_through_it() {
     for (key, cause) in [
         ("['a']", "no unique index"),
         ("['a', 'a']", "twice"),
-        ("[]", "1 to 8"),
+        ("[]", "or false"),
         ("['a', 1.5, []]", "a list of them"),
     ] {
         world.config().with(&format!("{follows} = {key}")).run(&["check"]).fails_with(&[cause]);

@@ -38,57 +38,44 @@ fn a_change_to_any_of_its_tables_shows_and_spares_other_keys() {
 }
 
 #[test]
-fn init_finds_its_tables_and_only_the_columns_that_hold_the_key() {
+fn init_writes_no_depends_on_and_warns_of_a_view_that_is_unwatched() {
     let world = World::new();
     world.sql(PAGE);
-    world.sql("CREATE VIEW ranks AS SELECT id, rank() OVER (ORDER BY price) FROM products");
+    world.sql("CREATE VIEW dice AS SELECT id, random() FROM products");
     let init = |view| run(&["init", view], &[("DATABASE_URL", &world.postgres.url())]).succeeds();
     let printed = init("things");
-    for line in [
-        r#""public.products", column = "id" }"#,
-        r#""public.reviews", column = "product" }"#,
-        r#""public.brands" }"#,
-    ] {
-        assert!(printed.contains(line), "{printed}");
-    }
-    assert!(init("ranks").contains(r#"{ table = "public.products" }"#));
+    assert!(!printed.contains("depends_on") && !printed.contains("max_lag"), "{printed}");
+    assert!(
+        init("dice")
+            .contains("# It is cached for feed.max_lag only, as no row decides the value of `random()`")
+    );
 }
 
 #[test]
-fn a_view_that_can_change_unseen_is_refused_at_start_and_when_replaced() {
+fn a_table_that_depends_on_leaves_out_is_followed_too() {
     let world = World::new();
     world.sql(
         "CREATE FUNCTION peek(bigint) RETURNS text STABLE LANGUAGE sql AS 'SELECT name FROM users WHERE id = $1';
          CREATE FUNCTION gathered(text, bigint) RETURNS text STABLE LANGUAGE sql AS 'SELECT peek($2)';
+         CREATE FUNCTION hidden() RETURNS text STABLE LANGUAGE plpgsql
+             AS 'DECLARE v text; BEGIN EXECUTE ''SELECT name FROM users WHERE id = 1'' INTO v; RETURN v; END';
          CREATE AGGREGATE gather(bigint) (sfunc = gathered, stype = text);
          CREATE VIEW inner_view AS SELECT id, name FROM products; CREATE VIEW things AS TABLE inner_view",
     );
     let config = things(&world, "columns = ['name']\ndepends_on = [{ table = 'products', column = 'id' }]");
-    let levee = Levee::start(config.clone());
-    let replace = |name: &str| {
-        world.sql(&format!("CREATE OR REPLACE VIEW inner_view AS SELECT id, {name} AS name FROM products p"))
-    };
-    for (name, named) in [
-        ("(SELECT name FROM users WHERE id = p.id)", "public.users"),
-        ("now()::text", "now()"),
-        ("current_date::text", "current_date"),
-        ("random()::text", "random()"),
-        ("current_setting('port')", "current_setting()"),
-        ("peek(id)", "peek()"),
-        ("(SELECT gather(p.id + n) FROM generate_series(0, 1) n)", "gathered()"),
-        ("'now'::text::date::text", "cast to a time"),
-    ] {
-        eventually("it is cached", || {
-            levee.get("/things/1").header("cache-status") == Some("levee; hit; detail=local")
-        });
-        replace(name);
-        eventually("it is refused", || {
-            levee.problem_with("things").is_some_and(|cause| cause.contains(named))
-        });
-        levee.get("/things/1").problem(503);
-        assert!(Levee::spawn(config.clone(), &[]).fails().contains(named));
-        replace("concat(upper(name))");
-        levee.shows("/things/1", |reply| reply.name() == "PRODUCT 1");
+    let levee = Levee::start(config);
+    let names = [
+        "(SELECT name FROM users WHERE id = p.id)",
+        "peek(id)",
+        "(SELECT gather(p.id + n) FROM abs(0) n)",
+        "hidden()",
+    ];
+    for (round, name) in names.into_iter().enumerate() {
+        world.sql(&format!("CREATE OR REPLACE VIEW inner_view AS SELECT id, {name} AS name FROM products p"));
+        levee.strict("/things/1").is(200);
+        levee.await_cached("/things/1");
+        world.sql(&format!("UPDATE users SET name = '{round}' WHERE id = 1"));
+        assert_eq!(levee.strict("/things/1").name(), round.to_string(), "{name}");
     }
 }
 

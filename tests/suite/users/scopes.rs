@@ -223,7 +223,7 @@ fn check_refuses_a_rule_that_can_never_match() {
         ("resources.projects.owner = 'is_open'".into(), &["boolean", "no claim can equal"]),
         ("resources.projects.owner = 'team'".into(), &["memberships.org_id is integer", "can never equal"]),
         (member("user = 'person', group = 'org_id'"), &["projects.member", "no column \"person\""]),
-        (member("user = 'user_id', group = 'org_id', where = 'now() IS NOT NULL'"), &["immutable"]),
+        (member("user = 'user_id', group = 'org_id', where = 'org_id IN (SELECT 1)'"), &["subquery"]),
         ("resources.products.owner = 'id'".into(), &["guard nothing"]),
         ("resources.products.claim = 'org'".into(), &["name that column with owner"]),
     ] {

@@ -1,5 +1,6 @@
 //! `/openapi.json`, and `/docs`, which shows it with a Swagger UI that is built into the binary.
 
+mod calls;
 mod examples;
 mod openapi;
 mod reads;

@@ -38,6 +38,7 @@ pub fn document(registry: &Registry, caller: &Caller) -> Value {
             embedded.retain(|other| {
                 caller.may_read(&other.resource) && !ways_to_embed(&shape.table, other).is_empty()
             });
+            let resource = &shape.table.resource;
             let docs = ResourceDocs { resource, shape, embedded, caller, sees_rows: sees_rows(resource) };
             if docs.sees_rows {
                 schemas[&resource.name] = docs.row();

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::openapi::{READ_ERRORS, content, header, problems, reference};
 use super::resource::ResourceDocs;
-use super::{examples, schema};
+use super::{calls, examples, schema};
 use crate::config::{Access, Method};
 use crate::http::api::media::OBJECT_JSON;
 use crate::limits::{MOST_IDS, MOST_OFFSET};
@@ -17,6 +17,14 @@ const RESERVED: [&str; 7] = ["ids", "select", "order", "limit", "offset", "and",
 pub(super) fn describe(docs: &ResourceDocs, paths: &mut Value) {
     let resource = docs.resource;
     if !resource.allows(Method::Get) {
+        return;
+    }
+    if let Some(signature) = &docs.shape.table.signature {
+        return calls::describe(docs, signature, paths);
+    }
+    if resource.key.is_empty() {
+        let rows = json!({ "type": "array", "items": reference(&resource.name) });
+        paths[format!("/{}", resource.name)]["get"] = list(docs, "get_many", "List rows", Vec::new(), rows);
         return;
     }
     let row = match resource.fallback.as_ref().and_then(|fallback| fallback.parse::<Value>().ok()) {
@@ -48,14 +56,20 @@ pub(super) fn describe(docs: &ResourceDocs, paths: &mut Value) {
         ids["example"] = json!([examples::id(kind, key.as_str())]);
     }
     paths[format!("/{}", resource.name)]["get"] = if resource.has_lists() {
-        list(docs, ids, rows)
+        list(docs, "get_many", "List rows, or read those that `ids` names", vec![ids], rows)
     } else {
         read(docs, "get_many", "Read rows, in order, with null for the absent", vec![ids], rows)
     };
 }
 
 /// An operation with all that every read has.
-fn read(docs: &ResourceDocs, verb: &str, summary: &str, mut parameters: Vec<Value>, schema: Value) -> Value {
+pub(super) fn read(
+    docs: &ResourceDocs,
+    verb: &str,
+    summary: &str,
+    mut parameters: Vec<Value>,
+    schema: Value,
+) -> Value {
     let is_public = docs.resource.read == Access::Public;
     let embeds_private = docs.embedded.iter().any(|table| table.resource.read != Access::Public);
     let denials: &[u16] = if is_public && !embeds_private { &[] } else { &[401, 403] };
@@ -68,7 +82,7 @@ fn read(docs: &ResourceDocs, verb: &str, summary: &str, mut parameters: Vec<Valu
     });
     responses["304"] = json!({ "description": "If-None-Match names the current version" });
 
-    parameters.push(select(docs));
+    parameters.extend((!docs.shape.table.gives_bare_values()).then(|| select(docs)));
     for table in docs.embedded.iter().filter(|table| embeds_list_of(docs, table)) {
         parameters.extend(list_parameters(table, &format!("{}.", table.resource.name)));
     }
@@ -97,15 +111,18 @@ fn read(docs: &ResourceDocs, verb: &str, summary: &str, mut parameters: Vec<Valu
     operation
 }
 
-fn list(docs: &ResourceDocs, ids: Value, rows: Value) -> Value {
+/// It has `more` parameters than those of every list.
+pub(super) fn list(docs: &ResourceDocs, verb: &str, summary: &str, more: Vec<Value>, rows: Value) -> Value {
     let mut parameters = list_parameters(&docs.shape.table, "");
-    parameters.push(ids);
+    // An argument wins over a filter of its name.
+    parameters.retain(|own| more.iter().all(|other| other["name"] != own["name"]));
+    parameters.extend(more);
     if docs.resource.count {
         let mut prefer = header("Prefer", json!({ "type": "string", "enum": ["count=exact"] }));
         prefer["description"] = "Count the rows that match, for Content-Range".into();
         parameters.push(prefer);
     }
-    let mut operation = read(docs, "get_many", "List rows, or read those that `ids` names", parameters, rows);
+    let mut operation = read(docs, verb, summary, parameters, rows);
 
     let responses = &mut operation["responses"];
     responses["200"]["headers"]["Content-Range"] = json!({
@@ -195,8 +212,9 @@ fn list_parameters(table: &Table, prefix: &str) -> Vec<Value> {
     if !resource.sort.is_empty() {
         let description = format!(
             "Some of {}, with commas between. Each may have `.asc` or `.desc`, and then `.nullsfirst` or \
-             `.nullslast`. The key always comes last.",
-            listed(&resource.sort)
+             `.nullslast`.{}",
+            listed(&resource.sort),
+            if resource.key.is_empty() { "" } else { " The key always comes last." }
         );
         add("order", &description, text());
     }

@@ -31,6 +31,9 @@ impl ResourceDocs<'_> {
             properties.insert(column.name.clone(), schema::served(column, as_string));
             example.insert(column.name.clone(), examples::served(column, as_string));
         }
+        if let Some(only) = properties.values().next().filter(|_| self.shape.table.gives_bare_values()) {
+            return only.clone();
+        }
         json!({ "type": "object", "properties": properties, "required": self.resource.columns, "examples": [example] })
     }
 

@@ -19,6 +19,7 @@ use self::subscriber::Subscriber;
 use super::asked::Asked;
 use super::call::{KeptCall, ReadCall};
 use super::media::EVENT_STREAM;
+use super::posted::PostedArguments;
 use crate::admission::{Charge, Client, Ticket};
 use crate::http::access::Requester;
 use crate::http::auth::Auth;
@@ -127,6 +128,9 @@ fn what_a_stream_keeps(auth: &Auth, head: Parts) -> Result<Parts, Problem> {
     }
     if let Some(authorization) = authorization {
         kept = kept.header(AUTHORIZATION, authorization);
+    }
+    if let Some(arguments) = head.extensions.get::<PostedArguments>() {
+        kept = kept.extension(arguments.clone());
     }
     let kept = kept.uri(target).body(()).map_err(|_| Problem::unauthorized("the token is not valid"))?;
     Ok(kept.into_parts().0)

@@ -13,6 +13,7 @@ use crate::admission::{BUDGET, Client, Share, Ticket};
 use crate::cache::{Framing, Subject};
 use crate::http::access::{Halt, Requester};
 use crate::http::api::call::ReadCall;
+use crate::http::api::posted::PostedArguments;
 use crate::http::api::read::MISS_COST;
 use crate::http::api::reply::HELD_FROM;
 use crate::http::api::resolve::{Entries, resolve};
@@ -69,7 +70,8 @@ impl Permit {
         let subject = plan.only_subject()?.clone();
         let query_bytes = if let Subject::Query(query) = &subject { query.weight() } else { 0 };
         let token_bytes = head.headers.get(AUTHORIZATION).map_or(0, |token| token.len());
-        let bytes = query_bytes + token_bytes + head.uri.query().map_or(0, str::len);
+        let posted_bytes = head.extensions.get().map_or(0, |PostedArguments(json)| json.len());
+        let bytes = query_bytes + token_bytes + posted_bytes + head.uri.query().map_or(0, str::len);
         let share =
             bytes.checked_sub(FREE_BYTES).map(|more| BUDGET.spare(more).ok_or_else(Problem::out_of_memory));
         let framing = if plan.as_list.is_some() { Framing::InArray } else { Framing::Bare };

@@ -15,7 +15,6 @@ use tokio::time::{Instant, sleep_until};
 use super::StreamPlace;
 use super::permit::Permit;
 use crate::admission::Client;
-use crate::cache::Failure;
 use crate::http::Api;
 use crate::http::api::call::ReadCall;
 use crate::http::problem::Problem;
@@ -74,8 +73,8 @@ impl Subscriber {
             permit => permit,
         };
         if let Ok(permit) = &mut permit
-            && let Err(Doubt::Failed(failure @ (Failure::TooLarge | Failure::BadValue(_)))) =
-                permit.await_value(&api.live, arrival.into()).await
+            && let Err(Doubt::Failed(failure)) = permit.await_value(&api.live, arrival.into()).await
+            && failure.is_of_request()
         {
             return Err(failure.into());
         }

@@ -3,21 +3,19 @@
 //! Whatever would change its effect or its answer and is not offered is refused by name, before anything is
 //! written. Whatever would change nothing is ignored.
 
+use axum::http::HeaderMap;
 use axum::http::header::{CONTENT_ENCODING, IF_MATCH, IF_UNMODIFIED_SINCE};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderName};
 
 use crate::config::{Method, WritePolicy};
 use crate::http::api::media::{self, Media};
 use crate::http::api::preference::{Preference, preferences};
-use crate::http::api::request::{ACCEPT_PROFILE, check_profile, items};
+use crate::http::api::request::{ACCEPT_PROFILE, CONTENT_PROFILE, check_profile, items};
 use crate::http::problem::Problem;
 use crate::http::route::Write;
 use crate::postgres::Shape;
 use crate::query::parameters;
 use crate::registry::Resource;
-
-const CONTENT_PROFILE: HeaderName = HeaderName::from_static("content-profile");
 
 /// What the client wants in the body of the reply.
 #[derive(Clone, Copy, PartialEq, Eq)]

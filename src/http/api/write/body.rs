@@ -1,4 +1,4 @@
-//! A write's body: a JSON object of bounded size and depth.
+//! The body of a write or a call: a JSON object of bounded size and depth.
 //!
 //! Values stay as the client's text until Postgres reads them, so no number is rounded on the way.
 
@@ -19,7 +19,7 @@ use crate::postgres::{Members, Refusal, Values};
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A body exists as it arrived, in one piece, as values, and as what is sent to Postgres or Redis.
-const COPIES: usize = 4;
+pub const COPIES: usize = 4;
 const MEMORY_WAIT: Duration = Duration::from_secs(5);
 
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -31,18 +31,23 @@ pub async fn reserve(length: SizeHint) -> Result<Share, Problem> {
 
 pub fn memory_for(length: SizeHint) -> Result<usize, Problem> {
     let length = length.exact().unwrap_or(MOST_BODY_BYTES as u64);
-    if length > MOST_BODY_BYTES as u64 { Err(too_large()) } else { Ok(COPIES * length as usize) }
+    if length > MOST_BODY_BYTES as u64 {
+        Err(too_large(MOST_BODY_BYTES))
+    } else {
+        Ok(COPIES * length as usize)
+    }
 }
 
-fn too_large() -> Problem {
-    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", "a body holds at most 1 MiB")
+fn too_large(most: usize) -> Problem {
+    let size = if most >= 1 << 20 { format!("{} MiB", most >> 20) } else { format!("{} KiB", most >> 10) };
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", format!("a body holds at most {size}"))
 }
 
-/// `None` if the body is empty.
-pub async fn object(headers: &HeaderMap, body: Body) -> Result<Option<Values>, Problem> {
-    let bytes = match tokio::time::timeout(TIMEOUT, read(body)).await {
+/// `None` if the body is empty. It may have `most` bytes.
+pub async fn object(headers: &HeaderMap, body: Body, most: usize) -> Result<Option<Values>, Problem> {
+    let bytes = match tokio::time::timeout(TIMEOUT, read(body, most)).await {
         Ok(Ok(bytes)) => bytes,
-        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large(most)),
         _ => return Err(invalid("the body did not arrive whole within 10 seconds".into())),
     };
     if bytes.is_empty() {
@@ -56,8 +61,8 @@ pub async fn object(headers: &HeaderMap, body: Body) -> Result<Option<Values>, P
 }
 
 /// Each frame is copied as it comes. One that was kept would keep its whole read buffer alive.
-async fn read(body: Body) -> Result<Vec<u8>, BoxError> {
-    let (mut body, mut bytes) = (Limited::new(body, MOST_BODY_BYTES), Vec::new());
+async fn read(body: Body, most: usize) -> Result<Vec<u8>, BoxError> {
+    let (mut body, mut bytes) = (Limited::new(body, most), Vec::new());
     while let Some(frame) = body.frame().await {
         if let Some(data) = frame?.data_ref() {
             bytes.extend_from_slice(data);

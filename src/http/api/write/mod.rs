@@ -1,7 +1,7 @@
 //! `POST`, `PUT`, `PATCH` and `DELETE`: from the request to the writer, and from its result to the reply.
 
 mod asked;
-mod body;
+pub(super) mod body;
 pub mod queued;
 mod request;
 mod user;

@@ -8,6 +8,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::body;
 use crate::config::Method;
 use crate::http::problem::Problem;
+use crate::limits::MOST_BODY_BYTES;
 use crate::model::{BadKey, Key, KeyKind, Precondition};
 use crate::postgres::{Edit, Refusal, Shape, Target, ValueForm, Values, whole};
 use crate::write::WriteRequest;
@@ -24,7 +25,7 @@ pub async fn change(
     let (mut values, mut memory) = (Values::new(), None);
     if method != Method::Delete {
         memory = Some(body::reserve(body.size_hint()).await?);
-        let object = body::object(headers, body).await?;
+        let object = body::object(headers, body, MOST_BODY_BYTES).await?;
         values = object.ok_or_else(|| body::invalid("the body must be a JSON object".into()))?;
     }
     // A row that was read and sent back holds its own key.
@@ -101,7 +102,7 @@ pub async fn amount(headers: &HeaderMap, body: Body) -> Result<i64, Problem> {
         return Err(Problem::bad_header(detail));
     }
     let _memory = body::reserve(body.size_hint()).await?;
-    let mut fields = body::object(headers, body).await?.unwrap_or_default();
+    let mut fields = body::object(headers, body, MOST_BODY_BYTES).await?.unwrap_or_default();
     let by = fields.remove("by").map_or(Some(1), |by| whole(by.get()));
     let detail = r#"the body must be {"by": N}, with a whole number of 1 or more"#;
     by.filter(|by| *by >= 1 && fields.is_empty())

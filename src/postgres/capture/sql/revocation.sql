@@ -9,6 +9,9 @@ WITH recorded (line) AS (
 ), objects (name, col, acl) AS (
     SELECT format('SCHEMA %I', nspname), NULL, nspacl FROM pg_namespace
     UNION ALL
+    SELECT format('FUNCTION %I.%I(%s)', nspname, proname, oidvectortypes(proargtypes)), NULL, proacl
+    FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace
+    UNION ALL
     SELECT name, NULL, relacl FROM relations
     UNION ALL
     SELECT name, quote_ident(attname), attacl FROM relations JOIN pg_attribute ON attrelid = oid AND NOT attisdropped

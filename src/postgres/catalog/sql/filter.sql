@@ -1,9 +1,7 @@
--- What Postgres has made of a resource's `where`, which is the predicate of the index levee_where.
+-- What Postgres has made of a resource's `where`, which is the check of the only temporary table.
 SELECT json_build_object(
-    'printed', pg_get_expr(indpred, indrelid),
+    'printed', pg_get_expr(conbin, conrelid),
     'objects', ARRAY(SELECT refobjid::int8 FROM pg_depend
-        WHERE classid = 'pg_class'::regclass AND objid = indexrelid AND refclassid <> 'pg_class'::regclass),
-    'column_numbers', ARRAY(SELECT greatest(found[1]::integer, 0)
-        FROM regexp_matches(indpred::text, ' :varattno (-?\d+)', 'g') found)
+        WHERE classid = 'pg_constraint'::regclass AND objid = k.oid AND refclassid <> 'pg_class'::regclass)
 )::text
-FROM pg_index WHERE indexrelid = 'pg_temp.levee_where'::regclass
+FROM pg_constraint k WHERE conname = 'levee_where' AND connamespace = pg_my_temp_schema()

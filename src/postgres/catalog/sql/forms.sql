@@ -1,8 +1,8 @@
--- Every type that the columns of the relation $1 hold, however deep. Postgres 13 has no rngmultitypid.
+-- Every type that the types $1 are or hold, however deep. Postgres 13 has no rngmultitypid.
 WITH RECURSIVE ranges (oid, subtype) AS (
     SELECT unnest(ARRAY[rngtypid, (to_json(r) ->> 'rngmultitypid')::oid]), rngsubtype FROM pg_range r
 ), used (oid) AS (
-    SELECT atttypid FROM pg_attribute WHERE attrelid = $1::int8::oid AND attnum > 0
+    SELECT unnest($1::int8[]::oid[])
     UNION
     SELECT parts.oid FROM used JOIN pg_type t USING (oid), LATERAL (
         VALUES (t.typbasetype), (t.typelem)

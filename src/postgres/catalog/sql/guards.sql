@@ -4,8 +4,8 @@ WITH RECURSIVE sources (oid) AS (
     SELECT $1::int8::oid
     UNION
     SELECT next.oid FROM sources, LATERAL (
-        SELECT found[1]::oid FROM pg_rewrite, regexp_matches(ev_action::text, ' :relid ([1-9]\d*)', 'g') found
-        WHERE ev_class = sources.oid AND ev_type = '1'
+        SELECT refobjid FROM pg_rewrite r JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid
+        WHERE ev_class = sources.oid AND ev_type = '1' AND refclassid = 'pg_class'::regclass
         UNION ALL
         SELECT inhparent FROM pg_inherits WHERE inhrelid = sources.oid
     ) next (oid)

@@ -1,25 +1,16 @@
--- The relation named $1, then whatever it reads through views, then all their partitions and heirs.
+-- The relation named $1, then all its partitions and heirs.
 WITH RECURSIVE root AS (
     SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't'
       AND (n.nspname || '.' || c.relname = $1 OR c.relname::text = $1 AND pg_table_is_visible(c.oid))
     ORDER BY c.relname::text = $1 LIMIT 1
-), reads AS (
-    SELECT oid FROM root
-    UNION
-    -- From the rule's tree, as pg_depend leaves out the system's own objects.
-    SELECT found[1]::oid FROM reads
-    JOIN pg_class c ON c.oid = reads.oid AND c.relkind = 'v'
-    JOIN pg_rewrite r ON r.ev_class = c.oid AND r.ev_type = '1'
-    CROSS JOIN regexp_matches(r.ev_action::text, ' :relid ([1-9]\d*)', 'g') found
 ), family AS (
-    SELECT oid FROM reads
+    SELECT oid FROM root
     UNION
     SELECT inhrelid FROM family JOIN pg_inherits ON inhparent = family.oid
 )
 SELECT json_build_object(
     'oid', c.oid::int8, 'schema_oid', n.oid::int8, 'schema', n.nspname, 'name', c.relname, 'kind', c.relkind,
-    'is_read', c.oid IN (SELECT oid FROM reads),
     'has_heirs', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
     'has_default_partition', EXISTS (SELECT FROM pg_partitioned_table WHERE partrelid = c.oid AND partdefid <> 0),
     'is_ours', pg_has_role(c.relowner, 'USAGE')

@@ -172,7 +172,7 @@ fn a_schema_with_row_security_is_served_after_the_printed_steps_and_its_rows_sta
             "1. Set LEVEE_AUTH__READ_TOKEN",
             "2. Row security must not apply to gateway",
             "3. Levee's role lacks rights. Have a DBA run the SQL that `levee migrate --print` gives.",
-            "the view uses current_date",
+            "cannot tell when the clock changes `current_date`",
             r#"The policy "own" is: (user_id = auth.uid())"#,
         ],
     );
