@@ -35,10 +35,10 @@ fn shell(script: &str, folder: &Path, variables: &[(&str, &str)]) -> Command {
 }
 
 #[test]
-fn the_requests_in_the_readme_and_the_page_on_lists_print_what_is_shown() {
+fn the_requests_in_the_readme_and_the_pages_on_lists_and_views_print_what_is_shown() {
     let demo = Demo::start(&[]);
-    let consoles =
-        [README, include_str!("../../../docs/lists.md")].into_iter().flat_map(|page| blocks(page, "console"));
+    let pages = [README, include_str!("../../../docs/lists.md"), include_str!("../../../docs/views.md")];
+    let consoles = pages.into_iter().flat_map(|page| blocks(page, "console"));
     let examples: Vec<_> = consoles.flat_map(|block| block.split("$ ").skip(1)).collect();
     assert!(!examples.is_empty());
     for example in examples {
