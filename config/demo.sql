@@ -132,4 +132,18 @@ CREATE INDEX ON reviews (product_id, created, id);
 CREATE INDEX ON reviews (user_id, created, id);
 CREATE INDEX ON reviews (stars, id);
 
+-- What a listing shows of a product.
+CREATE VIEW cards AS
+SELECT p.id, p.name, p.price, p.stock, p.category, p.search, b.name AS brand
+FROM products p LEFT JOIN brands b ON b.id = p.brand;
+
+-- The categories that have products, for the shop's navigation.
+CREATE FUNCTION departments() RETURNS TABLE (id integer, name text, products bigint) STABLE LANGUAGE sql AS $$
+    SELECT c.id, c.name, count(*) FROM categories c JOIN products p ON p.category = c.id GROUP BY c.id ORDER BY c.name
+$$;
+
+CREATE FUNCTION rating(product bigint, OUT reviews bigint, OUT stars numeric) STABLE LANGUAGE sql AS $$
+    SELECT count(*), round(avg(r.stars), 1) FROM reviews r WHERE r.product_id = product
+$$;
+
 ANALYZE categories, brands, products, users, reviews;

@@ -17,12 +17,12 @@ export function showListing(filters) {
   const query = new URLSearchParams({
     ...filters,
     ...(order && { order }),
-    select: "id,name,price,stock,brands(name)",
+    select: "id,name,price,stock,brand",
     offset: String((page - 1) * PAGE_SIZE),
     // A stream carries no count, so one more row tells whether there is a next page.
     limit: String(PAGE_SIZE + 1),
   });
-  follow(`/products?${query}`, (/** @type {import("./page.js").Product[]} */ products) => {
+  follow(`/cards?${query}`, (/** @type {import("./page.js").Product[]} */ products) => {
     replace(find("#products"), products.slice(0, PAGE_SIZE).map(card));
     find("#nothing").hidden = products.length > 0;
     replace(find("#pages"), [

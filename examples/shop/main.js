@@ -21,9 +21,11 @@ if (product) {
   showTitle("Everything for the home");
 }
 
-follow("/categories?order=name", (/** @type {{id: number, name: string}[]} */ categories) => {
+follow("/rpc/departments", (/** @type {{id: number, name: string, products: number}[]} */ categories) => {
   const current = categories.find(({ id }) => String(id) === category);
-  const links = categories.map((each) => link(each.name, `?category=${each.id}`, each === current));
+  const links = categories.map((each) =>
+    Object.assign(link(each.name, `?category=${each.id}`, each === current), { title: `${each.products} products` }),
+  );
   const bar = find("#categories");
   replace(bar, links);
   // On a phone the bar scrolls sideways.

@@ -2,7 +2,7 @@
 
 import { watch } from "./levee.js";
 
-/** @typedef {{id: number, name: string, price: number, stock: number, brands: {name: string} | null}} Product */
+/** @typedef {{id: number, name: string, price: number, stock: number, brand: string | null}} Product */
 
 export const asked = new URLSearchParams(location.search);
 
@@ -46,9 +46,9 @@ export function showTitle(title) {
 }
 
 /** Shows what a card and a product's page both have. @param {HTMLElement} parent @param {Product} product */
-export function showOffer(parent, { brands, price, stock }) {
+export function showOffer(parent, { brand, price, stock }) {
   const supply = stock === 0 ? "Sold out" : stock < 10 ? `Only ${stock} left` : `${stock} in stock`;
-  fill(parent, { brand: brands?.name ?? "", price: euros.format(price), stock: supply });
+  fill(parent, { brand: brand ?? "", price: euros.format(price), stock: supply });
   find(".stock", parent).classList.toggle("low", stock < 10);
 }
 

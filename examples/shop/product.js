@@ -5,7 +5,8 @@ import { draw } from "./pictures.js";
 import { offerReviewForm } from "./review.js";
 
 /** @typedef {{stars: number, body: string, created: string, users: {name: string, city: string}}} Review */
-/** @typedef {import("./page.js").Product & {description: string, reviews: Review[]}} Details */
+/** @typedef {Omit<import("./page.js").Product, "brand">} Basics */
+/** @typedef {Basics & {description: string, brands: {name: string} | null, reviews: Review[]}} Details */
 
 const QUERY = new URLSearchParams({
   select: "id,name,description,price,stock,brands(name),reviews(stars,body,created,users(name,city))",
@@ -25,7 +26,7 @@ export function showProduct(id) {
     page.classList.toggle("found", product !== null);
     if (!product) return;
     fill(page, { description: product.description });
-    showOffer(page, product);
+    showOffer(page, { ...product, brand: product.brands?.name ?? null });
     draw(find(".picture", page), product.name);
     find("#reviews").replaceChildren(...product.reviews.map(review));
     find("#no-reviews").hidden = product.reviews.length > 0;

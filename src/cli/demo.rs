@@ -146,6 +146,10 @@ Search, and read a product with its latest reviews.
   curl '{url}/products?search=wfts(english).copper+kettle&limit=3&select=id,name'
   curl '{url}/products/42?select=name,reviews(stars,body,users(name))&reviews.order=created.desc&reviews.limit=2'
 
+Read a view, and call a function. Levee works out from their SQL which changes drop each reply.
+  curl {url}/cards/42
+  curl '{url}/rpc/rating?product=42'
+
 Write through Levee.
   curl -X PATCH {url}/products/42 {as_writer} -d '{{"name": "Sandbag"}}'
 

@@ -87,6 +87,8 @@ fn every_line_that_the_demo_prints_does_what_it_says() {
     assert_eq!(demo.paste("category=").matches("lantern").count(), 3);
     assert_eq!(demo.paste("search=").matches("copper kettle").count(), 3);
     assert_eq!(demo.paste("reviews(").matches(r#""users":{"name":"#).count(), 2);
+    assert!(demo.paste("/cards").contains(r#""brand":""#));
+    assert!(demo.paste("/rpc").contains(r#"{"reviews":"#));
     assert!(demo.paste("PATCH").contains("Sandbag"));
     assert_eq!(demo.paste("decrement").matches(r#"{"stock":28}"#).count(), 1);
     assert!(demo.paste("\"stars\": 5").contains(r#""product_id":42,"user_id":7,"stars":5"#));

@@ -48,6 +48,11 @@ fn the_shop_reorders_when_a_price_changes_and_says_when_it_may_be_out_of_date() 
     assert_eq!(names(&browser), after);
     assert_eq!(browser.text(":focus"), before.lines().next().unwrap());
 
+    demo.sql("UPDATE brands SET name = 'Renamed' WHERE id = (SELECT brand FROM products WHERE id = 42)");
+    browser.await_text(".card .brand", "Renamed");
+    demo.sql("DELETE FROM products WHERE category = 9");
+    browser.await_text("#categories a", "Decoration");
+
     demo.stop_postgres();
     browser.await_text("#notice", "cannot be checked just now");
     assert_eq!(names(&browser), after);
