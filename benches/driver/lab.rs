@@ -89,6 +89,14 @@ impl<'a> Lab<'a> {
         )
     }
 
+    /// The time that Postgres has spent running loads, queries and their lookups.
+    pub fn read_milliseconds(&self) -> Result<f64> {
+        self.sql.number(
+            r"SELECT coalesce(sum(total_exec_time), 0) FROM pg_stat_statements
+              WHERE query ~ '/\* \w+ (load|query|lookup) \*/'",
+        )
+    }
+
     /// Lookups that Redis has answered with a value.
     pub fn redis_hits(&self) -> Result<f64> {
         self.redis_statistic("keyspace_hits")

@@ -27,6 +27,8 @@ pub const ROWS: &str = "rows/s";
 pub const P99: &str = "p99 ms";
 pub const CPU: &str = "server CPU µs/request";
 pub const LOADS: &str = "row loads/s";
+pub const PAGE_LOADS: &str = "loads/s";
+pub const POSTGRES_TIME: &str = "Postgres ms/s";
 pub const QUERIES: &str = "queries/1,000 replies";
 pub const QUERY_RATE: &str = "queries/s";
 
@@ -177,13 +179,14 @@ impl<'a> Turn<'a> {
                 lab.redis_hits()?,
                 lab.redis_misses()?,
                 lab.queries()?,
+                lab.read_milliseconds()?,
             ])
         };
         let before = counters()?;
         let tally = load(seconds)?;
         let after = counters()?;
-        let [cpu, loads, redis_hits, redis_misses, queries] =
-            [0, 1, 2, 3, 4].map(|counter| after[counter] - before[counter]);
+        let [cpu, loads, redis_hits, redis_misses, queries, milliseconds] =
+            [0, 1, 2, 3, 4, 5].map(|counter| after[counter] - before[counter]);
 
         // An earlier build loads each of these by a query.
         let loads = if entry.ask == Ask::ByFilter { loads + queries } else { loads };
@@ -196,7 +199,11 @@ impl<'a> Turn<'a> {
             ensure!(entry.source != Source::Memory || queries == 0.0, "Postgres answered {queries} lists");
             figures
                 .extend([("bytes/reply", tally.bytes / tally.replies), ("first loads/s", self.first_rate)]);
-            figures.extend(entry.updates.map(|_| (QUERY_RATE, queries / tally.seconds())));
+            if entry.updates.is_some() {
+                let costs =
+                    [(QUERY_RATE, queries), (PAGE_LOADS, loads + queries), (POSTGRES_TIME, milliseconds)];
+                figures.extend(costs.map(|(measure, total)| (measure, total / tally.seconds())));
+            }
         } else if matches!(entry.ask, Ask::Page | Ask::Document) {
             figures
                 .extend([(QUERIES, queries * 1e3 / tally.replies), (QUERY_RATE, queries / tally.seconds())]);

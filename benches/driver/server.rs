@@ -109,7 +109,7 @@ impl Server {
             lab.sql.run("DROP SCHEMA IF EXISTS levee CASCADE")?;
         }
         let mut server = Self::listening(lab, setup)?;
-        if setup.program.is_levee() && setup.table.depends_on().is_empty() {
+        if setup.program.is_levee() && !setup.table.has_views() {
             server.wait_for_gate()?;
         }
         Ok(server)
@@ -214,7 +214,7 @@ pub fn config(lab: &Lab, setup: &Setup, addresses: &[(&str, String)]) -> String 
         ("secret", SECRET.clone()),
         ("table", setup.table.name.into()),
         ("more_columns", setup.table.more_columns().into()),
-        ("resource", format!("{}\n{}", setup.resource, setup.table.depends_on())),
+        ("resource", setup.resource.into()),
         ("files", lab.machine.open_files.to_string()),
         // Under root, nginx's workers would become `nobody`, who can't enter the folder.
         ("user", if geteuid().is_root() { "user root;" } else { "" }.into()),

@@ -40,19 +40,26 @@ impl Page {
     }
 
     pub fn path(&self) -> String {
+        self.path_in("products", "id,name,price,stock")
+    }
+
+    pub fn path_in(&self, resource: &str, select: &str) -> String {
         let Self { category, direction, offset } = self;
         format!(
-            "/products?select=id,name,price,stock&category_id=eq.{category}&order=price.{direction}\
+            "/{resource}?select={select}&category_id=eq.{category}&order=price.{direction}\
              &limit={PAGE_ROWS}&offset={offset}"
         )
     }
 
     pub fn sql(&self) -> String {
+        format!("SELECT json_agg(page) FROM ({}) page", self.rows_in("products", "id, name, price, stock"))
+    }
+
+    pub fn rows_in(&self, table: &str, columns: &str) -> String {
         let Self { category, direction, offset } = self;
         format!(
-            "SELECT json_agg(page) FROM (
-                 SELECT id, name, price, stock FROM products WHERE category_id = {category}
-                 ORDER BY price {direction}, id LIMIT {PAGE_ROWS} OFFSET {offset}) page"
+            "SELECT {columns} FROM {table} WHERE category_id = {category}
+             ORDER BY price {direction}, id LIMIT {PAGE_ROWS} OFFSET {offset}"
         )
     }
 }

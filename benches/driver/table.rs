@@ -30,7 +30,18 @@ pub enum Shape {
     Listed,
     /// With a category and a brand, and the tables `brands` and `reviews`.
     Reviewed,
+    /// The same, with the indexes of category pages, and with views that make the same pages as embedding does.
+    Viewed,
 }
+
+const VIEWS: &str = "CREATE VIEW cards AS
+        SELECT p.id, p.name, p.price, p.stock, p.category_id, b.name AS brand
+        FROM products p LEFT JOIN brands b ON b.id = p.brand_id;
+    CREATE VIEW pages AS
+        SELECT p.id, p.name, p.price, p.stock, p.description, b.name AS brand,
+               (SELECT json_agg(json_build_object('id', r.id, 'stars', r.stars, 'body', r.body) ORDER BY r.id)
+                FROM reviews r WHERE r.product_id = p.id) AS reviews
+        FROM products p LEFT JOIN brands b ON b.id = p.brand_id";
 
 /// What a row takes with an empty description.
 const BARE_ROW_BYTES: usize = 80;
@@ -53,6 +64,9 @@ impl Table {
             Shape::Reviewed => {
                 format!("{}; {}", self.create_table("n::bigint"), create_brands_and_reviews(self.rows))
             }
+            Shape::Viewed => {
+                format!("{}; {INDEXES}; {VIEWS}", self.twin(self.name, Shape::Reviewed).create())
+            }
             Shape::View => format!(
                 "CREATE TABLE shelves AS SELECT id AS product_id, units FROM products, generate_series(1, 2) units;
                  CREATE INDEX ON shelves (product_id);
@@ -60,8 +74,9 @@ impl Table {
                 self.create_view("(SELECT sum(units) FROM shelves WHERE product_id = id)")
             ),
             Shape::SlowView => format!(
-                "CREATE FUNCTION slowly(n integer) RETURNS integer IMMUTABLE LANGUAGE plpgsql
-                     AS 'BEGIN PERFORM pg_sleep(0.02); RETURN n; END';
+                "CREATE FUNCTION nap(float8) RETURNS void IMMUTABLE LANGUAGE internal AS 'pg_sleep';
+                 CREATE FUNCTION slowly(n integer) RETURNS integer IMMUTABLE LANGUAGE plpgsql
+                     AS 'BEGIN PERFORM nap(0.02); RETURN n; END';
                  {}",
                 self.create_view("slowly(stock)")
             ),
@@ -103,7 +118,7 @@ impl Table {
     }
 
     fn is_of_shop(&self) -> bool {
-        matches!(self.shape, Shape::Listed | Shape::Reviewed)
+        matches!(self.shape, Shape::Listed | Shape::Reviewed | Shape::Viewed)
     }
 
     /// Its columns after the first five, as they continue a TOML array.
@@ -111,15 +126,8 @@ impl Table {
         if self.is_of_shop() { r#", "category_id", "brand_id""# } else { "" }
     }
 
-    /// The line that Levee's config needs for it.
-    pub fn depends_on(&self) -> &'static str {
-        match self.shape {
-            Shape::View => {
-                r#"depends_on = [{ table = "products", column = "id" }, { table = "shelves", column = "product_id" }]"#
-            }
-            Shape::SlowView => r#"depends_on = [{ table = "products", column = "id" }]"#,
-            Shape::IntegerKey | Shape::UuidKey | Shape::TextKey | Shape::Listed | Shape::Reviewed => "",
-        }
+    pub fn has_views(&self) -> bool {
+        matches!(self.shape, Shape::View | Shape::SlowView | Shape::Viewed)
     }
 
     /// A query for its keys, where they are not the numbers from 1.

@@ -10,6 +10,7 @@ mod protocols;
 mod reads;
 mod streams;
 mod threads;
+mod views;
 mod writes;
 
 use anyhow::Result;
@@ -37,6 +38,7 @@ pub const ALL: &[Workload] = &[
     workload("lists", lists::lists, "Zipf reads of 10,000 category pages under 200 SQL updates a second; peers have a 1 s TTL"),
     workload("lists-churning", lists::churning, "The same, while the order of each category changes four times a second"),
     workload("documents", lists::documents, "Zipf reads of 100,000 products with their brand and reviews, under 200 SQL updates a second"),
+    workload("views", views::views, "Product pages and category pages from views, beside the same pages made by embedding"),
     workload("members", lists::members, "Hits on rows and pages by 10,000 members of teams, beside public hits"),
     workload("fan-out", streams::fan_out, "From an SQL update to its event, for one subscriber of a page and for 10,000"),
     workload("quiet-streams", streams::quiet, "What 10,000 streams of different pages cost while nothing changes"),
