@@ -9,7 +9,11 @@ impl Dependencies {
     /// One phrase for each thing that ends an entry. `inputs` says what each argument and pin is.
     pub fn phrases(&self, inputs: &[String]) -> Vec<String> {
         if self.is_unwatched() {
-            return self.unwatched.iter().map(|cause| format!("the end of the bound, as {cause}")).collect();
+            return self
+                .unwatched
+                .iter()
+                .map(|cause| format!("the passing of feed.max_lag, as {cause}"))
+                .collect();
         }
         let mut phrases: Vec<_> = self.mentions.iter().map(|mention| mention.phrase(inputs)).collect();
         for crossing in &self.crossings {
@@ -95,12 +99,12 @@ impl std::fmt::Display for Cause {
         let Self { reason, sql, place } = self;
         let (flaw, advice) = match reason {
             Reason::NoEquality => (
-                "no equality ties that table to the request in",
-                "An = on one of its integer, uuid, text, date or enum columns would narrow it, in the SQL or as a filter",
+                "Levee found no equality that ties that table to the request in",
+                "An = between one of its columns and an argument, a filter or a pinned column would narrow it",
             ),
             Reason::Barrier(barrier) => {
                 let advice =
-                    "A LATERAL subquery or a function that has the equality in its own WHERE would narrow it";
+                    "An = with an argument or an outer column in that query's own WHERE would narrow it";
                 return write!(
                     f,
                     "no filter from outside can pass the {barrier} around `{sql}` in {place}. {advice}"
@@ -113,17 +117,20 @@ impl std::fmt::Display for Cause {
                 "an error in any row could reach the EXCEPTION clause around",
                 "Moving the query out of that function would narrow it",
             ),
-            Reason::Recursion => {
-                ("a function that calls itself, an operator or a cast runs", "A plain query would narrow it")
-            }
-            Reason::Trusted => {
-                ("no column is given for", "Naming the column that holds the key would narrow it")
-            }
+            Reason::Recursion => (
+                "no pin can follow a recursive call, an operator or a cast into",
+                "A plain query would narrow it",
+            ),
+            Reason::Trusted => (
+                "no column is given for",
+                "For a read by key, naming the column that holds the key would narrow it",
+            ),
+            Reason::NullArgument => ("no argument is given for", "Giving that argument would narrow it"),
             Reason::Unreadable => (
                 "Levee cannot read",
                 "Plain SQL or PL/pgSQL would be watched, and so would the tables that you name in depends_on",
             ),
-            Reason::Writes => ("more than a read may be done by", "Without that it would be watched"),
+            Reason::Writes => ("something may be written by", "Without that it would be watched"),
             Reason::Clock => (
                 "Levee cannot tell when the clock changes",
                 "Comparing a bare timestamptz column with now(), plus or minus a fixed interval, would be watched",

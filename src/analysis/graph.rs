@@ -148,6 +148,7 @@ pub enum Reason {
     Handler,
     Recursion,
     Trusted,
+    NullArgument,
 
     // Not all that it reads is known.
     Unreadable,

@@ -33,6 +33,10 @@ pub struct Analysis {
     pub uses_text_search: bool,
     /// It believed a function that it cannot read, as that is declared IMMUTABLE.
     pub has_trusted_code: bool,
+    /// A function that is declared IMMUTABLE may read a table, the clock or the like.
+    pub has_misdeclared_code: bool,
+    /// The relations that a function's FROM reads with the rights of Levee's own role.
+    pub read_by_session: BTreeSet<i64>,
 }
 
 /// The pins that follow from those of a request.
@@ -94,13 +98,22 @@ impl Analysis {
         stacker::grow(STACK_BYTES, || {
             let mut reader = Reader::new(facts);
             let served = reader::serve(&mut reader, root);
-            let Reader { graph, asked, relations, objects, uses_text_search, has_trusted_code, .. } = reader;
             let missing: BTreeSet<_> =
-                asked.iter().filter(|name| !facts.names.contains_key(*name)).cloned().collect();
+                reader.asked.iter().filter(|name| !facts.names.contains_key(*name)).cloned().collect();
             if !missing.is_empty() {
                 return Err(missing);
             }
-            Ok(Self { graph, served, asked, relations, objects, uses_text_search, has_trusted_code })
+            Ok(Self {
+                graph: reader.graph,
+                served,
+                asked: reader.asked,
+                relations: reader.relations,
+                objects: reader.objects,
+                uses_text_search: reader.uses_text_search,
+                has_trusted_code: reader.has_trusted_code,
+                has_misdeclared_code: reader.has_misdeclared_code,
+                read_by_session: reader.read_by_session,
+            })
         })
     }
 
@@ -242,6 +255,23 @@ impl Dependencies {
                 };
                 self.add(Mention { table: table.clone(), reads: names.into_iter().collect(), pin });
             }
+        }
+    }
+
+    /// Leaves what holds for one call. A pin that an optional argument decides is lost where that has no value.
+    pub fn settle(&mut self, inputs: &[Vec<String>]) {
+        for mention in &mut self.mentions {
+            let Pin::Values { column, values } = &mention.pin else { continue };
+            let is_lost = |source: &ValueSource| match source.origin {
+                Origin::UnlessGiven(place) => inputs.get(place).is_none_or(Vec::is_empty),
+                _ => false,
+            };
+            let certain = values.iter().filter(|source| !matches!(source.origin, Origin::UnlessGiven(_)));
+            mention.pin = if values.iter().any(is_lost) {
+                Pin::None(Cause::new(Reason::NullArgument, &mention.table.columns[*column].name, "this call"))
+            } else {
+                Pin::Values { column: *column, values: certain.cloned().collect() }
+            };
         }
     }
 

@@ -77,7 +77,9 @@ pub enum Failure {
     ReadOnly,
     #[error("replies that clients have yet to take use all of server.buffer_size; try again shortly")]
     Memory,
-    #[error("this resource no longer matches its table; the gateway's log and /status give the cause")]
+    #[error(
+        "this resource no longer matches the database's schema; the gateway's log and /status give the cause"
+    )]
     Schema,
     #[error("several rows have this id; the resource's key must be unique")]
     Ambiguous,

@@ -193,8 +193,12 @@ fn check_reads(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFa
     faults.require(key.len() <= MOST_KEY_COLUMNS, format!("key must have 1 to {MOST_KEY_COLUMNS} columns"));
     faults.require(resource.min_id.is_none() || key.len() == 1, "min_id needs a key of one column");
     for holders in resource.depends_on.iter().filter_map(|table| table.column.as_ref()) {
-        faults
-            .require(holders.len() == key.len(), "depends_on: column must name one column for each of key's");
+        let flaw = if key.is_empty() {
+            "needs a key: take it out"
+        } else {
+            "must name one column for each of key's"
+        };
+        faults.require(holders.len() == key.len(), format!("depends_on: column {flaw}"));
     }
     for (list, names) in [
         ("key", key),

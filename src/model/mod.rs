@@ -12,6 +12,7 @@ mod scope;
 mod stamp;
 mod tag;
 mod time;
+mod words;
 
 pub use self::columns::ReadColumns;
 pub use self::etag::{ETag, Precondition};
@@ -25,3 +26,4 @@ pub use self::scope::Scope;
 pub use self::stamp::{Epoch, Moment, Need, Position, Stamp};
 pub use self::tag::{ResourceTags, Tag, TagFamily, UpdateGroup};
 pub use self::time::{WrittenTime, is_digits};
+pub use self::words::{spelled, words};

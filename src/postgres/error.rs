@@ -145,10 +145,13 @@ impl SqlError {
         }
     }
 
+    fn is_raised(&self) -> bool {
+        RAISED_ON_PURPOSE.contains(&self.routine.as_str())
+    }
+
     fn cause(&self) -> ErrorCause {
-        let routine = self.routine.as_str();
-        let is_raised = RAISED_ON_PURPOSE.contains(&routine);
-        if self.is(SERVER) || REPORT_EXHAUSTION.contains(&routine) {
+        let (routine, is_raised) = (self.routine.as_str(), self.is_raised());
+        if self.is(SERVER) || self.is(&[CONNECTION_EXCEPTION]) || REPORT_EXHAUSTION.contains(&routine) {
             ErrorCause::Server
         } else if self.is(CONFLICTS) {
             ErrorCause::Conflict
@@ -193,7 +196,7 @@ impl Error {
             );
         }
         let ends_session = matches!(reported.severity(), PgSeverity::Fatal | PgSeverity::Panic);
-        if ends_session || error.is(&[CONNECTION_EXCEPTION]) {
+        if ends_session || (error.is(&[CONNECTION_EXCEPTION]) && !error.is_raised()) {
             Self::Connection(error.message)
         } else {
             Self::Sql(error)
@@ -249,18 +252,15 @@ impl Error {
         matches!(self.cause(), ErrorCause::Value | ErrorCause::Unclear)
     }
 
-    /// What a client may be told of a function that has failed for its arguments. Postgres's own messages can quote
-    /// rows, so only one that the function raised is passed on.
-    pub(super) fn failure_of_function(&self) -> Option<String> {
+    /// What a client may be told of a function that has failed, unless the server is at fault. Postgres's own messages
+    /// can quote rows, so at most one that the function raised is passed on.
+    pub(super) fn failure_of_function(&self, may_quote: bool) -> Option<String> {
         let Self::Sql(error) = self else { return None };
         match error.cause() {
+            _ if error.is_raised() && may_quote => Some(error.message.clone()),
             _ if error.is(&[READ_ONLY]) => Some("the function tried to write, and it may only read".into()),
-            ErrorCause::Server => None,
-            _ if RAISED_ON_PURPOSE.contains(&error.routine.as_str()) => Some(error.message.clone()),
-            ErrorCause::Value => {
-                Some(format!("the function failed for these arguments (SQLSTATE {})", error.code))
-            }
-            _ => None,
+            ErrorCause::Server if !error.is_raised() => None,
+            _ => Some(format!("the function failed (SQLSTATE {})", error.code)),
         }
     }
 

@@ -17,8 +17,6 @@ use crate::model::Moment;
 
 /// The rows that one question may read for all its values together.
 const MOST_ROWS: usize = 100_000;
-/// A question is not asked where it could read fewer rows than this for each value.
-const LEAST_ROWS_OF_VALUE: usize = 8;
 
 /// What the feed knew before a load was sent.
 #[derive(Clone, Copy)]
@@ -27,7 +25,7 @@ pub struct Followed<'a> {
     pub clock: Moment,
 }
 
-/// The place of a question, one of its values, and the answers for that.
+/// The place of a question, one of its values, and the answers for that. Those are NULL if there are too many.
 type AnswerRow = (i32, String, Option<Vec<String>>);
 
 /// What ends each of the `entries`.
@@ -40,7 +38,7 @@ pub(super) async fn watch(
     let (mut lookups, mut has_failed) = (Lookups::default(), false);
     loop {
         let mut watched: Vec<_> = entries.iter().map(|parts| lookups.watch(parts)).collect();
-        let mut questions = lookups.take_questions();
+        let questions = lookups.take_questions();
         if questions.is_empty() {
             // The load itself shows all that was so at the feed's time, so it lasts until the next poll at least.
             watched.iter_mut().for_each(|one| one.ends_at = one.ends_at.max(Moment(followed.clock.0 + 1)));
@@ -49,12 +47,18 @@ pub(super) async fn watch(
         for (question, values) in &questions {
             lookups.learn(question, values.iter().map(|value| (value.clone(), None)));
         }
-        questions.retain(|(_, values)| values.len() * LEAST_ROWS_OF_VALUE <= MOST_ROWS && !has_failed);
-        if questions.is_empty() {
+        if has_failed {
             continue;
         }
         match ask(pool, ticket, &questions, followed).await {
             Ok(rows) => {
+                let is_whole =
+                    |place: usize| !rows.iter().any(|row| row.0 as usize == place && row.2.is_none());
+                let whole: Vec<_> = (0..questions.len()).map(is_whole).collect();
+                for ((question, values), _) in questions.iter().zip(&whole).filter(|(_, is_whole)| **is_whole)
+                {
+                    lookups.learn(question, values.iter().map(|value| (value.clone(), Some(Vec::new()))));
+                }
                 for (place, value, answers) in rows {
                     lookups.learn(&questions[place as usize].0, [(value, answers)]);
                 }
@@ -76,12 +80,11 @@ async fn ask(
     let mut sql = "SELECT /* levee lookup */ -1, levee.server(), NULL::text[]".to_owned();
     for (place, (question, _)) in questions.iter().enumerate() {
         let (values, most) = (format!("${}", 2 * place + 2), format!("${}::int8", 2 * place + 3));
-        let answers = answers(question, &most);
-        sql += &format!(" UNION ALL SELECT {place}, asked, {answers} FROM unnest({values}::text[]) asked");
+        sql += &format!(" UNION ALL SELECT {place}, * FROM ({}) answers", answers(question, &values, &most));
     }
     let mut query = sqlx::query_as::<_, AnswerRow>(AssertSqlSafe(sql)).bind(followed.clock.0);
     for (_, values) in questions {
-        query = query.bind(values).bind((MOST_ROWS / values.len()).min(MOST_PIN_VALUES) as i64);
+        query = query.bind(values).bind(MOST_ROWS.min(values.len() * MOST_PIN_VALUES) as i64);
     }
     let work = pool.run(ticket, Mode::Statement(Tuning::default()), |db| {
         async move {
@@ -98,19 +101,21 @@ async fn ask(
     work.await
 }
 
-/// A text array with the answers for the value `asked`, as a trigger would print them. It is NULL past `most` rows.
-fn answers(question: &Question, most: &str) -> String {
+/// Each of the `values` that has answers, with a text array of those as a trigger would print them. Past `most` rows,
+/// every array is NULL. A table is read once for all values, as it may lack an index.
+fn answers(question: &Question, values: &str, most: &str) -> String {
     match question {
         Question::Step(Step::Lookup { table, by, gives }) => {
             let given = column(table, *gives);
             let given =
                 if table.columns[*gives].data_type.is_array { format!("unnest({given})") } else { given };
             format!(
-                "(SELECT CASE WHEN count(*) <= {most} THEN coalesce(array_agg(DISTINCT left(concat(given), {}) \
-                 COLLATE \"C\") FILTER (WHERE given IS NOT NULL), '{{}}') END \
-                 FROM (SELECT {given} {} LIMIT {most} + 1) AS found (given))",
+                "SELECT asked, CASE WHEN sum(count(*)) OVER () <= {most} THEN coalesce(array_agg(DISTINCT \
+                 left(concat(given), {}) COLLATE \"C\") FILTER (WHERE given IS NOT NULL), '{{}}') END \
+                 FROM (SELECT {}, {given} {} LIMIT {most} + 1) AS found (asked, given) GROUP BY asked",
                 LONGEST_TEXT_KEY + 1,
-                rows(table, Some(*by))
+                asked(table, Some(*by)),
+                rows(table, Some(*by), values)
             )
         }
         Question::Step(Step::Apply(operation)) => {
@@ -122,7 +127,7 @@ fn answers(question: &Question, most: &str) -> String {
                 Operation::ToInteger => "asked::int8".into(),
                 Operation::ToUuid => "asked::uuid".into(),
             };
-            format!("ARRAY[({applied})::text]")
+            format!("SELECT asked, ARRAY[({applied})::text] FROM unnest({values}::text[]) asked")
         }
         Question::Crossing { table, column: place, shift, by } => {
             let time = column(table, *place);
@@ -135,10 +140,12 @@ fn answers(question: &Question, most: &str) -> String {
             });
             // Postgres 13 gives the seconds as a float, so a microsecond is taken off to be early.
             format!(
-                "ARRAY(SELECT ((extract(epoch FROM {time} - {shift}) * 1000000)::int8 - 1)::text {} \
+                "SELECT {}, ARRAY[((extract(epoch FROM min({time}) - {shift}) * 1000000)::int8 - 1)::text] {} \
                  AND {time} >= timestamptz 'epoch' + $1::int8 * interval '1 microsecond' + {shift} \
-                 AND {time} < timestamptz '2200-01-01Z' + {shift} ORDER BY {time} LIMIT 1)",
-                rows(table, *by)
+                 AND {time} < timestamptz '2200-01-01Z' + {shift} {} HAVING min({time}) IS NOT NULL",
+                asked(table, *by),
+                rows(table, *by, values),
+                if by.is_some() { "GROUP BY 1" } else { "" }
             )
         }
     }
@@ -148,14 +155,19 @@ fn column(table: &RelationFacts, place: usize) -> String {
     format!("levee_row.{}", quote::ident(&table.columns[place].name))
 }
 
-/// The FROM and WHERE of the rows that have the value `asked` in the column `by`.
-fn rows(table: &RelationFacts, by: Option<usize>) -> String {
+/// A row's value in the column `by`, as a trigger prints it.
+fn asked(table: &RelationFacts, by: Option<usize>) -> String {
+    format!("concat({}) COLLATE \"default\"", by.map_or("''".into(), |by| column(table, by)))
+}
+
+/// The FROM and WHERE of the rows that have one of the `values` in the column `by`.
+fn rows(table: &RelationFacts, by: Option<usize>, values: &str) -> String {
     let test = by.map_or("true".into(), |by| {
         let (column, data_type) = (column(table, by), &table.columns[by].data_type);
         match data_type.base.as_deref() {
-            // The value may come from a wider column.
-            Some("int2" | "int4" | "int8") => format!("{column} = asked::int8"),
-            _ => format!("{column}::{0} = asked::{0}", data_type.base_sql),
+            // A value may come from a wider column.
+            Some("int2" | "int4" | "int8") => format!("{column} = ANY ({values}::text[]::int8[])"),
+            _ => format!("{column}::{0} = ANY ({values}::text[]::{0}[])", data_type.base_sql),
         }
     });
     format!("FROM {} levee_row WHERE {test}", quote::qualified(&table.schema, &table.name))

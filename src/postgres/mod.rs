@@ -28,7 +28,7 @@ pub use self::capture::{
 pub use self::capture::{Layout, Wanted};
 pub use self::catalog::{
     Catalog, Column, Fault, KeyScan, Listed, Locking, Outline, Plan, Relation, RelationKind, RowSecurity,
-    Shape, TableIndex, TableListing, Tagging, create_index_sql, has_served_rows,
+    Shape, TableIndex, TableListing, Tagging, create_index_sql, has_served_rows, looks_secret,
 };
 use self::connection::{Endpoint, Pool, purpose};
 pub use self::connection::{Incarnation, Trust};

@@ -93,7 +93,7 @@ impl Reads {
         let ticket = self.pool.admit(charge, self.pool.timeout()).await?;
         let LoadSql { head, prepared, selection, .. } = &shape.load;
         let send = async |tuning, sql: Arc<str>| {
-            let mode = Mode::of_read(tuning, shape.dependencies.runs_unread_code);
+            let mode = Mode::of_read(tuning, shape.dependencies.code);
             let once = || self.pool.run(&ticket, mode, |db| fetch(db, sql.clone(), keys, followed).boxed());
             match once().await {
                 Err(Error::Moved | Error::Connection(_)) => once().await,
@@ -131,7 +131,7 @@ impl Reads {
             charge = charge.locking_all_of(&shape.table.locked);
         }
         let ticket = self.pool.admit(charge, self.pool.timeout()).await?;
-        let parts = keys.iter().map(|key| Vec::from_iter(shape.dependencies.of_row(&shape.table, key)));
+        let parts = keys.iter().map(|key| Vec::from_iter(shape.dependencies.of_rows(&shape.table, &[key])));
         Ok(lookups::watch(&self.pool, &ticket, &Vec::from_iter(parts), followed).await)
     }
 }

@@ -26,10 +26,20 @@ pub struct ReadDependencies {
     pub unwatched: BTreeSet<Cause>,
     /// A row comes to have a key only by a change that names that key, so there can be a gate.
     pub names_every_key: bool,
-    /// Some of its code might write or change a setting.
-    pub runs_unread_code: bool,
+    pub code: UserCode,
     /// The tables for which `depends_on` is believed.
     pub on_trust: BTreeSet<String>,
+}
+
+/// How far the functions that a read runs can be relied on, from the most to the least.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum UserCode {
+    #[default]
+    Plain,
+    /// It might write or change a setting.
+    Unread,
+    /// It is declared IMMUTABLE and is not, so Postgres may keep an old result in a plan.
+    Misdeclared,
 }
 
 #[derive(Debug, Default)]
@@ -46,11 +56,14 @@ impl ReadDependencies {
         of_lists.chain([&self.by_key]).flat_map(|dependencies| &dependencies.mentions)
     }
 
-    /// What the row with this `key` adds to the key's own tag, if anything.
-    pub fn of_row(&self, table: &Table, key: &Key) -> Option<Part<'_>> {
-        (!self.by_key.is_only_by_key()).then(|| {
-            let inputs =
-                key.parts(table.resource.key.len()).into_iter().map(|part| vec![part.into()]).collect();
+    /// What the rows with these `keys` add to the keys' own tags, if anything.
+    pub fn of_rows(&self, table: &Table, keys: &[&Key]) -> Option<Part<'_>> {
+        (!self.by_key.is_only_by_key() && !keys.is_empty()).then(|| {
+            let mut inputs = vec![Vec::new(); table.resource.key.len()];
+            for key in keys {
+                let parts = key.parts(inputs.len());
+                inputs.iter_mut().zip(parts).for_each(|(values, part)| values.push(part.into()));
+            }
             Part { tags: table.resource.tags, dependencies: &self.by_key, inputs }
         })
     }
@@ -59,7 +72,7 @@ impl ReadDependencies {
     pub(super) fn of_list(&self, query: &Query) -> (Vec<&Dependencies>, Inputs) {
         let (pin, columns) = pin_and_columns(query);
         let (pin, values) = pin.unzip();
-        let Some(list) = self.lists.get(&pin) else { return Default::default() };
+        let Some(list) = self.lists.get(&pin).or(self.lists.get(&None)) else { return Default::default() };
         let listed = query.document.tables[0].resource.listed_columns();
         let groups: BTreeSet<_> =
             columns.iter().map(|column| UpdateGroup::of(column, &listed).name()).collect();
@@ -80,7 +93,7 @@ impl ReadDependencies {
 pub fn parts<'a>(query: &Query, of_tables: &[&'a ReadDependencies], shown: &[Key]) -> Vec<Part<'a>> {
     let (document, mut parts) = (&query.document, Vec::new());
     let (root, own) = (&document.tables[0], of_tables[0]);
-    parts.extend(query.ids.iter().chain(shown).filter_map(|key| own.of_row(root, key)));
+    parts.extend(own.of_rows(root, &Vec::from_iter(query.ids.iter().chain(shown))));
     if document.is_list() && own.lists.values().any(|list| !list.rows.is_empty() || !list.by_group.is_empty())
     {
         let (found, inputs) = own.of_list(query);

@@ -19,7 +19,7 @@ impl Description {
         of_tables.iter().for_each(|dependencies| all.add_unwatched(dependencies));
         if document.may_name_the_clock {
             let cause = "an argument has a word such as now, which Postgres may take for a time";
-            all.add(Level::Unwatched, format!("the end of the bound, as {cause}"));
+            all.add(Level::Unwatched, format!("the passing of feed.max_lag, as {cause}"));
         }
         if all.level == Level::Unwatched {
             return all;
@@ -111,7 +111,10 @@ impl Description {
         let (found, inputs) = dependencies.of_list(query);
         let spell =
             |values: &Vec<String>| if values.is_empty() { "NULL".into() } else { values.join(" or ") };
-        self.add_found(found, &Vec::from_iter(inputs.iter().map(spell)));
+        let mut settled = Dependencies::default();
+        found.into_iter().for_each(|part| settled.merge(part));
+        settled.settle(&inputs);
+        self.add_found([&settled], &Vec::from_iter(inputs.iter().map(spell)));
     }
 
     fn add_list_of_table(&mut self, query: &Query, name: &str) {

@@ -33,7 +33,7 @@ pub use self::answer::{Answer, Assembly, FIELD_SEPARATOR, Unanswerable};
 pub use self::bind::{Flaw, QueryRequest, Rejection, bind};
 pub use self::by_key::row_of_list;
 pub use self::condition::{Comparison, Condition, Search, Test, Truth};
-pub use self::dependencies::{ListDependencies, ReadDependencies, parts};
+pub use self::dependencies::{ListDependencies, ReadDependencies, UserCode, parts};
 pub use self::describe::Description;
 pub use self::document::{Content, Document, Form, Join, Node, Sort};
 pub use self::embedding::{spelled, ways_to_embed};

@@ -57,7 +57,8 @@ impl FunctionParameter {
             }
             (ValueKind::Array(element), Argument::LeftOut) => elements(
                 element,
-                syntax::array(text).ok_or("it takes an array such as {a,\"b,c\"}, without NULL")?,
+                syntax::array(text)
+                    .ok_or("it takes an array in braces, such as {1,2}, of one level and without NULL")?,
             ),
             (kind, Argument::LeftOut) => check(kind, text).map(Argument::One),
             _ => Err("it is given twice".into()),
@@ -66,32 +67,44 @@ impl FunctionParameter {
 
     /// From a member of a POST's body.
     pub(super) fn read_json(&self, json: &RawValue) -> Result<Argument, String> {
-        let text =
-            |json: &RawValue| serde_json::from_str(json.get()).unwrap_or_else(|_| json.get().to_owned());
         match (&self.kind, serde_json::from_str::<Vec<&RawValue>>(json.get())) {
             _ if json.get() == "null" => Ok(Argument::Null),
             (kind, _) if self.is_json => check(kind, json.get()).map(Argument::One),
             (ValueKind::Array(element), Ok(items)) => {
-                if items.iter().any(|item| item.get() == "null") {
-                    return Err("it takes an array without null".into());
-                }
-                let is_json = **element == ValueKind::Jsonb;
-                let element_text = |item: &RawValue| if is_json { item.get().to_owned() } else { text(item) };
-                elements(element, items.into_iter().map(element_text).collect())
+                let element_text = |item: &RawValue| match item.get() {
+                    "null" => Err("it takes an array without null".into()),
+                    json if **element == ValueKind::Jsonb => Ok(json.into()),
+                    json if json.starts_with('[') => Err("it takes an array of one level".into()),
+                    _ => text_of(item),
+                };
+                elements(element, items.into_iter().map(element_text).collect::<Result<_, String>>()?)
             }
-            _ => self.read(&text(json), Argument::LeftOut),
+            _ => self.read(&text_of(json)?, Argument::LeftOut),
         }
     }
 
     /// Whether Postgres might take `argument` for a time such as `now`, on reading it or inside the function.
     pub(super) fn may_name_the_clock(&self, argument: &Argument) -> bool {
         let kind = if let ValueKind::Array(element) = &self.kind { element } else { &self.kind };
-        !matches!(kind, ValueKind::Key(_)) && argument.values().iter().any(|value| names_the_clock(value))
+        // In JSON, an escape can spell any word.
+        let may_name_it = |value: &String| names_the_clock(value) || value.contains("\\u");
+        !matches!(kind, ValueKind::Key(_)) && argument.values().iter().any(may_name_it)
     }
 }
 
+/// What a string holds, and any other value as it is written.
+fn text_of(json: &RawValue) -> Result<String, String> {
+    if !json.get().starts_with('"') {
+        return Ok(json.get().into());
+    }
+    serde_json::from_str(json.get()).map_err(|_| "its string is not valid Unicode".into())
+}
+
 fn check(kind: &ValueKind, text: &str) -> Result<String, String> {
-    kind.check(text).map_err(|expected| format!("\"{text:.40}\" is no value of it, as it takes {expected}"))
+    let canonical =
+        kind.check(text).map_err(|expected| format!("it takes {expected}, and not \"{text:.40}\""))?;
+    // A function can tell 1.50 from 1.5, which a filter cannot.
+    Ok(if *kind == ValueKind::Decimal { text.trim().into() } else { canonical })
 }
 
 fn elements(kind: &ValueKind, texts: Vec<String>) -> Result<Argument, String> {

@@ -21,6 +21,7 @@ const DECISIVE_SETTINGS: &[&str] = &[
     "intervalstyle",
     "datestyle",
     "standard_conforming_strings",
+    "transform_null_equals",
 ];
 
 pub struct Called {
@@ -38,7 +39,9 @@ pub fn read(reader: &mut Reader, function: &FunctionFacts, arguments: Option<&[A
     let mut context = Context {
         place: format!("the function {}.{}", function.schema, function.name).into(),
         is_printed: function.is_printed,
-        is_immutable: reader.context.is_immutable || function.is_immutable,
+        // The catalog calls every aggregate IMMUTABLE, whatever its parts are.
+        is_immutable: reader.context.is_immutable || function.is_immutable && !function.is_aggregate,
+        is_view: false,
         ..reader.context.clone()
     };
     let mut needs = Vec::new();
@@ -65,6 +68,10 @@ pub fn read(reader: &mut Reader, function: &FunctionFacts, arguments: Option<&[A
         arguments.iter().all(|argument| is_plain(argument.node))
             || !function.inputs().any(|it| may_be_text(&it.data_type))
     });
+    let is_collated = |node: NodeId| {
+        !reader.graph[node].is_given && reader.graph.family(node).is_none_or(|it| it == Family::Text)
+    };
+    context.has_default_collation &= arguments.is_some_and(|all| !all.iter().any(|it| is_collated(it.node)));
     let values = parameters(reader, function, arguments, has_plain_texts, &mut needs);
     context.variables = Variables {
         values: Rc::new(values),
@@ -81,7 +88,10 @@ pub fn read(reader: &mut Reader, function: &FunctionFacts, arguments: Option<&[A
         "plpgsql" => reader.read(&function.body, |reader, tokens| match plpgsql::split(tokens) {
             Ok(body) => procedural(reader, function, &body, has_plain_texts),
             Err(statement) => {
-                Rows::blurred(reader.unwatched(Reason::Unreadable, &text::quote_tokens(statement)))
+                // Its words still count, as `depends_on` speaks only for the tables that they hide.
+                let words: Vec<_> = tokens.iter().filter(|token| !text::is(token, "into")).cloned().collect();
+                let unreadable = reader.unwatched(Reason::Unreadable, &text::quote_tokens(statement));
+                reader.statement(&words, &Scope::default(), Vec::new()).needing(reader, vec![unreadable])
             }
         }),
         // An IMMUTABLE wrapper is the usual way to vouch for an extension's function, such as `unaccent`.
@@ -178,6 +188,7 @@ fn parameters(
             }
             None => reader.graph.computed(Vec::new()),
         };
+        needs.extend(parameter.is_output.then_some(node));
         values.extend([(parameter.name.clone(), node), (format!("${}", place + 1), node)]);
     }
     values
@@ -212,6 +223,7 @@ fn procedural(reader: &mut Reader, function: &FunctionFacts, body: &Body, has_pl
         reader.context.unpinnable = Some(Reason::Handler);
     }
     let targets = body.statements.iter().flat_map(|statement| &statement.targets);
+    // A name that is overwritten stands here twice, so that it never counts as set once.
     let set: Vec<_> = targets.chain(&body.overwritten).chain(&body.overwritten).collect();
     let declared = |name: &String| body.declared.iter().filter(|(known, _)| known == name).count();
     let parameters = reader.context.variables.values.clone();

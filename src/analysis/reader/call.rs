@@ -231,7 +231,7 @@ fn known_builtin(
     };
     // A column may have another collation than the one under which a lookup would evaluate this.
     let (argument, text) = (&reader.graph[only], Some(Family::Text.scalar()));
-    let is_known = argument.is_given && argument.value_type == text;
+    let is_known = argument.is_given && argument.value_type == text && reader.context.has_default_collation;
     is_known.then(|| reader.graph.add(Kind::Applied(operation, only), text, vec![only]))
 }
 

@@ -8,7 +8,7 @@ use sqlparser::tokenizer::Token;
 use super::expression::{self, expression};
 use super::names::{self, NamedItem, Names, Scope};
 use super::query::{self, Rows};
-use super::{Reader, call, compare, types};
+use super::{Context, Reader, call, compare, types};
 use crate::analysis::facts::{RelationFacts, TableKind};
 use crate::analysis::graph::{Cause, Item, ItemId, Kind, NodeId, Reason, TableItem};
 use crate::analysis::text;
@@ -169,6 +169,9 @@ fn factor(reader: &mut Reader, outer: &Scope, preceding: &Names, factor: &TableF
                 let candidates = reader.candidates(schema.as_deref(), &name);
                 match candidates.iter().filter_map(|named| named.relation.as_ref()).collect::<Vec<_>>()[..] {
                     [only] => {
+                        if !reader.context.is_view && *reader.context.role == *reader.facts.role {
+                            reader.read_by_session.insert(only.oid);
+                        }
                         let item = relation(reader, only);
                         return aliased(reader, item, alias.as_ref());
                     }
@@ -261,15 +264,20 @@ pub fn derived(reader: &mut Reader, mut rows: Rows) -> NamedItem {
 
 pub fn relation(reader: &mut Reader, relation: &Arc<RelationFacts>) -> NamedItem {
     reader.relations.insert(relation.clone());
+    reader.has_misdeclared_code |= reader.context.is_immutable && relation.kind != TableKind::Composite;
     let unseen = |reader: &mut Reader, reason| Rows::blurred(reader.unwatched(reason, &relation.to_string()));
     let rows = match relation.kind {
         TableKind::Table => return table(reader, relation),
-        TableKind::View => reader.within(reader.printed(format!("the view {relation}")), |reader| {
-            reader.read(relation.definition.as_deref().unwrap_or_default(), |reader, tokens| {
-                let query = tokens.split(|token| token.token == Token::SemiColon).next().unwrap_or_default();
-                reader.statement(query, &Scope::default(), Vec::new())
-            })
-        }),
+        TableKind::View => reader.within(
+            Context { is_view: true, ..reader.printed(format!("the view {relation}")) },
+            |reader| {
+                reader.read(relation.definition.as_deref().unwrap_or_default(), |reader, tokens| {
+                    let query =
+                        tokens.split(|token| token.token == Token::SemiColon).next().unwrap_or_default();
+                    reader.statement(query, &Scope::default(), Vec::new())
+                })
+            },
+        ),
         TableKind::Composite => Rows::blurred(reader.graph.computed(Vec::new())),
         TableKind::Materialized => unseen(reader, Reason::Materialized),
         TableKind::Foreign => unseen(reader, Reason::Foreign),

@@ -39,6 +39,8 @@ pub struct Reader<'a> {
     pub objects: BTreeSet<i64>,
     pub uses_text_search: bool,
     pub has_trusted_code: bool,
+    pub has_misdeclared_code: bool,
+    pub read_by_session: BTreeSet<i64>,
     context: Context,
     text: TextMarks,
     select: SelectMarks,
@@ -64,6 +66,10 @@ struct Context {
     is_printed: bool,
     /// A function around it is declared IMMUTABLE.
     is_immutable: bool,
+    /// It is a view's own text, whose tables are read with the rights of that view.
+    is_view: bool,
+    /// No argument around it may have brought a column's collation.
+    has_default_collation: bool,
     variables: Variables,
     /// Why no table may be pinned here.
     unpinnable: Option<Reason>,
@@ -146,12 +152,16 @@ impl<'a> Reader<'a> {
             objects: BTreeSet::new(),
             uses_text_search: false,
             has_trusted_code: false,
+            has_misdeclared_code: false,
+            read_by_session: BTreeSet::new(),
             context: Context {
                 place: "the resource".into(),
                 search_path: facts.search_path.as_str().into(),
                 role: facts.role.as_str().into(),
                 is_printed: false,
                 is_immutable: false,
+                is_view: false,
+                has_default_collation: true,
                 variables: Variables::default(),
                 unpinnable: None,
             },
@@ -187,7 +197,10 @@ impl<'a> Reader<'a> {
 
     fn unwatched(&mut self, reason: Reason, sql: &str) -> NodeId {
         let cause = self.cause(reason, sql);
-        self.graph.add(Kind::Unwatched(cause), None, Vec::new())
+        self.has_misdeclared_code |= self.context.is_immutable;
+        // `depends_on` can lift that cause, and then the answer still depends on what the code was given.
+        let given = self.context.variables.values.iter().filter(|_| reason == Reason::Unreadable);
+        self.graph.add(Kind::Unwatched(cause), None, given.map(|(_, node)| *node).collect())
     }
 
     /// Notes that the tree shows what this word is, and gives its name.

@@ -60,9 +60,10 @@ pub fn named<'a>(reader: &mut Reader<'a>, tokens: &Tokens) -> (Option<ValueType>
     };
     let columns: Vec<_> =
         relations.flat_map(|relation| &relation.columns).filter(|it| it.name == column).collect();
-    // A text column may have a length.
+    // A text column may have a length, and a time may be rounded.
     let value_type = if let [only] = columns[..] { only.value_type() } else { None };
-    let value_type = value_type.filter(|it| it.family != Family::Text && !is_array);
+    let value_type =
+        value_type.filter(|it| ![Family::Text, Family::Moment].contains(&it.family) && !is_array);
     (value_type, columns.iter().map(|column| &column.data_type).collect())
 }
 

@@ -3,11 +3,17 @@
 use super::{note, ok};
 use crate::analysis::{Dependencies, Level, Pin};
 use crate::postgres::Shape;
-use crate::query::Description;
+use crate::query::{Description, UserCode};
 
 pub fn check(shape: &Shape) {
     let (table, dependencies) = (&shape.table, &shape.dependencies);
     let name = format!("resources.{}", table.resource.name);
+    if dependencies.code == UserCode::Misdeclared {
+        note(format!(
+            "{name}: a function that is declared IMMUTABLE may read a table or the clock, so each load makes new plans. \
+             Declare it STABLE"
+        ));
+    }
     if !dependencies.unwatched.is_empty() {
         return report(&format!("{name}: every read"), Description::of_row(table, dependencies, ""));
     }
@@ -15,18 +21,18 @@ pub fn check(shape: &Shape) {
         report(&format!("{name}: a row"), Description::of_row(table, dependencies, "its id"));
     }
     for (pin, description) in Description::of_lists(table, dependencies) {
-        let (kind, beside) = match (&table.signature, table.tags_its_rows()) {
-            (Some(_), _) => ("a call", ""),
-            (None, true) => ("a list", ", apart from the rows that it shows,"),
-            (None, false) => ("a list", ""),
+        let kind = match (&table.signature, table.tags_its_rows()) {
+            (Some(_), _) => "a call",
+            (None, true) => "the choice of rows in a list",
+            (None, false) => "a list",
         };
         let pinned = match pin {
             Some(column) => format!(" with {column}=eq"),
-            None if dependencies.lists.len() > 1 => " with no such filter".into(),
+            None if dependencies.lists.len() > 1 => " without an eq filter".into(),
             None => String::new(),
         };
         if !description.phrases.is_empty() {
-            report(&format!("{name}: {kind}{pinned}{beside}"), description);
+            report(&format!("{name}: {kind}{pinned}"), description);
         }
     }
     for table in &dependencies.on_trust {

@@ -57,6 +57,14 @@ pub async fn check(config: &Config, is_whole: bool, findings: &mut CheckFindings
         let Some(shape) = &plan.shape else { continue };
         let kind = if resource.function.is_some() { "function" } else { "table" };
         ok(format!("resources.{} matches its {kind}", resource.name));
+        let is_left_out =
+            |name: &&String| resource.columns.is_empty() && !shape.table.resource.columns.contains(name);
+        for name in shape.columns.iter().map(|column| &column.name).filter(is_left_out) {
+            note(format!(
+                "resources.{}: {name} looks secret, so it is served only if columns lists it",
+                resource.name
+            ));
+        }
         dependencies::check(shape);
         let posts = [
             (resource.allows(Method::Post), "a POST", "writable", resource.writable.clone()),

@@ -3,8 +3,8 @@
 use clap::ValueEnum;
 
 use super::draft::Draft;
-use super::names::words;
 use super::text::{comment, quoted};
+use crate::model::words;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum ReadMode {

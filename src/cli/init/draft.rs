@@ -5,10 +5,9 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 
 use super::key::{self, ChosenKey};
-use super::secrets::looks_secret;
 use super::text::{self, list, quoted};
 use crate::analysis::Reason;
-use crate::postgres::{Catalog, Column, Fault, Listed, Outline, RowSecurity, TableIndex};
+use crate::postgres::{Catalog, Column, Fault, Listed, Outline, RowSecurity, TableIndex, looks_secret};
 
 pub struct Draft<'a> {
     pub table: &'a Listed,

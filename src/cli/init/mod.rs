@@ -6,7 +6,6 @@ mod key;
 mod lists;
 mod names;
 mod print;
-mod secrets;
 mod text;
 
 use std::collections::BTreeSet;

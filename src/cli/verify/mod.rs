@@ -52,6 +52,8 @@ pub async fn run(config: &Config, options: VerifyOptions) -> anyhow::Result<()> 
     let mut targets = Vec::new();
     for target in &options.targets {
         let target = target.trim_start_matches('/');
+        let has_functions = config.resources.iter().any(|resource| resource.function.is_some());
+        let target = target.strip_prefix("rpc/").filter(|_| has_functions).unwrap_or(target);
         let (name, rest) = target.split_at(target.find(['/', '?']).unwrap_or(target.len()));
         targets.push((operate::resource(config, name)?, rest));
     }
@@ -66,7 +68,7 @@ pub async fn run(config: &Config, options: VerifyOptions) -> anyhow::Result<()> 
     let (mut rows, mut queries) = (0, 0);
     for (resource, rest) in targets {
         if resource.key.is_empty() {
-            println!("{}: left out, as rows without a key have no one order to compare", resource.name);
+            println!("{}: left out, as verify compares only tables and views that have a key", resource.name);
             continue;
         }
         let shape = operate::shape(&sides.postgres, resource).await?;

@@ -111,6 +111,16 @@ impl Column {
         format!("{}{}", self.base_sql, if self.is_array { "[]" } else { "" })
     }
 
+    /// `value`, which has the type under its domains, with its own type. A cast would cut a text that is too long for a
+    /// domain, where reading it from an array's text refuses it.
+    pub(in crate::postgres) fn assigned(&self, value: &str) -> String {
+        match self.is_array {
+            _ if self.type_sql == self.type_under_domains() => value.into(),
+            true => format!("{value}::text::{}", self.type_sql),
+            false => format!("(ARRAY[{value}]::text::{}[])[1]", self.type_sql),
+        }
+    }
+
     pub(in crate::postgres) fn operator(&self, sign: &str) -> String {
         if self.is_array { sign.into() } else { quote::operator(&self.base_sql, sign) }
     }

@@ -6,24 +6,25 @@ use super::trusted::{self, TrustedTable};
 use crate::analysis::{Analysis, Dependencies};
 use crate::config::ResourceConfig;
 use crate::model::UpdateGroup;
-use crate::query::{ListDependencies, ReadDependencies};
+use crate::query::{ListDependencies, ReadDependencies, UserCode};
 
-/// `pins` are the columns by which a list can be pinned. A resource that `has_own_tags` needs none for its own table.
+/// `pins` are the columns by which a list can be pinned, and `joined` those of its foreign keys. A resource that `has_own_tags` needs none for its own table.
 pub fn of_reads(
     resource: &ResourceConfig,
     analysis: &Analysis,
     trusted: &[TrustedTable],
     pins: &[String],
+    joined: &[String],
     has_own_tags: bool,
 ) -> ReadDependencies {
     let (key, listed, mut all) = (&resource.key[..], resource.listed_columns(), ReadDependencies::default());
     let mut note = |mut found: Dependencies, is_by_key| {
-        all.runs_unread_code |= found.is_unwatched() || analysis.has_trusted_code;
+        all.code = all.code.max(user_code(analysis, &found));
         all.on_trust.extend(trusted::add_to(&mut found, trusted, analysis, is_by_key));
         all.unwatched.extend(found.unwatched.iter().cloned());
         found
     };
-    let shown = [key, &resource.columns, resource.owner.as_slice()].concat();
+    let shown = [key, &resource.columns, resource.owner.as_slice(), joined].concat();
     let (mut by_key, mut names_every_key) = (Dependencies::default(), false);
     if !key.is_empty() {
         let solution = analysis.solve(key);
@@ -52,4 +53,14 @@ pub fn of_reads(
         lists.insert(pin.cloned(), ListDependencies { rows: with(&[]), by_group });
     }
     ReadDependencies { by_key, lists, names_every_key, ..all }
+}
+
+fn user_code(analysis: &Analysis, found: &Dependencies) -> UserCode {
+    if analysis.has_misdeclared_code {
+        UserCode::Misdeclared
+    } else if found.is_unwatched() || analysis.has_trusted_code {
+        UserCode::Unread
+    } else {
+        UserCode::Plain
+    }
 }

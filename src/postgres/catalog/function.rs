@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::inspect::Inspection;
-use super::{analysing, facts, lists};
+use super::{analysing, facts, lists, looks_secret};
 use crate::analysis::{Facts, FunctionFacts};
 use crate::postgres::{Column, Error, Fault, Relation, RelationKind, Target};
 use crate::query::{FunctionParameter, Signature};
@@ -80,6 +80,14 @@ pub async fn find(
 }
 
 impl ServedFunction {
+    /// Those that are served unless the resource lists its own. Where it returns a table's rows, nobody has chosen them.
+    pub fn default_columns(&self) -> impl Iterator<Item = &String> {
+        let is_secret = |column: &Column| {
+            self.facts.result_relation.as_ref().is_some_and(|(_, table)| looks_secret(table, column))
+        };
+        self.columns.iter().filter(move |column| !is_secret(column)).map(|column| &column.name)
+    }
+
     /// A call for which Postgres only has to find the function. The subqueries keep the planner from running it.
     pub fn trial_call(&self, target: &Target) -> String {
         let parameters = self.signature.parameters.iter().zip(&self.parameters);

@@ -16,7 +16,7 @@ use crate::postgres::select::{LoadSql, Selection};
 use crate::postgres::{
     Column, Error, Fault, Locking, Plan, Relation, RelationKind, Shape, TableListing, Target, quote,
 };
-use crate::query::{Field, Link, ReadDependencies, Signature, Table};
+use crate::query::{Field, Link, ReadDependencies, Signature, Table, UserCode};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::postgres) enum Purpose {
@@ -52,8 +52,7 @@ impl Inspection<'_> {
         let Some(function) = function::find(&mut inspection, &mut known, setting).await? else {
             return inspection.finish(None, installed).await;
         };
-        let resource =
-            &Arc::new(resource.or_with_columns(function.columns.iter().map(|column| &column.name)));
+        let resource = &Arc::new(resource.or_with_columns(function.default_columns()));
         let mut inspection = Inspection { resource, ..inspection };
         let shape = inspection.shape(&mut known, Some(function)).await?;
         inspection.finish(shape, installed).await
@@ -99,6 +98,11 @@ impl Inspection<'_> {
         };
         let analysis = analysing::analyse(self.conn, known, served).await?;
         let family = self.watch_all(&analysis, &own_family).await?;
+        if function.is_some() {
+            for table in family.iter().filter(|table| analysis.read_by_session.contains(&table.oid)) {
+                self.plan.faults.extend(rights::obstacles_in_function(self.conn, table).await?);
+            }
+        }
         let misses_rows =
             analysis.relations.iter().any(|it| it.oid == root.oid && it.kind == TableKind::Parent);
         let has_own_tags = root.is_table()
@@ -108,7 +112,7 @@ impl Inspection<'_> {
             sources::add_own_table(self, &own_family, &columns, &key, analysis.filtered_columns(), &links)
                 .await?;
         }
-        let dependencies = self.dependencies(known, analysis, &key, &fields, has_own_tags).await?;
+        let dependencies = self.dependencies(known, analysis, &key, &fields, &links, has_own_tags).await?;
         sources::add_interests(self, &key, &dependencies);
         owners::check_member_tables(self, &own_family).await?;
         let may_read = self.check_rights(root, &columns, &links).await?;
@@ -214,19 +218,20 @@ impl Inspection<'_> {
         analysis: Analysis,
         key: &[Column],
         fields: &[Field],
+        links: &[Link],
         has_own_tags: bool,
     ) -> Result<ReadDependencies, Error> {
         let (resource, trusted) = (self.resource.clone(), trusted::find(self, known, key).await?);
         if !resource.freshness.needs_triggers() {
             sources::add_announced(self, &trusted).await?;
-            return Ok(ReadDependencies {
-                runs_unread_code: resource.function.is_some(),
-                ..Default::default()
-            });
+            let code = if resource.function.is_some() { UserCode::Unread } else { UserCode::Plain };
+            return Ok(ReadDependencies { code, ..Default::default() });
         }
+        let joined: Vec<_> = links.iter().flat_map(|link| link.columns.clone()).collect();
         let pins = fields.iter().filter(|field| field.has_one_spelling);
         let pins: Vec<_> = pins.map(|field| field.name.clone()).collect();
-        let work = move || dependencies::of_reads(&resource, &analysis, &trusted, &pins, has_own_tags);
+        let work =
+            move || dependencies::of_reads(&resource, &analysis, &trusted, &pins, &joined, has_own_tags);
         let mut dependencies = analysing::blocking(work).await?;
         if dependencies.unwatched.is_empty() {
             sources::add_mentioned(self, &mut dependencies).await?;
@@ -303,6 +308,9 @@ impl Inspection<'_> {
             let known: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
             let advice = match nearest(name, known.iter().copied()) {
                 Some(meant) => format!("Did you mean {meant:?}?"),
+                None if setting == "key" => {
+                    format!("It has {}. With key = false, it has only lists", known.join(", "))
+                }
                 None => format!("It has {}", known.join(", ")),
             };
             // The settings of a membership are made from its rule, which has only these two.

@@ -18,6 +18,7 @@ mod proof;
 mod rights;
 mod row_security;
 mod scan;
+mod secrets;
 mod sources;
 mod trusted;
 
@@ -35,6 +36,7 @@ pub use self::partitions::Locking;
 pub use self::plan::{Fault, Plan, Shape, Tagging};
 pub use self::row_security::RowSecurity;
 pub use self::scan::KeyScan;
+pub use self::secrets::looks_secret;
 use super::Error;
 use super::connection::Pool;
 use crate::config::ResourceConfig;

@@ -84,3 +84,10 @@ pub async fn obstacles(conn: &mut PgConnection, root: &Relation) -> Result<Vec<F
     }
     Ok(faults)
 }
+
+/// The same for a `table` that a function reads with the rights of Levee's role. Which of its columns the function
+/// names is not known, so any one of them will do.
+pub async fn obstacles_in_function(conn: &mut PgConnection, table: &Relation) -> Result<Vec<Fault>, Error> {
+    let grants: Vec<String> = facts::fetch(conn, include_str!("sql/table_grants.sql"), table.oid).await?;
+    Ok(grants.into_iter().map(Fault::Lacks).chain(obstacles(conn, table).await?).collect())
+}

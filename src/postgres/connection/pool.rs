@@ -21,6 +21,7 @@ use super::primary::{Incarnation, Primary, ServerAnswer, Trust};
 use super::purpose::{Purpose, Tuning, WorkKind};
 use crate::admission::{Charge, Shares, Ticket};
 use crate::postgres::Error;
+use crate::query::UserCode;
 
 /// A connection leads to where the address does only while it is younger than this.
 const YOUNG: Duration = Duration::from_secs(5);
@@ -64,7 +65,7 @@ pub enum Mode {
     Statement(Tuning),
     /// A read that may run any code of the user's. Its transaction is read-only, and is rolled back, so that no setting
     /// reaches the next read.
-    Guarded(Tuning),
+    Guarded(Tuning, UserCode),
     /// It commits if the work succeeds.
     Transaction,
     /// A transaction whose statements all see one snapshot.
@@ -72,8 +73,8 @@ pub enum Mode {
 }
 
 impl Mode {
-    pub fn of_read(tuning: Tuning, is_guarded: bool) -> Self {
-        if is_guarded { Self::Guarded(tuning) } else { Self::Statement(tuning) }
+    pub fn of_read(tuning: Tuning, code: UserCode) -> Self {
+        if code == UserCode::Plain { Self::Statement(tuning) } else { Self::Guarded(tuning, code) }
     }
 }
 
@@ -164,7 +165,7 @@ impl Pool {
         let finish = async {
             let result = work(&mut session).await;
             if is_clean(&result) && is_in_transaction {
-                let commits = result.is_ok() && !matches!(mode, Mode::Guarded(_));
+                let commits = result.is_ok() && !matches!(mode, Mode::Guarded(..));
                 session.conn.execute(if commits { "COMMIT" } else { "ROLLBACK" }).await?;
             }
             result
@@ -195,7 +196,7 @@ impl Pool {
         let is_shared = session.origin.sharing == Sharing::Shared;
         let (tuning, transaction) = match mode {
             Mode::Statement(tuning) => (tuning, "READ COMMITTED"),
-            Mode::Guarded(tuning) => (tuning, "READ COMMITTED READ ONLY"),
+            Mode::Guarded(tuning, _) => (tuning, "READ COMMITTED READ ONLY"),
             Mode::Transaction => (Tuning::default(), "READ COMMITTED"),
             Mode::Snapshot => (Tuning::default(), "REPEATABLE READ"),
         };
@@ -207,6 +208,9 @@ impl Pool {
         }
 
         let mut sql = format!("BEGIN ISOLATION LEVEL {transaction};");
+        if matches!(mode, Mode::Guarded(_, UserCode::Misdeclared)) {
+            sql += "DISCARD PLANS;";
+        }
         if is_shared {
             sql += &self.local_settings;
             sql += &self.purpose.tuning_sql("LOCAL", tuning);

@@ -16,7 +16,7 @@ use super::connection::{Mode, Pool, Tuning};
 use super::{Error, Shape};
 use crate::admission::Charge;
 use crate::model::Key;
-use crate::query::{Form, Query};
+use crate::query::{Form, Query, UserCode};
 
 const COLLATIONS: &str = "SELECT attname::text, attcollation::regcollation::text FROM pg_attribute \
                           WHERE attrelid = $1::text::regclass AND attcollation <> 0";
@@ -123,7 +123,7 @@ impl Plain<'_> {
         let query = values.iter().fold(query, |query, value| query.bind(value));
         let ticket = self.pool.admit(Charge::default(), self.pool.timeout()).await?;
         self.pool
-            .run(&ticket, Mode::Guarded(Tuning::CUSTOM_PLAN), |db| {
+            .run(&ticket, Mode::Guarded(Tuning::CUSTOM_PLAN, UserCode::Misdeclared), |db| {
                 async { Ok(query.fetch_all(&mut db.conn).await?) }.boxed()
             })
             .await

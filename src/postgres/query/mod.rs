@@ -13,8 +13,9 @@ use super::connection::{Mode, Pool, ServerAnswer as Greeting, Session, Tuning};
 use super::{BATCH_BYTES, Error, Followed, Incarnation, Shape, Trust, lookups};
 use crate::admission::{Charge, Ticket};
 use crate::analysis::Watched;
+use crate::config::Access;
 use crate::model::{Key, Position};
-use crate::query::{Answer, Assembly, Query, Unanswerable, parts};
+use crate::query::{Answer, Assembly, Query, Unanswerable, UserCode, parts};
 
 /// What became of a query that Postgres took.
 pub enum Queried {
@@ -66,7 +67,7 @@ impl Queries {
             (node.join.is_some() || query.document.is_list()) && !query.conditions(node).is_empty()
         });
         let has_custom_plans = is_partitioned || depends_on_values || !query.document.arguments.is_empty();
-        let mode = Mode::of_read(Tuning { has_custom_plans, is_impatient: false }, is_guarded(shapes));
+        let mode = Mode::of_read(Tuning { has_custom_plans, is_impatient: false }, user_code(shapes));
         let send = || self.pool.run(ticket, mode, |db| fetch(db, query, &statement, followed).boxed());
         let result = match send().await {
             Err(Error::Moved | Error::Connection(_)) => send().await,
@@ -74,8 +75,10 @@ impl Queries {
         };
         match result {
             Err(error @ Error::Sql(_)) if !error.is_timeout() => {
-                let is_function = query.document.tables[0].signature.is_some();
-                let of_function = error.failure_of_function().filter(|_| is_function);
+                let root = &query.document.tables[0];
+                // A function runs before its rows are narrowed to the user's, so it may raise another's.
+                let may_quote = root.resource.read != Access::Owner;
+                let of_function = error.failure_of_function(may_quote).filter(|_| root.signature.is_some());
                 self.find_bad_value(ticket, &statement)
                     .await
                     .or(of_function.map(Queried::FunctionFailed))
@@ -111,7 +114,7 @@ impl Queries {
         let plan = async {
             let ticket = self.admit(Charge::new_query(&query.document.locked, None), shapes).await?;
             self.pool
-                .run(&ticket, Mode::of_read(Tuning::CUSTOM_PLAN, is_guarded(shapes)), |db| {
+                .run(&ticket, Mode::of_read(Tuning::CUSTOM_PLAN, user_code(shapes)), |db| {
                     async { Ok(lines.fetch_all(&mut db.conn).await?) }.boxed()
                 })
                 .await
@@ -134,8 +137,8 @@ impl Queries {
     }
 }
 
-fn is_guarded(shapes: &[Arc<Shape>]) -> bool {
-    shapes.iter().any(|shape| shape.dependencies.runs_unread_code)
+fn user_code(shapes: &[Arc<Shape>]) -> UserCode {
+    shapes.iter().map(|shape| shape.dependencies.code).max().unwrap_or_default()
 }
 
 type SqlQuery<'a> = sqlx::query::Query<'a, sqlx::Postgres, PgArguments>;

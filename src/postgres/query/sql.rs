@@ -128,7 +128,7 @@ impl<'a> Builder<'a> {
             };
             let reading = |value: &str| format!("{value}::{text_type}::{}", column.type_under_domains());
             let read = self.read(&parameter.name, &parameter.kind, value, &reading);
-            given.push((parameter, format!("{read}::{}", column.type_sql)));
+            given.push((parameter, column.assigned(&read)));
         }
         shape.target.call(given.into_iter())
     }

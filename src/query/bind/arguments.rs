@@ -24,6 +24,11 @@ pub(super) fn take(
             arguments[place] =
                 signature.parameters[place].read_json(json).map_err(|flaw| in_parameter(&name, flaw))?;
         }
+        // Where it returns rows, such a name may be a column's, in a filter.
+        let mut names = parameters.iter().map(|parameter| parameter.decoded_name());
+        if let Some(name) = names.find(|name| !signature.returns_set && place_of(name).is_some()) {
+            return Err(in_parameter(&name, "a POST gives its arguments in the body".into()));
+        }
     } else {
         for parameter in std::mem::take(parameters) {
             let (name, value) = decode(parameter).map_err(|flaw| in_parameter(parameter.name, flaw))?;

@@ -1,6 +1,7 @@
 //! A STABLE function is a resource, at `/rpc/NAME`.
 
 use super::*;
+use crate::users::access::{guarded, user};
 
 const FUNCTIONS: &str = "
     CREATE FUNCTION cheapest(category int, most int DEFAULT 2) RETURNS TABLE (id bigint, price numeric) STABLE LANGUAGE sql
@@ -12,16 +13,24 @@ const FUNCTIONS: &str = "
     CREATE FUNCTION halves(n int, OUT low int, OUT high int) IMMUTABLE LANGUAGE sql AS 'SELECT n / 2, n - n / 2';
     CREATE FUNCTION echo(word text DEFAULT 'none', doc jsonb DEFAULT NULL, code char(3) DEFAULT NULL, VARIADIC more int[] DEFAULT '{}')
         RETURNS json IMMUTABLE LANGUAGE sql AS 'SELECT json_build_array(word, doc, code, more)';
+    CREATE FUNCTION doubled(price numeric, words text[] DEFAULT '{}') RETURNS text IMMUTABLE LANGUAGE sql
+        AS 'SELECT (price * 2)::text';
+    CREATE DOMAIN short AS varchar(3);
+    CREATE FUNCTION coded(code short, more short[] DEFAULT '{}') RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT concat(code, more[1])';
+    CREATE FUNCTION searched(words text) RETURNS text STABLE LANGUAGE sql AS 'SELECT to_tsquery(words)::text';
+    CREATE FUNCTION person(wanted int) RETURNS users STABLE LANGUAGE sql AS 'SELECT * FROM users WHERE id = wanted';
     CREATE FUNCTION checked(n int) RETURNS int STABLE LANGUAGE plpgsql AS $$ BEGIN
         IF n < 0 THEN RAISE 'n must not be negative'; END IF;
+        IF n > 99 THEN RAISE 'n is too large' USING ERRCODE = CASE n WHEN 100 THEN '08006' ELSE '53400' END; END IF;
         RETURN CASE n WHEN 1 THEN (SELECT password_hash FROM users WHERE id = 1)::int ELSE n END;
     END $$";
 
 fn serving(world: &World, more: &str) -> Levee {
     world.sql(FUNCTIONS);
-    let names = ["cheapest", "stock_of", "brand_names", "brand", "halves", "echo", "checked"];
+    let names =
+        "cheapest stock_of brand_names brand halves echo doubled coded searched person checked".split(' ');
     let resource = |name| format!("[resources.{name}]\nread = 'public'\nfunction = '{name}'\n");
-    Levee::start(only(world, &names.map(resource).concat()).with(more))
+    Levee::start(only(world, &names.map(resource).collect::<String>()).with(more))
 }
 
 fn post(path: &str, arguments: Value) -> Request {
@@ -42,6 +51,9 @@ fn each_return_type_has_the_shape_that_postgrest_gives_it() {
         ("brand?wanted=2", json!({ "id": 2, "name": "apex" })),
         ("brand?wanted=9", json!({ "id": null, "name": null })),
         ("halves?n=5&select=high", json!({ "high": 3 })),
+        ("doubled?price=19.90", json!("39.80")),
+        ("doubled?price=19.9", json!("39.8")),
+        ("coded?code=a%22%5C&more=%7B%22b,%22%7D", json!("a\"\\b,")),
         ("echo", json!(["none", null, null, []])),
         (
             "echo?word=it%27s+%22a%22&doc=%7B%22a%22:1%7D&code=abc&more=1&more=2",
@@ -120,6 +132,15 @@ fn bad_arguments_are_refused_by_name_before_postgres_is_asked() {
         (post("/rpc/brand", json!({ "wanted": 1, "other": 2 })), "other: the function has no such argument"),
         (post("/rpc/brand", json!({ "wanted": [1] })), "takes a whole number"),
         (post("/rpc/brand", json!([1])), "must be a JSON object"),
+        (post("/rpc/brand?wanted=1", json!({})), "wanted: a POST gives its arguments in the body"),
+        (
+            post("/rpc/doubled", json!({ "price": 1, "words": [["a"]] })),
+            "words: it takes an array of one level",
+        ),
+        (
+            Request::new("POST", "/rpc/echo").json(r#"{"word": "\ud800"}"#),
+            "word: its string is not valid Unicode",
+        ),
         (post("/rpc/stock_of", too_many), "at most 250 values"),
     ] {
         let reply = levee.send(request).is(400);
@@ -143,6 +164,55 @@ fn an_error_in_the_function_is_a_400_that_quotes_only_what_it_raised() {
     let failed = levee.get("/rpc/checked?n=1").is(400);
     assert!(failed.body.contains("22P02") && !failed.body.contains("never served"), "{failed:?}");
     assert_eq!(levee.get("/rpc/checked?n=2").json(), 2);
+    assert!(levee.get("/rpc/searched?words=two+words").is(400).body.contains("42601"));
+    for n in [100, 101] {
+        assert_eq!(levee.get(format!("/rpc/checked?n={n}")).is(400).json()["message"], "n is too large");
+    }
+    for too_long in ["code=abcd", "code=a&more=%7Babcd%7D"] {
+        assert!(levee.get(format!("/rpc/coded?{too_long}")).is(400).body.contains("22001"));
+    }
+}
+
+#[test]
+fn what_it_raises_is_kept_from_users_who_may_see_only_their_own_rows() {
+    let world = World::new();
+    world.sql(
+        "CREATE FUNCTION profile(wanted int) RETURNS TABLE (id bigint) STABLE LANGUAGE plpgsql
+         AS $$ BEGIN RAISE '% has no profile', (SELECT name FROM users u WHERE u.id = wanted); END $$",
+    );
+    let levee = Levee::start(guarded(
+        &world,
+        "[resources.profile]\nread = 'owner'\nowner = 'id'\nfunction = 'profile'",
+    ));
+    let reply = levee.send(Request::get("/rpc/profile?wanted=1").bearer(&user(7))).is(400);
+    assert!(reply.body.contains("P0001") && !reply.body.contains("user 1"), "{reply:?}");
+}
+
+#[test]
+fn a_tables_columns_that_look_secret_are_served_only_if_they_are_listed() {
+    let world = shop(World::new());
+    let levee = serving(&world, "");
+    assert_eq!(
+        levee.get("/rpc/person?wanted=1").json(),
+        json!({ "id": 1, "name": "user 1", "email": "1@example.com" })
+    );
+    assert!(levee.run(&["check"]).succeeds().contains("password_hash looks secret"));
+    let listed = Levee::start(levee.config.clone().with("resources.person.columns = ['password_hash']"));
+    assert_eq!(listed.get("/rpc/person?wanted=1").json(), json!({ "password_hash": "never served" }));
+}
+
+#[test]
+fn explain_calls_a_read_table_wide_if_its_optional_argument_is_left_out() {
+    let world = shop(World::new());
+    world.sql(
+        "CREATE FUNCTION optional(wanted int DEFAULT NULL) RETURNS bigint STABLE LANGUAGE sql
+         AS 'SELECT count(*) FROM products WHERE wanted IS NULL OR category = wanted'",
+    );
+    let levee = Levee::start(only(&world, "[resources.optional]\nread = 'public'\nfunction = 'optional'"));
+    let [given, left_out] =
+        ["?wanted=1", ""].map(|rest| levee.run(&["explain", &format!("/rpc/optional{rest}")]).succeeds());
+    assert!(given.contains("is pinned") && given.contains("whose category is 1\n"), "{given}");
+    assert!(left_out.contains("is table-wide") && left_out.contains("Giving that argument"), "{left_out}");
 }
 
 #[test]
@@ -214,17 +284,31 @@ fn a_function_that_cannot_be_served_is_a_fault_that_says_what_to_do() {
 }
 
 #[test]
-fn migrate_grants_the_right_to_run_it_and_uninstall_takes_that_back() {
+fn migrate_grants_the_rights_to_run_it_and_uninstall_takes_those_back() {
     let world = shop(World::new());
-    world.sql(&format!(
-        "{FUNCTIONS}; CREATE ROLE guest LOGIN; GRANT SELECT ON brands TO guest; REVOKE ALL ON FUNCTION brand FROM PUBLIC"
-    ));
+    world.sql(&format!("{FUNCTIONS}; CREATE ROLE guest LOGIN; REVOKE ALL ON FUNCTION brand FROM PUBLIC"));
     let owner = only(&world, "[resources.brand]\nread = 'public'\nfunction = 'brand'");
     let guest = owner.clone().set("database.url", world.postgres.url_for("guest", "postgres"));
+    guest.run(&["check"]).fails_with(&["GRANT SELECT ON public.brands TO guest"]);
     world.sql(&guest.run(&["migrate", "--print"]).succeeds());
     let mut levee = Levee::start(guest);
     eventually("it is watched", || levee.strict("/rpc/brand?wanted=1").source() == Source::Local);
     levee.kill();
     owner.run(&["uninstall"]).succeeds();
     assert_eq!(world.sql("SELECT has_function_privilege('guest', 'brand(int)', 'EXECUTE')"), "f");
+    assert_eq!(world.sql("SELECT has_table_privilege('guest', 'brands', 'SELECT')"), "f");
+}
+
+#[test]
+fn row_security_on_a_table_that_it_reads_as_levees_role_is_a_fault() {
+    let world = shop(World::new());
+    world.sql(&format!(
+        "{FUNCTIONS}; CREATE ROLE guest LOGIN; GRANT SELECT ON brands TO guest; ALTER TABLE brands ENABLE ROW LEVEL SECURITY"
+    ));
+    let owner = only(&world, "[resources.brand]\nread = 'public'\nfunction = 'brand'");
+    owner.run(&["migrate", "--role", "guest"]).succeeds();
+    let guest = owner.set("database.url", world.postgres.url_for("guest", "postgres"));
+    guest.run(&["check"]).fails_with(&["Row security on public.brands applies to Levee's role"]);
+    world.sql("ALTER FUNCTION brand SECURITY DEFINER; REVOKE SELECT ON brands FROM guest");
+    assert_eq!(Levee::start(guest).get("/rpc/brand?wanted=1").name(), "acme");
 }

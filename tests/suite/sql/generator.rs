@@ -5,6 +5,11 @@ use fastrand::Rng;
 
 pub const VALUES: std::ops::RangeInclusive<u32> = 1..=4;
 
+/// How many kinds there are of each part. A few numbers stand for the same kind, to make that more likely.
+const STATEMENT_KINDS: usize = 9;
+const VALUE_KINDS: usize = 24;
+const CONDITION_KINDS: usize = 26;
+
 pub struct Generator {
     pub rng: Rng,
     aliases: usize,
@@ -45,11 +50,37 @@ impl Generator {
 
     /// The same as the body of a PL/pgSQL function, whose variables may be set once or again.
     pub fn procedural(&mut self) -> String {
+        self.known = vec!["p", "v", "v"];
+        let (kind, query) = (self.rng.usize(..STATEMENT_KINDS), self.rows(1, &Vec::new()));
+        self.statements(kind, &query)
+    }
+
+    /// Bodies of small functions, each with its language and one of the riskier kinds of part. In a large function, a
+    /// table-wide mention often hides that another is pinned wrongly.
+    pub fn one_of_each_kind(&mut self) -> Vec<(&'static str, String)> {
+        let (own, mut bodies) = (vec!["r.id".to_owned(), "r.x".to_owned()], Vec::new());
+        let select = |value: &str, test: &str| {
+            format!("SELECT r.id AS a, {value}::int AS b FROM other.b r WHERE {test}")
+        };
+        self.known = vec!["p"];
+        for kind in [4, 6, 8, 10, 11, 12, 13, 14, 15, 18] {
+            bodies.push(("sql", select(&self.value_of_kind(kind, 1, &own), "r.id = p")));
+        }
+        for kind in [1, 2, 13, 16, 17, 18, 19, 20, 21, 22, 23, 24] {
+            bodies.push(("sql", select("r.x", &self.condition_of_kind(kind, 1, &own, &Vec::new()))));
+        }
+        for kind in 0..STATEMENT_KINDS {
+            let test = if [0, 4].contains(&kind) { "r.id = p" } else { "r.id = v" };
+            bodies.push(("plpgsql", self.statements(kind, &select("r.x", test))));
+        }
+        bodies
+    }
+
+    fn statements(&mut self, kind: usize, query: &str) -> String {
         self.known = vec!["p"];
         let (first, second) = (self.known_value(), self.rng.u32(VALUES));
-        self.known = vec!["p", "v", "v"];
-        let query = format!("RETURN QUERY {};", self.rows(1, &Vec::new()));
-        let (start, statements) = match self.rng.usize(..9) {
+        let query = format!("RETURN QUERY {query};");
+        let (start, statements) = match kind {
             0 => (first.as_str(), format!("p := p % 4 + 1; {query}")),
             1 => (first.as_str(), format!("IF p > 2 THEN v := {second}; END IF; {query}")),
             2 => (first.as_str(), format!("FOR i IN 1..2 LOOP {query} v := {second}; END LOOP;")),
@@ -142,14 +173,20 @@ impl Generator {
     }
 
     fn value(&mut self, depth: usize, own: &Columns) -> String {
+        let kind = self.rng.usize(..if depth == 0 { 1 } else { VALUE_KINDS });
+        self.value_of_kind(kind, depth, own)
+    }
+
+    fn value_of_kind(&mut self, kind: usize, depth: usize, own: &Columns) -> String {
         let column = self.pick(own);
-        match self.rng.usize(..if depth == 0 { 1 } else { 24 }) {
+        match kind {
             1..4 => format!("(SELECT sum(b) FROM ({}) {})", self.rows(depth - 1, own), self.alias()),
             4 => format!("({column} IN (SELECT g FROM m WHERE x = {}))", self.known_value()),
             5 => format!("({})", self.condition(0, own, &Vec::new())),
             6..8 => format!("{}({column}::int)", self.pick(&["x_of", "twice", "elsewhere"])),
             8..10 => format!("shadowed({})", self.known_value()),
-            10 => self.pick(&["twice('1')", "defaulted()", "(1 <+> 3)"]).into(),
+            10 => self.pick(&["twice('1')", "defaulted()"]).into(),
+            18 => format!("(1 <+> {})", self.rng.u32(VALUES)),
             11 => format!("(SELECT sum_of_b(n) FROM (VALUES ({column}::int)) AS one (n))"),
             // The parser cannot read this, so only the scan of words finds its table.
             12 => format!("(SELECT count(*) FROM b WHERE x = {column} NOTNULL AND x > 2)"),
@@ -168,12 +205,17 @@ impl Generator {
     }
 
     fn condition(&mut self, depth: usize, own: &Columns, outer: &Columns) -> String {
+        let kind = self.rng.usize(..if depth == 0 { 10 } else { CONDITION_KINDS });
+        self.condition_of_kind(kind, depth, own, outer)
+    }
+
+    fn condition_of_kind(&mut self, kind: usize, depth: usize, own: &Columns, outer: &Columns) -> String {
         let column = self.pick(own);
         let other = if !outer.is_empty() && self.rng.bool() { self.pick(outer) } else { self.known_value() };
         let subquery = |this: &mut Self, outer: &Columns| {
             format!("FROM ({}) {}", this.rows(depth.saturating_sub(2), outer), this.alias())
         };
-        match self.rng.usize(..if depth == 0 { 10 } else { 26 }) {
+        match kind {
             0 => format!("{column} IN ({other}, {})", self.rng.u32(VALUES)),
             1 => format!("{column} = ANY (ARRAY[{other}, 2]) AND {} = 2", self.pick(own)),
             2 => format!("{column} = {}.0", self.rng.u32(VALUES)),
@@ -195,10 +237,9 @@ impl Generator {
             ),
             17 => format!("{column} IN (SELECT a {})", subquery(self, &Vec::new())),
             18 => format!("{column} = {other} AND {} NOT IN (SELECT g FROM m WHERE u = 2)", self.pick(own)),
-            19 | 20 => {
-                let (not, output) = self.pick(&[("", ""), ("NOT", ""), ("", "count(*)")]);
-                format!("{not} EXISTS (SELECT {output} FROM m WHERE g = {column} AND u = {other})")
-            }
+            19 => format!("NOT EXISTS (SELECT FROM m WHERE g = {column} AND u = {other})"),
+            20 => format!("EXISTS (SELECT count(*) FROM m WHERE g = {column} AND u = {other})"),
+            24 => format!("EXISTS (SELECT FROM m WHERE g = {column} AND u = {other})"),
             21 => format!("{column} = {other} AND EXISTS (SELECT {})", subquery(self, own)),
             22 => format!("{column} IN (SELECT x FROM t WHERE k ~ '^\\d+$' AND {})", self.text_test(&other)),
             23 => {

@@ -3,8 +3,10 @@
 mod clock;
 mod functions;
 mod generator;
+mod lookups;
 mod plans;
 mod random;
+mod traps;
 mod unwatched;
 mod views;
 

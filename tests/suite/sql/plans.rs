@@ -13,7 +13,7 @@ use Sql::{Function, Procedural, View};
 
 /// A phrase of `check` in fewer words, with `p` for the key or the argument.
 fn shortened(phrase: &str) -> String {
-    if phrase.starts_with("the end of the bound") {
+    if phrase.starts_with("the passing of") {
         return format!("unwatched: {}", phrase.split('`').nth(1).unwrap());
     }
     let replacements = [

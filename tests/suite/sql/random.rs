@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use super::generator::{Generator, VALUES};
 use super::*;
 
-const RESOURCES: usize = 72;
+/// The large ones. The small ones come on top of these.
+const RESOURCES: usize = 48;
 const READERS: usize = 12;
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -20,18 +21,24 @@ struct Read {
     definition: String,
 }
 
-/// Adds the resource `name` of the kind that `place` picks, and gives its settings and its reads.
-fn define(generator: &mut Generator, session: &mut Session, name: &str, place: usize) -> (String, Vec<Read>) {
-    let function = |language, body| {
+/// What follows CREATE, the resource's settings, and the path and the rows of each read.
+type Definition = (String, (String, Vec<(String, String)>));
+
+fn function(name: &str, language: &str, body: &str) -> Definition {
+    let option = if language == "plpgsql" { "#variable_conflict use_column\n" } else { "" };
+    (
         format!(
-            "FUNCTION {name}(p int) RETURNS TABLE (a int, b int) STABLE LANGUAGE {language} AS $$ {body} $$"
-        )
-    };
-    let of_function =
-        (format!("function = '{name}'"), vec![(format!("/rpc/{name}?p=#"), format!("{name}(#)"))]);
+            "FUNCTION {name}(p int) RETURNS TABLE (a int, b int) STABLE LANGUAGE {language} AS $$ {option}{body} $$"
+        ),
+        (format!("function = '{name}'"), vec![(format!("/rpc/{name}?p=#"), format!("{name}(#)"))]),
+    )
+}
+
+/// A view or a function of the kind that `place` picks.
+fn large(generator: &mut Generator, name: &str, place: usize) -> Definition {
     let pinned =
         |column| (format!("/{name}?{column}=eq.#"), format!("{name} WHERE {column} = # AND a IS NOT NULL"));
-    let (definition, (settings, reads)) = match place % 6 {
+    match place % 6 {
         0 | 1 => {
             let settings = "key = false\ncolumns = ['a', 'b']\nfilter = ['a']".into();
             let read = (format!("/{name}?a=eq.#"), format!("{name} WHERE a = #"));
@@ -42,12 +49,19 @@ fn define(generator: &mut Generator, session: &mut Session, name: &str, place: u
             let settings = "key = 'a'\ncolumns = ['a', 'b']\nfilter = ['b']".into();
             (format!("VIEW {name} AS {query}"), (settings, vec![pinned("a"), pinned("b")]))
         }
-        3 | 4 => (function("sql", generator.function()), of_function),
-        _ => (
-            function("plpgsql", format!("#variable_conflict use_column\n{}", generator.procedural())),
-            of_function,
-        ),
-    };
+        3 | 4 => function(name, "sql", &generator.function()),
+        _ => function(name, "plpgsql", &generator.procedural()),
+    }
+}
+
+/// Creates it, and gives its section of the configuration and its reads.
+fn define(
+    generator: &mut Generator,
+    session: &mut Session,
+    name: &str,
+    made: Definition,
+) -> (String, Vec<Read>) {
+    let (definition, (settings, reads)) = made;
     session.run(&format!("CREATE {definition}"));
     generator.defined.push(if definition.starts_with("VIEW") { name.into() } else { format!("{name}(#)") });
     let reads = reads.into_iter().map(|(path, rows)| Read { path, rows, definition: definition.clone() });
@@ -69,10 +83,17 @@ fn no_answer_changes_while_its_tags_stay_the_same() {
         session.run(&generator.insert("t", &["id", "g", "x", "k", "at"]));
         session.run(&generator.insert("m", &["u", "g", "x", "k", "c"]));
         session.run(&generator.insert("b", &["id", "x"]));
+        session.run(&generator.insert("other.b", &["id", "x"]));
     }
     let (mut settings, mut reads) = (String::new(), Vec::new());
-    for place in 0..RESOURCES {
-        let (section, more) = define(&mut generator, &mut session, &format!("made_{place}"), place);
+    let small = generator.one_of_each_kind();
+    for place in 0..RESOURCES + small.len() {
+        let name = format!("made_{place}");
+        let made = match place.checked_sub(RESOURCES).map(|place| &small[place]) {
+            Some((language, body)) => function(&name, language, body),
+            None => large(&mut generator, &name, place),
+        };
+        let (section, more) = define(&mut generator, &mut session, &name, made);
         settings += &section;
         reads.extend(more);
     }

@@ -105,9 +105,14 @@ fn a_view_whose_table_has_lost_its_trigger_is_unwatched_until_that_is_back() {
 #[test]
 fn a_call_whose_argument_may_name_the_clock_is_unwatched() {
     let world = World::new();
-    world.sql("CREATE FUNCTION moment(word text) RETURNS timestamptz STABLE LANGUAGE sql AS 'SELECT word::timestamptz'");
+    world.sql(
+        "CREATE FUNCTION moment(word text DEFAULT NULL, doc json DEFAULT NULL) RETURNS timestamptz STABLE LANGUAGE sql
+         AS $$ SELECT coalesce(word, doc #>> '{}')::timestamptz $$",
+    );
     let levee = Levee::start(only(&world, "[resources.moment]\nread = 'public'\nfunction = 'moment'"));
     assert_ne!(levee.strict("/rpc/moment?word=now").body, levee.strict("/rpc/moment?word=now").body);
+    let escaped = r"/rpc/moment?doc=%22%5Cu006eow%22";
+    assert_ne!(levee.strict(escaped).body, levee.strict(escaped).body);
     levee.get("/rpc/moment?word=2024-03-04").is(200);
     assert_eq!(levee.strict("/rpc/moment?word=2024-03-04").source(), Source::Local);
 }

@@ -13,16 +13,22 @@ pub(super) fn describe(docs: &ResourceDocs, signature: &Signature, paths: &mut V
     for (parameter, column) in signature.parameters.iter().zip(&docs.shape.parameters) {
         let (name, sample) = (&parameter.name, examples::value(column));
         let in_url = match &sample {
-            Value::Array(items) if !parameter.is_variadic => format!("{{{}}}", text(&items[0])),
-            Value::Array(items) => text(&items[0]),
-            scalar => text(scalar),
+            Value::Array(items) if !parameter.is_variadic => json!(format!("{{{}}}", text(&items[0]))),
+            Value::Array(items) => json!([text(&items[0])]),
+            scalar => json!(text(scalar)),
+        };
+        let text_schema = json!({ "type": "string" });
+        let in_url_schema = if parameter.is_variadic {
+            json!({ "type": "array", "items": text_schema })
+        } else {
+            text_schema
         };
         let mut described = json!({
-            "name": name, "in": "query", "required": parameter.is_required, "schema": { "type": "string" },
+            "name": name, "in": "query", "required": parameter.is_required, "schema": in_url_schema,
             "description": format!("An argument of the type `{}`.", column.type_sql),
         });
         if parameter.is_required {
-            described["example"] = in_url.into();
+            described["example"] = in_url;
             required.push(name);
             example.insert(name.clone(), sample);
         }

@@ -1,6 +1,6 @@
-//! Which columns look secret, and are left out.
+//! Which columns look secret, and are left out unless the configuration lists them.
 
-use super::names::words;
+use crate::model::words;
 use crate::postgres::Column;
 
 /// A column is left out if its name holds one of these.
