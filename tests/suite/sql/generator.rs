@@ -69,6 +69,11 @@ impl Generator {
         for kind in [1, 2, 13, 16, 17, 18, 19, 20, 21, 22, 23, 24] {
             bodies.push(("sql", select("r.x", &self.condition_of_kind(kind, 1, &own, &Vec::new()))));
         }
+        for kind in ["LEFT", "RIGHT", "FULL"] {
+            let on = format!("m.g = r.x AND {} = p", if kind == "RIGHT" { "m.u" } else { "r.id" });
+            bodies.push(("sql", format!("SELECT r.id AS a, m.x AS b FROM b r {kind} JOIN m ON {on}")));
+        }
+        bodies.push(("sql", "SELECT id AS a, x AS b FROM t WHERE k::int = p".into()));
         for kind in 0..STATEMENT_KINDS {
             let test = if [0, 4].contains(&kind) { "r.id = p" } else { "r.id = v" };
             bodies.push(("plpgsql", self.statements(kind, &select("r.x", test))));
@@ -186,7 +191,7 @@ impl Generator {
             6..8 => format!("{}({column}::int)", self.pick(&["x_of", "twice", "elsewhere"])),
             8..10 => format!("shadowed({})", self.known_value()),
             10 => self.pick(&["twice('1')", "defaulted()"]).into(),
-            18 => format!("(1 <+> {})", self.rng.u32(VALUES)),
+            18 => format!("(1 <+> {})", self.known_value()),
             11 => format!("(SELECT sum_of_b(n) FROM (VALUES ({column}::int)) AS one (n))"),
             // The parser cannot read this, so only the scan of words finds its table.
             12 => format!("(SELECT count(*) FROM b WHERE x = {column} NOTNULL AND x > 2)"),
