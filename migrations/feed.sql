@@ -230,11 +230,29 @@ BEGIN
     END IF;
 END $$;
 
+-- It changes with whatever could make a user's read take another input, and with a table's storage. Each such read asks
+-- for it, so it is a cheap part of the fingerprint.
+CREATE OR REPLACE FUNCTION levee.policy_version(relations oid[], objects oid[]) RETURNS text LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    RETURN (
+        SELECT concat(count(*), '.', sum(hashint8extended(xmin::text::bigint, 0)), ' ') FROM (
+            SELECT xmin FROM pg_policy WHERE polrelid = ANY (relations)
+            UNION ALL SELECT xmin FROM pg_class WHERE oid = ANY (relations)
+            UNION ALL SELECT xmin FROM pg_rewrite WHERE ev_class = ANY (relations)
+            UNION ALL SELECT xmin FROM pg_proc WHERE oid = ANY (objects)
+            UNION ALL SELECT xmin FROM pg_auth_members
+        ) AS versions
+    );
+END $$;
+
 DROP FUNCTION IF EXISTS levee.fingerprint(oid[], oid[]);
 
 -- A digest of the catalog rows that define a resource. `relations` are its tables, partitions and
 -- views; `objects` are the schemas, types, collations, operators and functions that it uses, and whatever has
 -- columns. The catalog pg_constraint among them stands for the tables' keys, and pg_ts_config for all of text search.
+-- pg_policy stands for the tables' policies, and for all that decides which rights a role has.
 -- `names` are the pairs of a schema and a name that its SQL could mean, so a new object that captures one counts too.
 CREATE OR REPLACE FUNCTION levee.fingerprint(relations oid[], objects oid[], names json) RETURNS text
 LANGUAGE plpgsql STABLE
@@ -280,6 +298,16 @@ BEGIN
             UNION ALL SELECT concat('u', count(*), '.', sum(xmin::text::bigint)) FROM (
                 SELECT xmin FROM pg_operator WHERE oid >= 16384 UNION ALL SELECT xmin FROM pg_cast WHERE oid >= 16384
             ) AS unnamed HAVING names IS NOT NULL
+            UNION ALL SELECT concat('v', levee.policy_version(relations, objects), (
+                SELECT string_agg(concat(oid, rolname, rolsuper, rolbypassrls, rolinherit), ' ' ORDER BY oid) FROM pg_roles
+            ), (
+                SELECT string_agg(concat(oid, '.', nspowner, nspacl), ' ' ORDER BY oid) FROM pg_namespace
+                WHERE oid = ANY (objects || ARRAY(SELECT to_regnamespace(quote_ident(pair ->> 0))::oid FROM json_array_elements(names) pair))
+            ), (
+                SELECT sum(xmin::text::bigint) FROM pg_db_role_setting WHERE setconfig::text LIKE '%pgrst.db_pre_request%'
+            ), (
+                SELECT datdba FROM pg_database WHERE datname = current_database()
+            )) WHERE 'pg_policy'::regclass = ANY (objects)
         ) AS parts (part)
     );
 END $$;

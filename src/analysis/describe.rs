@@ -1,6 +1,6 @@
 //! Says in plain words what drops an entry, and what would make that rarer.
 
-use super::graph::{Cause, Reason};
+use super::graph::{Cause, Operation, Reason};
 use super::plan::{Dependencies, Level, Mention, Pin};
 use super::solve::{Origin, Step, ValueSource, Values};
 use crate::model::ReadColumns;
@@ -77,6 +77,7 @@ fn any_of(values: &Values, inputs: &[String]) -> String {
         let first = match origin {
             Origin::Constant(value) => format!("'{value}'"),
             Origin::Input(place) => input(place).into(),
+            Origin::Setting(read) => read.to_string(),
             Origin::UnlessGiven(place) => return format!("anything if {} is NULL", input(place)),
         };
         steps.iter().fold(first, |so_far, step| match step {
@@ -84,13 +85,17 @@ fn any_of(values: &Values, inputs: &[String]) -> String {
                 let [by, gives] = [by, gives].map(|place| &table.columns[*place].name);
                 format!("the {gives} of a row of {table} whose {by} is {so_far}")
             }
+            Step::Apply(Operation::ToInteger | Operation::ToUuid) => so_far,
             Step::Apply(_) => format!("computed from {so_far}"),
         })
     };
     if values.is_empty() {
         "NULL".into()
     } else {
-        values.iter().map(phrase).collect::<Vec<_>>().join(", or ")
+        // Supabase's functions also read the settings of an earlier PostgREST, which no request gives.
+        let is_unused = |source: &&ValueSource| matches!(&source.origin, Origin::Setting(read) if read.name.starts_with("request.jwt.claim") && read.name != "request.jwt.claims");
+        let used = values.iter().filter(|source| values.len() == 1 || !is_unused(source));
+        used.map(phrase).collect::<Vec<_>>().join(", or ")
     }
 }
 

@@ -23,6 +23,39 @@ pub struct Facts {
     pub hidden_calls: Vec<HiddenCall>,
     /// The user has defined `=` for types that have Postgres's own, so no equality is known to be that.
     pub has_own_equality: bool,
+    /// `None` where the SQL runs as Levee's own role, to which no policy may apply.
+    #[serde(skip)]
+    pub users: Option<Arc<UserFacts>>,
+}
+
+/// What holds for the reads that run as a user.
+#[derive(Debug, Default)]
+pub struct UserFacts {
+    /// Each role that a user can have, and each that owns a view or a SECURITY DEFINER function.
+    pub roles: HashMap<String, RoleFacts>,
+    /// The settings that a request decides, beside those whose names start with `request.`.
+    pub settings: Vec<String>,
+    /// The function that runs before each read.
+    pub hook: Option<Name>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct RoleFacts {
+    /// It is a superuser, or has BYPASSRLS.
+    pub bypasses_policies: bool,
+    /// The roles whose rights it has, itself included.
+    pub holds: Vec<String>,
+}
+
+/// A policy that decides which rows are read.
+#[derive(Debug, Deserialize)]
+pub struct PolicyFacts {
+    pub name: String,
+    pub is_permissive: bool,
+    /// `None` stands for every role.
+    pub roles: Vec<Option<String>>,
+    /// As Postgres prints it with only `pg_catalog` in its path.
+    pub condition: String,
 }
 
 /// All that has one name.
@@ -49,6 +82,13 @@ pub struct RelationFacts {
     /// Of a view, as Postgres prints it with only `pg_catalog` in its path.
     pub definition: Option<String>,
     pub columns: Vec<ColumnFacts>,
+    pub owner: String,
+    /// It is a view that reads its tables with its reader's rights.
+    pub is_invoker: bool,
+    /// `None` unless row security is on.
+    pub policies: Option<Vec<PolicyFacts>>,
+    /// Its policies apply to its owner too.
+    pub forces_policies: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -146,6 +186,8 @@ pub enum Family {
     Enum(i64),
     /// A `timestamptz`. It pins nothing, but can be compared with the clock.
     Moment,
+    /// `json` or `jsonb`. It pins nothing, but the members of a setting can be taken from it.
+    Json,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -161,6 +203,22 @@ impl Facts {
     }
 }
 
+impl UserFacts {
+    pub fn gives(&self, setting: &str) -> bool {
+        setting.starts_with("request.") || self.settings.iter().any(|given| given == setting)
+    }
+}
+
+impl RoleFacts {
+    /// Those that decide which rows of `table` it sees. `None` if it sees all.
+    pub fn policies_on<'a>(&self, table: &'a RelationFacts) -> Option<Vec<&'a PolicyFacts>> {
+        let is_exempt = self.bypasses_policies || self.holds.contains(&table.owner) && !table.forces_policies;
+        let is_own = |role: &Option<String>| role.as_ref().is_none_or(|role| self.holds.contains(role));
+        let all = table.policies.as_ref().filter(|_| !is_exempt)?;
+        Some(all.iter().filter(|policy| policy.roles.iter().any(is_own)).collect())
+    }
+}
+
 impl TypeFacts {
     pub fn value_type(&self) -> Option<ValueType> {
         let family = match self.base.as_deref() {
@@ -171,6 +229,7 @@ impl TypeFacts {
             Some("bool") => Family::Boolean,
             Some("date") => Family::Date,
             Some("timestamptz") => Family::Moment,
+            Some("json" | "jsonb") => Family::Json,
             _ => Family::Enum(self.enumeration?),
         };
         Some(ValueType { family, is_array: self.is_array })
@@ -194,12 +253,16 @@ impl Family {
         ValueType { family: self, is_array: false }
     }
 
+    pub fn can_pin(self) -> bool {
+        !matches!(self, Self::Moment | Self::Json)
+    }
+
     /// How a trigger prints the value that Postgres reads from `text`. `None` where that is not sure.
     pub fn printed(self, text: &str) -> Option<String> {
         let as_key = |kind: KeyKind| kind.parse(text.as_bytes()).ok().map(String::from);
         match self {
             Self::Integer => text.parse::<i64>().ok().map(|number| number.to_string()),
-            Self::Text | Self::Enum(_) => Some(text.into()),
+            Self::Text | Self::Enum(_) | Self::Json => Some(text.into()),
             Self::Uuid => as_key(KeyKind::Uuid),
             Self::Date => as_key(KeyKind::Date),
             Self::Boolean => ["t", "true", "f", "false"].contains(&text).then(|| text[..1].into()),

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use super::facts::{Family, RelationFacts, ValueType};
+use super::settings::SettingRead;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub usize);
@@ -26,7 +27,7 @@ pub struct Node {
     pub value_type: Option<ValueType>,
     /// What Postgres must evaluate to know it. An answer depends only on the nodes that it needs.
     pub needs: Vec<NodeId>,
-    /// It follows from constants and the request's arguments alone.
+    /// It follows from constants and the request's arguments and settings alone.
     pub is_given: bool,
 }
 
@@ -44,6 +45,10 @@ pub enum Kind {
         place: usize,
         default: Option<NodeId>,
     },
+    /// Something that the request gives Postgres in a setting.
+    Setting(SettingRead),
+    /// A text that is read as JSON.
+    Parsed(NodeId),
     /// The very value of another node, which is printed alike.
     Same(NodeId),
     /// It is NULL or one of `values`, or an array of those. If it is true, so are the `conditions`.
@@ -166,6 +171,11 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// Whether some code may have gone unread for it, or may read any setting.
+    pub fn may_hide_settings(self) -> bool {
+        !matches!(self, Self::Clock | Self::Materialized | Self::NoTrigger | Self::NoRight)
+    }
+
     /// Whether a table that is mentioned so must not be pinned, whatever its conditions say.
     pub fn forbids_pins(self) -> bool {
         matches!(self, Self::Unparsed | Self::Handler | Self::Recursion)
@@ -175,7 +185,7 @@ impl Reason {
 impl Graph {
     pub fn add(&mut self, kind: Kind, value_type: Option<ValueType>, needs: Vec<NodeId>) -> NodeId {
         let is_given = match &kind {
-            Kind::Literal(_) => true,
+            Kind::Literal(_) | Kind::Setting(_) => true,
             Kind::Input { default, .. } => default.is_none_or(|default| self[default].is_given),
             Kind::Same(inner) | Kind::Applied(_, inner) => self[*inner].is_given,
             Kind::OneOf { values, .. } => values.iter().all(|value| self[*value].is_given),

@@ -13,9 +13,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::facts::RelationFacts;
-use super::graph::Shift;
+use super::facts::{Family, RelationFacts};
+use super::graph::{Operation, Shift};
 use super::plan::{Crossing, Dependencies, Pin};
+use super::settings::Settings;
 use super::solve::{Origin, Step, Values};
 use crate::limits::{LONGEST_TEXT_KEY, MOST_PIN_VALUES};
 use crate::model::{Key, Moment, ResourceTags, Tag};
@@ -48,6 +49,7 @@ pub struct Part<'a> {
     pub tags: ResourceTags,
     pub dependencies: &'a Dependencies,
     pub inputs: Inputs,
+    pub settings: &'a Settings,
 }
 
 /// The changes and the moment that end one entry.
@@ -73,12 +75,13 @@ impl Lookups {
         watched
     }
 
-    fn add(&mut self, watched: &mut Watched, &Part { tags, dependencies, ref inputs }: &Part) {
+    fn add(&mut self, watched: &mut Watched, part: &Part) {
+        let Part { tags, dependencies, .. } = *part;
         for mention in &dependencies.mentions {
             let pinned = match &mention.pin {
                 Pin::Key(_) => continue,
                 Pin::Values { column, values } => {
-                    self.values(values, inputs).ok().map(|values| (*column, values))
+                    self.values(values, part).ok().map(|values| (*column, values))
                 }
                 Pin::None(_) => None,
             };
@@ -93,7 +96,7 @@ impl Lookups {
             }
         }
         for crossing in &dependencies.crossings {
-            watched.ends_at = watched.ends_at.min(self.next_crossing(crossing, inputs).unwrap_or_default());
+            watched.ends_at = watched.ends_at.min(self.next_crossing(crossing, part).unwrap_or_default());
         }
     }
 
@@ -111,18 +114,20 @@ impl Lookups {
         self.answers.entry(question.clone()).or_default().extend(answers);
     }
 
-    fn values(&mut self, sources: &Values, inputs: &Inputs) -> Result<BTreeSet<String>, Unknown> {
+    fn values(&mut self, sources: &Values, part: &Part) -> Result<BTreeSet<String>, Unknown> {
         let (mut all, mut is_open) = (BTreeSet::new(), false);
         for source in sources.iter() {
-            let given = |place: &usize| inputs.get(*place).cloned().unwrap_or_default();
+            let given = |place: &usize| part.inputs.get(*place).cloned().unwrap_or_default();
             let first = match &source.origin {
                 Origin::Constant(value) => BTreeSet::from([value.clone()]),
                 Origin::Input(place) => given(place).into_iter().collect(),
+                Origin::Setting(read) => {
+                    read.value(part.settings).ok_or(Unknown::Ever)?.into_iter().collect()
+                }
                 Origin::UnlessGiven(place) if given(place).is_empty() => return Err(Unknown::Ever),
                 Origin::UnlessGiven(_) => continue,
             };
-            let take =
-                |values, step: &Step| self.ask(Question::Step(step.clone()), values).and_then(within_limits);
+            let take = |values, step: &Step| self.take(step, values).and_then(within_limits);
             match within_limits(first).and_then(|first| source.steps.iter().try_fold(first, take)) {
                 Ok(values) => all.extend(values),
                 Err(Unknown::Yet) => is_open = true,
@@ -130,6 +135,22 @@ impl Lookups {
             }
         }
         if is_open { Err(Unknown::Yet) } else { within_limits(all) }
+    }
+
+    fn take(&mut self, step: &Step, mut values: BTreeSet<String>) -> Result<BTreeSet<String>, Unknown> {
+        let family = match step {
+            Step::Lookup { table, by, .. } => table.columns[*by].value_type().map(|it| it.family),
+            Step::Apply(Operation::ToInteger) => Some(Family::Integer),
+            Step::Apply(Operation::ToUuid) => Some(Family::Uuid),
+            Step::Apply(_) => None,
+        };
+        // A NULL and a missing setting are empty, which no value of another type is.
+        values.retain(|value| !value.is_empty() || family.is_none_or(|family| family == Family::Text));
+        let is_unchanged = |value: &String| family.and_then(|it| it.printed(value)).as_ref() == Some(value);
+        if matches!(step, Step::Apply(_)) && values.iter().all(is_unchanged) {
+            return Ok(values);
+        }
+        self.ask(Question::Step(step.clone()), values)
     }
 
     fn ask(&mut self, question: Question, values: BTreeSet<String>) -> Result<BTreeSet<String>, Unknown> {
@@ -148,9 +169,8 @@ impl Lookups {
         Err(Unknown::Yet)
     }
 
-    fn next_crossing(&mut self, crossing: &Crossing, inputs: &Inputs) -> Result<Moment, Unknown> {
-        let (by, values) = match crossing.pin.as_ref().map(|(by, values)| (*by, self.values(values, inputs)))
-        {
+    fn next_crossing(&mut self, crossing: &Crossing, part: &Part) -> Result<Moment, Unknown> {
+        let (by, values) = match crossing.pin.as_ref().map(|(by, values)| (*by, self.values(values, part))) {
             Some((by, Ok(values))) => (Some(by), values),
             Some((_, Err(Unknown::Yet))) => return Err(Unknown::Yet),
             Some((_, Err(Unknown::Ever))) | None => (None, BTreeSet::from([String::new()])),

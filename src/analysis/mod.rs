@@ -26,12 +26,14 @@ mod lookups;
 mod plan;
 mod plpgsql;
 mod reader;
+mod settings;
 mod solve;
 mod text;
 
-pub use self::facts::{Facts, FunctionFacts, Name, Named, RelationFacts, TableKind};
+pub use self::facts::{Facts, FunctionFacts, Name, Named, RelationFacts, TableKind, UserFacts};
 pub use self::graph::{Cause, Operation, Reason};
 pub use self::lookups::{Inputs, Lookups, Part, Question, Watched};
 pub use self::plan::{Analysis, Dependencies, Level, Mention, Pin, Root};
+pub use self::settings::{SettingRead, Settings};
 pub use self::solve::Step;
-pub use self::text::names_the_clock;
+pub use self::text::{arms, names_the_clock};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::facts::{Facts, FunctionFacts, Name, RelationFacts};
 use super::graph::{Cause, Graph, ItemId, Kind, Reason, Shift, TableItem};
 use super::reader::{self, Reader, Served};
+use super::settings::SettingRead;
 use super::solve::{self, Origin, Pins, Step, ValueSource, Values};
 use crate::model::{ReadColumns, ResourceTags, TagFamily};
 
@@ -19,6 +20,8 @@ pub enum Root {
     Relation { name: Name, condition: Option<String> },
     /// Its arguments are the request's first inputs.
     Function(Arc<FunctionFacts>),
+    /// A part of a policy, for a row of its table.
+    PolicyPart { table: Name, condition: String },
 }
 
 pub struct Analysis {
@@ -53,6 +56,7 @@ pub struct Dependencies {
     pub crossings: Vec<Crossing>,
     /// If there is any, the answer is unwatched.
     pub unwatched: Vec<Cause>,
+    pub settings: BTreeSet<SettingRead>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -125,7 +129,7 @@ impl Analysis {
         Solution { analysis: self, pins: solve::solve(&self.graph, given), inputs }
     }
 
-    /// The columns of a served table that its `where` reads.
+    /// The columns of a served table that its `where` and its policies read.
     pub fn filtered_columns(&self) -> ReadColumns {
         let is_needed = self.graph.needed_by([self.served.rows]);
         reads(&self.graph, &is_needed).remove(&self.served.item).unwrap_or_default()
@@ -174,6 +178,7 @@ impl Solution<'_> {
         }
         for (node, _) in graph.nodes.iter().zip(&is_needed).filter(|(_, is_needed)| **is_needed) {
             match &node.kind {
+                Kind::Setting(read) => drop(found.settings.insert(read.clone())),
                 Kind::Unwatched(cause) => found.unwatched.push(cause.clone()),
                 Kind::Crossing { table, column, shift } => {
                     let Some(table) = graph.table(*table) else { continue };
@@ -223,6 +228,7 @@ impl Dependencies {
         more.mentions.iter().for_each(|mention| self.add(mention.clone()));
         self.crossings.extend_from_slice(&more.crossings);
         self.unwatched.extend_from_slice(&more.unwatched);
+        self.settings.extend(more.settings.iter().cloned());
         self.remove_repeats();
     }
 

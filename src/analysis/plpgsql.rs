@@ -313,8 +313,7 @@ mod tests {
     fn dependencies(body: &str) -> Dependencies {
         let integer = json!({ "oid": 23, "base": "int4", "base_sql": "integer", "is_array": false, "is_modified": false, "checks": [] });
         let column = json!({ "name": "id", "data_type": integer, "has_one_spelling": true, "is_unique": true, "may_read": true });
-        let table =
-            json!({ "oid": 1, "schema": "public", "name": "t", "kind": "table", "columns": [column] });
+        let table = json!({ "oid": 1, "schema": "public", "name": "t", "kind": "table", "columns": [column], "owner": "o", "is_invoker": false, "forces_policies": false });
         let function = json!({
             "oid": 2, "schema": "public", "name": "f", "is_builtin": false, "is_aggregate": false, "is_immutable": false,
             "is_volatile": false, "language": "plpgsql", "body": body, "is_printed": false, "returns_set": false,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::facts::{Family, RelationFacts};
 use super::graph::{Graph, Item, ItemId, Kind, NodeId, Operation, TableItem};
+use super::settings::SettingRead;
 use crate::limits::MOST_LOOKUP_STEPS;
 
 const MOST_ROUNDS: usize = 64;
@@ -25,6 +26,7 @@ pub enum Origin {
     Constant(String),
     /// The request's input at this place.
     Input(usize),
+    Setting(SettingRead),
     /// No value if that input is given, and otherwise any.
     UnlessGiven(usize),
 }
@@ -77,9 +79,8 @@ pub fn solve(graph: &Graph, given: Pins) -> Pins {
 /// Takes the pin if it is better than the one that `column` has.
 fn offer(graph: &Graph, pins: &mut Pins, column: NodeId, values: &Values) -> bool {
     let table = graph.item_of(column).and_then(|item| graph.table(item));
-    let can_be_pinned =
-        graph[column].value_type.is_some_and(|it| !it.is_array && it.family != Family::Moment)
-            && !table.is_some_and(|table| table.cause.reason.forbids_pins());
+    let can_be_pinned = graph[column].value_type.is_some_and(|it| !it.is_array && it.family.can_pin())
+        && !table.is_some_and(|table| table.cause.reason.forbids_pins());
     let is_taken = can_be_pinned && pins.get(&column).is_none_or(|known| cost(values) < cost(known));
     if is_taken {
         pins.insert(column, values.clone());
@@ -99,14 +100,21 @@ fn entrances(graph: &Graph, column: NodeId) -> Vec<NodeId> {
     own_columns.collect()
 }
 
-/// Lower is better. Values that follow from the request tell its entry from others, which constants do not.
+/// Lower is better. Values that follow from the request tell its entry from others, which constants do not. Those that
+/// follow from its user tell it from other users' too.
 fn cost(values: &Values) -> impl Ord + use<> {
-    let is_optional = values.iter().any(|source| matches!(source.origin, Origin::UnlessGiven(_)));
-    let is_constant = values.iter().any(|source| matches!(source.origin, Origin::Constant(_)));
-    let fans_out =
-        |step: &&Step| matches!(step, Step::Lookup { table, by, .. } if !table.columns[*by].is_unique);
-    let fan_outs = values.iter().map(|source| source.steps.iter().filter(fans_out).count()).max();
-    (is_constant, is_optional, fan_outs, values.iter().map(|source| source.steps.len()).max(), values.len())
+    let has = |is_such: fn(&Origin) -> bool| values.iter().any(|source| is_such(&source.origin));
+    let most_steps =
+        |counts: fn(&&Step) -> bool| values.iter().map(|it| it.steps.iter().filter(counts).count()).max();
+    (
+        has(|origin| matches!(origin, Origin::Constant(_))),
+        has(|origin| matches!(origin, Origin::UnlessGiven(_))),
+        most_steps(|step| matches!(step, Step::Lookup { table, by, .. } if !table.columns[*by].is_unique)),
+        most_steps(|step| matches!(step, Step::Lookup { .. })),
+        has(|origin| !matches!(origin, Origin::Setting(_))),
+        most_steps(|_| true),
+        values.len(),
+    )
 }
 
 /// Whether so many rows share a value that a lookup would most likely find too many.
@@ -139,7 +147,8 @@ fn values_of_nodes(graph: &Graph, pins: &Pins) -> Vec<Option<Values>> {
         let of = |node: &NodeId| known[node.0].clone();
         let values = match &node.kind {
             Kind::Literal(None) => Some(Values::default()),
-            _ if node.value_type.is_none_or(|it| it.family == Family::Moment) => None,
+            _ if node.value_type.is_none_or(|it| !it.family.can_pin()) => None,
+            Kind::Setting(read) => only(Origin::Setting(read.clone())),
             Kind::Literal(Some(text)) => only(Origin::Constant(text.clone())),
             Kind::Input { place, default } => {
                 union([only(Origin::Input(*place))].into_iter().chain(default.iter().map(of)))

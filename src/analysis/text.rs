@@ -3,7 +3,7 @@
 use sqlparser::ast::{Ident, Query};
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 use crate::limits::MOST_PARSED_TOKENS;
 
@@ -41,6 +41,35 @@ pub fn parse(tokens: &Tokens) -> Option<Box<Query>> {
     let mut parser = parser.with_tokens_with_locations(tokens.to_vec());
     let query = parser.parse_query().ok()?;
     (parser.peek_token().token == Token::EOF).then_some(query)
+}
+
+/// The conditions between the outermost ORs of one that Postgres has printed, with all its brackets.
+pub fn arms(condition: &str) -> Vec<&str> {
+    let Some(tokens) = tokens(condition) else { return vec![condition] };
+    let offset = |Location { line, column }| {
+        let start: usize = condition.split_inclusive('\n').take(line as usize - 1).map(str::len).sum();
+        condition[start..].char_indices().nth(column as usize - 1).map_or(condition.len(), |it| start + it.0)
+    };
+    let (mut depth, mut cuts) = (0, Vec::new());
+    for (place, token) in tokens.iter().enumerate() {
+        match token.token {
+            Token::LParen => depth += 1,
+            Token::RParen => depth -= 1,
+            _ => {}
+        }
+        let is_end = place == 0 || place + 1 == tokens.len();
+        if depth == 0 && (place + 1 < tokens.len() || token.token != Token::RParen) {
+            return vec![condition];
+        } else if is_end || depth == 1 && is(token, "or") {
+            cuts.push(token.span);
+        }
+    }
+    if cuts.len() < 3 {
+        return vec![condition];
+    }
+    cuts.windows(2)
+        .flat_map(|pair| arms(condition[offset(pair[0].end)..offset(pair[1].start)].trim()))
+        .collect()
 }
 
 /// An expression as the query that gives its value.
@@ -137,4 +166,22 @@ pub fn quote_tokens(tokens: &Tokens) -> String {
         sql += &token.token.to_string();
     }
     quote(&sql)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_condition_is_cut_only_at_its_outermost_ors() {
+        let condition =
+            "(f('é OR ''x''') OR ((a AND (b OR c)) OR\n d) OR (EXISTS ( SELECT 1 WHERE (x OR y))))";
+        assert_eq!(
+            arms(condition),
+            ["f('é OR ''x''')", "(a AND (b OR c))", "d", "(EXISTS ( SELECT 1 WHERE (x OR y)))"]
+        );
+        for whole in ["true", "f((a OR b))", "(NOT (a OR b))", "( SELECT (a OR b))", "(a)::boolean", ""] {
+            assert_eq!(arms(whole), [whole]);
+        }
+    }
 }

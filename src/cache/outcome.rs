@@ -62,7 +62,7 @@ impl Standing {
 }
 
 /// Why a load failed. The texts reach clients, so they quote nothing that Postgres said, apart from what a
-/// function raises.
+/// function raises and which right a user lacks.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
     #[error(
@@ -81,6 +81,10 @@ pub enum Failure {
         "this resource no longer matches the database's schema; the gateway's log and /status give the cause"
     )]
     Schema,
+    #[error("the schema or a policy has just changed; try again shortly")]
+    Redefined,
+    #[error("{detail}")]
+    Denied { detail: Arc<str>, is_anonymous: bool },
     #[error("several rows have this id; the resource's key must be unique")]
     Ambiguous,
     #[error(
@@ -99,7 +103,7 @@ pub enum Failure {
 impl Failure {
     /// Postgres has answered, and the request has to change for that to succeed.
     pub fn is_of_request(&self) -> bool {
-        matches!(self, Self::TooLarge | Self::BadValue(_) | Self::Function(_))
+        matches!(self, Self::TooLarge | Self::BadValue(_) | Self::Function(_) | Self::Denied { .. })
     }
 }
 

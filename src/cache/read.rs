@@ -300,6 +300,10 @@ impl ResourceCache {
         let judge = Judge { state: &self.cache.feed.state(), resource: &self.resource, subject };
         let local = self.cache.local.get(self.resource.id, subject.key());
         let entry = local.into_iter().chain(unchecked).find(|entry| judge.is_unchanged(entry))?;
+        // An outage would revive a right that was withdrawn since it was loaded.
+        if subject.is_users_own() && entry.is_unwatched() {
+            return None;
+        }
         let is_too_old = entry.is_expired(unix_millis(), subject.policy(&self.resource).stale_if_error);
         // No poll tells the time during an outage.
         (!is_too_old && judge.state.clock_at(Instant::now()) < entry.ends_at()).then_some(entry)
@@ -314,6 +318,10 @@ impl ResourceCache {
     }
 
     fn count(&self, subject: &Subject, outcome: Outcome) -> Outcome {
+        // A pass is a step of another read.
+        if subject.is_users_own() && subject.is_right() {
+            return outcome;
+        }
         if let Subject::Query(_) = subject {
             self.query_reads[outcome.source()].increment(1);
         }

@@ -6,7 +6,7 @@ use super::Entry;
 use crate::config::{CachePolicy, ResourceConfig};
 use crate::feed::FeedState;
 use crate::model::{Freshness, Key, ResourceId, Tag};
-use crate::query::Query;
+use crate::query::{Form, Query};
 
 /// In each method, `own` is the resource that the path names.
 #[derive(Debug, Clone)]
@@ -48,18 +48,31 @@ impl Subject {
 
     /// Whether some changes to it are reported by nobody.
     pub fn is_unwatched(&self, state: &FeedState, own: &ResourceConfig) -> bool {
-        let is_unwatched = |id: &ResourceId| state.plan(*id).is_some_and(|plan| plan.is_unwatched());
+        let is_unwatched = |id: &ResourceId| match (self, state.shape(*id)) {
+            (Self::Query(query), Some(shape)) => !shape.dependencies.of(query).unwatched.is_empty(),
+            _ => state.plan(*id).is_some_and(|plan| plan.is_unwatched()),
+        };
         matches!(self, Self::Query(query) if query.document.may_name_the_clock)
             || self.resources(own).iter().any(is_unwatched)
     }
 
-    /// Whether its entry may have the slack of [`super::judge`]. A row by its key never has, and nor has a
-    /// membership, which decides who may read those.
+    /// Whether its entry may have the slack of [`super::judge`]. A row by its key never has, and nor has an entry
+    /// that holds a user's rights.
     pub fn may_churn(&self) -> bool {
         let Self::Query(query) = self else { return false };
         let document = &query.document;
-        (document.is_list() || document.nodes.len() > 1)
-            && !document.configs().any(|config| config.is_membership)
+        (document.is_list() || document.nodes.len() > 1) && !self.is_users_own() && !self.is_right()
+    }
+
+    /// Whether it is loaded as a user.
+    pub fn is_users_own(&self) -> bool {
+        matches!(self, Self::Query(query) if query.identity.is_some())
+    }
+
+    /// Whether it is a user's groups or their pass, which decides what else they may read.
+    pub fn is_right(&self) -> bool {
+        let Self::Query(query) = self else { return false };
+        query.document.form == Form::Pass || query.document.tables[0].resource.is_membership
     }
 
     /// The tags of its `entry`, or of the absence that the gate knows of.

@@ -108,6 +108,10 @@ impl Explanation {
             "churning" => {
                 "It keeps changing, so it is served from its last load, and loaded again within the bound."
             }
+            "own" => "This user has an entry of their own, as no pass opens all of its rows to them.",
+            "shared" => {
+                "This user has a pass for all of its rows, and shares one entry with all who have that."
+            }
             "absent" => "There is no such row. The Bloom gate knows that, so a read asks no store.",
             "changed" => "It was cached, and a change has dropped it. The next read loads it again.",
             "evicted" => {

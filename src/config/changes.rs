@@ -11,6 +11,7 @@ const NEED_A_RESTART: &[&str] = &[
     "server.admin_listen",
     "server.workers",
     "database",
+    "policies.url",
     "redis",
     "feed",
     "cache.local_size",

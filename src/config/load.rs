@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use serde::de::{Deserialize, Deserializer, Error as _};
 
 use super::sift::{Sifted, TomlTable};
-use super::{Config, Given, users, validate};
+use super::{Access, Config, Given, users, validate};
 
 /// If a resource has lost one of these, its other settings cannot be held against the catalog.
 const ESSENTIAL: &[&str] = &["table", "function", "key", "columns", "where", "depends_on", "capture"];
@@ -34,7 +34,14 @@ fn build(settings: &TomlTable) -> Result<Config, ::config::ConfigError> {
     let mut config = Config { given, ..settings.try_deserialize()? };
     let policy = config.cache.policy();
     let mut sections = std::mem::take(&mut config.sections);
-    sections.iter_mut().for_each(|(name, resource)| resource.inherit(name, policy));
+    config.policies.fold_names();
+    let policies = Arc::new(config.policies.clone());
+    for (name, resource) in &mut sections {
+        resource.inherit(name, policy);
+        resource.policies = (resource.read == Access::Policy).then(|| policies.clone());
+    }
+    let all: Vec<_> = sections.values().cloned().collect();
+    sections.values_mut().for_each(|resource| resource.embed_all_of(&all));
     for mut resource in sections.values().cloned() {
         sections.values().for_each(|other| resource.relate_to(other));
         config.resources.push(Arc::new(resource));
@@ -263,7 +270,7 @@ mod tests {
             "rate_limit.burst: write a whole number",
             "resources.a.colums is not a setting: did you mean `columns`?",
             "resources.a.member: it takes no `usr`: did you mean `user`?",
-            "resources.b.columns: write a list in brackets, as in [\"a\", \"b\"]",
+            "resources.b.columns: write a list in brackets, as in [\"a\", \"b\"], or \"*\"",
             "resources.b.depends_on: table is missing",
             "resources.b.read is missing: say who may read",
             "server.buffer_size: write a size",

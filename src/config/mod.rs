@@ -3,6 +3,7 @@
 mod changes;
 mod claims;
 mod load;
+mod policies;
 mod resource;
 mod secrets;
 mod sift;
@@ -23,7 +24,10 @@ use serde::Deserialize;
 
 use self::changes::Given;
 pub use self::load::{ConfigError, ConfigReading};
-pub use self::resource::{Access, CachePolicy, Dependency, MemberTable, Method, ResourceConfig, WritePolicy};
+pub use self::policies::Policies;
+pub use self::resource::{
+    Access, CachePolicy, Dependency, MemberTable, Method, ResourceConfig, WritePolicy, is_star,
+};
 pub use self::secrets::Secrets;
 
 #[derive(Debug, Default, Deserialize)]
@@ -36,6 +40,7 @@ pub struct Config {
     pub feed: FeedSection,
     pub rate_limit: RateLimitSection,
     pub auth: AuthSection,
+    pub policies: Policies,
     pub log: LogSection,
     #[serde(rename = "resources")]
     sections: BTreeMap<String, ResourceConfig>,

@@ -2,14 +2,16 @@
 //! a function.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::Policies;
 use crate::limits::MOST_GROUPS;
-use crate::model::{Consistency, Freshness, Names, ResourceId, ResourceTags};
+use crate::model::{Consistency, Freshness, Names, ResourceId, ResourceTags, UpdateGroup};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -35,14 +37,25 @@ pub struct ResourceConfig {
     /// Where users may create or change its rows, the `member` tables of all resources. It must be none of them.
     #[serde(skip)]
     pub member_tables: Vec<String>,
+    /// The section `[policies]`, if it has `read = "policy"`.
+    #[serde(skip)]
+    pub policies: Option<Arc<Policies>>,
+    /// It has `embed = "*"`, so it need not have a foreign key to each resource in `embed`.
+    #[serde(skip)]
+    pub embeds_all: bool,
+    /// The columns that only a `"*"` has put in `filter` or `sort`, and that no index or foreign key starts with. They
+    /// pin no list, and their updates are not told apart.
+    #[serde(skip)]
+    pub minor_columns: Vec<String>,
 
     table: Option<String>,
     pub function: Option<String>,
     /// Empty where it has only lists.
     #[serde(default = "default_key", deserialize_with = "key_or_false")]
     pub key: Names,
-    /// A function that has none here serves all of its own.
-    #[serde(default)]
+    /// A function that has none here serves all of its own. Here and in `filter` and `sort`, a `"*"` stands for all
+    /// until an inspection puts the columns in its place, in the settings that its plan has.
+    #[serde(default, deserialize_with = "list_or_star")]
     pub columns: Vec<String>,
     pub read: Access,
     pub owner: Option<String>,
@@ -54,16 +67,18 @@ pub struct ResourceConfig {
     pub user_writable: Vec<String>,
     #[serde(rename = "where")]
     pub condition: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "list_or_star")]
     pub filter: Vec<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "list_or_star")]
     pub sort: Vec<String>,
     #[serde(default = "default_max_rows")]
     pub max_rows: u32,
     #[serde(default)]
     pub count: bool,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "list_or_star")]
     pub embed: Vec<String>,
+    #[serde(default)]
+    pub embed_only: bool,
     #[serde(default)]
     pub live: bool,
     pub min_id: Option<i64>,
@@ -129,6 +144,7 @@ pub enum Access {
     Service,
     User,
     Owner,
+    Policy,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -183,9 +199,28 @@ impl ResourceConfig {
             negative_ttl: self.negative_ttl.unwrap_or(defaults.negative_ttl),
             stale_if_error: self.stale_if_error.unwrap_or(defaults.stale_if_error),
             max_entry_size: self.max_entry_size.unwrap_or(defaults.max_entry_size),
-            bloom: self.bloom.unwrap_or(defaults.bloom),
+            // A gate would tell a user which ids exist.
+            bloom: self.bloom.unwrap_or(defaults.bloom) && self.read != Access::Policy,
             redis: self.redis.unwrap_or(defaults.redis),
         };
+    }
+
+    /// One section with `read = "policy"`, to inspect by itself.
+    pub fn on_trial(name: &str, settings: &str, policies: &Policies) -> Result<Self, toml::de::Error> {
+        let mut resource: Self = toml::from_str(settings)?;
+        resource.inherit(name, CachePolicy::default());
+        Ok(Self { embed: Vec::new(), policies: Some(Arc::new(policies.clone())), ..resource })
+    }
+
+    /// Puts those of `all` that it could embed in the place of `embed = "*"`.
+    pub(super) fn embed_all_of(&mut self, all: &[Self]) {
+        self.embeds_all = is_star(&self.embed);
+        if self.embeds_all {
+            let fits = |other: &&Self| {
+                other.function.is_none() && other.allows(Method::Get) && other.policies == self.policies
+            };
+            self.embed = all.iter().filter(fits).map(|other| other.name.clone()).collect();
+        }
     }
 
     /// Notes `other` if either embeds the other.
@@ -216,12 +251,6 @@ impl ResourceConfig {
         resource
     }
 
-    /// The same settings, with `all` as its columns unless it lists some.
-    pub fn or_with_columns<'a>(&self, all: impl Iterator<Item = &'a String>) -> Self {
-        let columns = if self.columns.is_empty() { all.cloned().collect() } else { self.columns.clone() };
-        Self { columns, ..self.clone() }
-    }
-
     /// Where it is served, without a slash at either end.
     pub fn path(&self) -> String {
         if self.function.is_some() { format!("rpc/{}", self.name) } else { self.name.clone() }
@@ -229,6 +258,11 @@ impl ResourceConfig {
 
     pub(super) fn names_a_table(&self) -> bool {
         self.table.is_some()
+    }
+
+    /// Whether a path can name it.
+    pub fn has_routes(&self) -> bool {
+        !self.is_membership && !self.embed_only
     }
 
     pub fn is_watchable(&self) -> bool {
@@ -242,6 +276,14 @@ impl ResourceConfig {
     /// The columns that its lists can be filtered or sorted by.
     pub fn listed_columns(&self) -> BTreeSet<&str> {
         self.filter.iter().chain(&self.sort).chain(&self.owner).map(String::as_str).collect()
+    }
+
+    /// The columns whose updates are not told from those of `column`, which is among the listed ones.
+    pub fn update_group<'a>(&'a self, column: &'a str) -> UpdateGroup<'a> {
+        let is_minor = |column: &str| self.minor_columns.iter().any(|minor| minor == column);
+        let mut listed = self.listed_columns();
+        listed.retain(|column| !is_minor(column));
+        UpdateGroup::of(if is_minor(column) { &self.minor_columns[0] } else { column }, &listed)
     }
 
     pub fn can_filter_by_key(&self) -> bool {
@@ -356,6 +398,19 @@ fn key_or_false<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Names, D::
         Ok(Written::Flag(false)) => Ok(Names::default()),
         Ok(Written::Names(names)) if !names.is_empty() => Ok(names),
         _ => Err(D::Error::custom("expected a key")),
+    }
+}
+
+/// Whether `names` is a setting that was written as `"*"`.
+pub fn is_star(names: &[String]) -> bool {
+    names == ["*"]
+}
+
+fn list_or_star<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    match Names::deserialize(deserializer) {
+        Ok(Names::Several(names)) => Ok(names),
+        Ok(Names::One(star)) if star == "*" => Ok(vec![star]),
+        _ => Err(D::Error::custom("expected a list or a star")),
     }
 }
 

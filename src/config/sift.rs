@@ -7,7 +7,7 @@ use crate::model::nearest;
 
 pub type TomlTable = Map<String, Value>;
 
-const READERS: &str = r#"say who may read, with read = "public", "service", "user" or "owner""#;
+const READERS: &str = r#"say who may read, with read = "public", "service", "user", "owner" or "policy""#;
 
 /// What the deserialiser's error holds, and what to tell the user. None quotes the value.
 const WORDINGS: &[(&str, &str)] = &[
@@ -24,6 +24,7 @@ const WORDINGS: &[(&str, &str)] = &[
     ("struct MemberTable", r#"write it as { table = "memberships", user = "user_id", group = "org_id" }"#),
     ("struct Dependency", r#"write each table as { table = "reviews", column = "product_id" }"#),
     ("expected a key", "write a column's name in quotes, a list of them, or false for lists without a key"),
+    ("a list or a star", r#"write a list in brackets, as in ["a", "b"], or "*" for all"#),
     ("a column's name", "write a column's name in quotes, or a list of them"),
     ("a secret", "write a secret in quotes, or a list of them"),
     ("expected a sequence", r#"write a list in brackets, as in ["a", "b"]"#),

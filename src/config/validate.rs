@@ -9,8 +9,9 @@ use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 use super::claims::check_claims;
+use super::resource::is_star;
 use super::users::check_users;
-use super::{Access, Config, Method, ResourceConfig, WritePolicy};
+use super::{Access, Config, Method, ResourceConfig, WritePolicy, policies};
 use crate::limits::{MOST_KEY_COLUMNS, MOST_ROWS};
 use crate::model::Consistency;
 
@@ -58,6 +59,7 @@ pub(super) fn faults(config: &Config) -> Vec<String> {
     check_stores(config, &mut faults);
     check_clients(config, &mut faults);
     check_claims(&config.auth, &mut faults);
+    policies::check_section(config, &mut faults);
     for resource in &config.resources {
         let mut own = ConfigFaults::default();
         check_reads(config, resource, &mut own);
@@ -65,6 +67,7 @@ pub(super) fn faults(config: &Config) -> Vec<String> {
         check_lists(config, resource, &mut own);
         check_writes(config, resource, &mut own);
         check_users(config, resource, &mut own);
+        policies::check_resource(config, resource, &mut own);
         faults.0.extend(own.0.iter().map(|fault| format!("resources.{}: {fault}", resource.name)));
     }
     faults.0
@@ -165,7 +168,7 @@ fn check_clients(config: &Config, faults: &mut ConfigFaults) {
 /// Why a gateway would have nothing to answer but refusals. Only the commands that serve need to ask.
 pub(super) fn why_nothing_is_served(config: &Config) -> Option<&'static str> {
     let is_served = |resource: &Arc<ResourceConfig>| {
-        !resource.is_membership && (resource.allows(Method::Get) || resource.is_written())
+        resource.has_routes() && (resource.allows(Method::Get) || resource.is_written())
     };
     if config.resources.is_empty() {
         Some(
@@ -187,7 +190,7 @@ fn check_reads(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFa
         "a name is letters, digits, _ and -, starts with a letter or digit, and is not \"docs\"; \
          rename the section and name the table with `table`",
     );
-    let serves_all = columns.is_empty() && resource.function.is_some();
+    let serves_all = is_star(columns) || columns.is_empty() && resource.function.is_some();
     faults.require(serves_all || !columns.is_empty(), "columns is empty: list the columns to serve");
     let key = &resource.key[..];
     faults.require(key.len() <= MOST_KEY_COLUMNS, format!("key must have 1 to {MOST_KEY_COLUMNS} columns"));
@@ -215,7 +218,7 @@ fn check_reads(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFa
     {
         for column in names {
             faults.require(
-                serves_all || columns.contains(column),
+                serves_all || is_star(names) && list == "sort" || columns.contains(column),
                 format!("{list} has {column:?}, which columns lacks"),
             );
         }
@@ -228,7 +231,7 @@ fn check_reads(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFa
 
     let has_token = !config.auth.token.is_empty() || !config.auth.read_token.is_empty();
     match read {
-        Access::Public => {}
+        Access::Public | Access::Policy => {}
         Access::Service => {
             faults.require(has_token, "read = \"service\" needs auth.token or auth.read_token")
         }
@@ -308,6 +311,10 @@ fn check_lists(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFa
 }
 
 fn check_writes(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFaults) {
+    faults.require(
+        !resource.embed_only || !resource.is_written() && resource.function.is_none(),
+        "embed_only leaves no route to write to or to call: take it out",
+    );
     let sets = [Method::Put, Method::Patch].into_iter().any(|method| resource.allows(method));
     faults.require(
         !sets || !resource.writable.is_empty(),

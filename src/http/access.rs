@@ -6,6 +6,7 @@
 //! | `service` | 401 | 403 | all rows |
 //! | `user` | 401 | all rows | all rows |
 //! | `owner` | 401 | the rows of their *scope* | all rows |
+//! | `policy` | what Postgres gives `anonymous_role`, or 401 | what Postgres gives their role | all rows |
 //!
 //! A user's scope is the value or values of a claim, or the groups that a `member` table gives those. A read needs the
 //! right to each resource in it, and has a scope in each. A list or an embedding gets the scope as one more filter,
@@ -20,11 +21,13 @@ use axum::http::HeaderMap;
 
 use super::ApiState;
 use super::auth::{Principal, User};
+use super::identity;
 use super::problem::Problem;
 use crate::admission::Client;
 use crate::cache::Failure;
 use crate::config::{Access, Method, ResourceConfig};
-use crate::membership::Membership;
+use crate::feed::FeedState;
+use crate::membership::Right;
 use crate::model::{Consistency, Key, KeyFormat, Scope};
 
 /// Who sent one request, as far as that has had to be found out.
@@ -32,8 +35,8 @@ pub struct Requester<'a> {
     api: &'a ApiState,
     headers: &'a HeaderMap,
     principal: Option<Principal>,
-    groups: Vec<(WantedGroups, Scope)>,
-    /// It is given its groups, and takes none from the cache by itself.
+    rights: Vec<(Right, Scope)>,
+    /// It is given its groups and its pass, and takes none from the cache by itself.
     is_stream: bool,
 }
 
@@ -42,14 +45,8 @@ pub enum Halt {
     Refused(Problem),
     /// Its token has yet to be checked.
     Token,
-    Groups(WantedGroups),
-}
-
-/// The groups that `membership` gives the user or users in `users`.
-pub struct WantedGroups {
-    pub membership: Arc<Membership>,
-    pub users: Scope,
-    consistency: Consistency,
+    /// Its groups or its pass have yet to be loaded.
+    Right(Right),
 }
 
 impl<P: Into<Problem>> From<P> for Halt {
@@ -66,7 +63,7 @@ fn admit<'a>(resource: &ResourceConfig, principal: &'a Principal) -> Result<Opti
         (Access::Service, Principal::User(_)) => {
             Err(Problem::forbidden(format!("{} needs a service token, not a user's JWT", resource.name)))
         }
-        (Access::User, Principal::User(user)) => with_required_claims(user).map(|_| None),
+        (Access::User | Access::Policy, Principal::User(user)) => with_required_claims(user).map(|_| None),
         (Access::Owner, Principal::User(user)) => with_required_claims(user).map(Some),
     }
 }
@@ -77,7 +74,7 @@ fn with_required_claims(user: &Arc<User>) -> Result<&Arc<User>, Problem> {
 
 impl<'a> Requester<'a> {
     pub fn new(api: &'a ApiState, headers: &'a HeaderMap) -> Self {
-        Self { api, headers, principal: None, groups: Vec::new(), is_stream: false }
+        Self { api, headers, principal: None, rights: Vec::new(), is_stream: false }
     }
 
     pub fn of_stream(api: &'a ApiState, headers: &'a HeaderMap) -> Self {
@@ -89,7 +86,20 @@ impl<'a> Requester<'a> {
         if resource.read == Access::Public {
             return Ok(None);
         }
+        if resource.read == Access::Policy {
+            return self.role(resource).map(|_| None);
+        }
         Ok(admit(resource, self.principal()?)?.cloned())
+    }
+
+    /// The role that it reads `resource` as, unless that is Levee's own. Refuses whoever has none.
+    pub fn role<'r>(&mut self, resource: &'r ResourceConfig) -> Result<Option<&'r str>, Halt> {
+        let Some(policies) = &resource.policies else { return Ok(None) };
+        if !identity::has_token(policies, self.headers)? {
+            return Ok(Some(identity::role(policies, None)?));
+        }
+        let Principal::User(user) = self.principal()? else { return Ok(None) };
+        Ok(Some(identity::role(policies, Some(with_required_claims(user)?))?))
     }
 
     /// The rows of `resource` that it may read.
@@ -184,20 +194,19 @@ impl<'a> Requester<'a> {
     ) -> Result<Scope, Halt> {
         let users = Scope::of(user.values(resource.claim.as_deref()));
         let Some(name) = &resource.membership else { return Ok(users) };
-        let served = self.api.registry.get(name);
-        let membership = served.and_then(|served| served.membership.as_ref()).ok_or(Failure::Schema)?;
-        let is_wanted = |known: &WantedGroups| {
-            Arc::ptr_eq(&known.membership, membership)
-                && known.users == users
-                && known.consistency == consistency
-        };
-        if let Some((_, groups)) = self.groups.iter().find(|(known, _)| is_wanted(known)) {
-            return Ok(groups.clone());
+        let served = self.api.registry.get(name).ok_or(Failure::Schema)?;
+        let membership = served.membership.as_ref().ok_or(Failure::Schema)?;
+        let (cache, subject) = (membership.cache.clone(), membership.subject(users)?);
+        self.scope_of(Right { cache, subject, consistency, client: None }, &served.feed.state())
+    }
+
+    /// The rows that `right` gives it.
+    pub fn scope_of(&self, right: Right, state: &FeedState) -> Result<Scope, Halt> {
+        if let Some((_, scope)) = self.rights.iter().find(|(known, _)| known.is_same_as(&right)) {
+            return Ok(scope.clone());
         }
-        let may_use_memory = consistency == Consistency::Bounded && !self.is_stream;
-        let in_memory = may_use_memory.then(|| membership.groups_in_memory(users.clone())).flatten();
-        in_memory
-            .ok_or_else(|| Halt::Groups(WantedGroups { membership: membership.clone(), users, consistency }))
+        let may_use_memory = right.consistency == Consistency::Bounded && !self.is_stream;
+        may_use_memory.then(|| right.in_memory(state)).flatten().ok_or(Halt::Right(right))
     }
 
     /// Runs `step` until it ends or is refused, and gets what it halts for in between.
@@ -214,16 +223,16 @@ impl<'a> Requester<'a> {
         match halt {
             Halt::Refused(problem) => return Err(problem),
             Halt::Token => self.principal = Some(self.api.auth.identify(self.headers).await?),
-            Halt::Groups(wanted) => {
-                let groups = wanted.membership.groups(wanted.users.clone(), wanted.consistency).await?;
-                self.learn(wanted, groups);
+            Halt::Right(right) => {
+                let scope = right.scope().await?;
+                self.learn(right, scope);
             }
         }
         Ok(())
     }
 
-    pub fn learn(&mut self, wanted: WantedGroups, groups: Scope) {
-        self.groups.push((wanted, groups));
+    pub fn learn(&mut self, right: Right, scope: Scope) {
+        self.rights.push((right, scope));
     }
 }
 
@@ -240,9 +249,20 @@ impl Caller {
         matches!(&self.0, Some(Principal::User(user)) if user.objection.is_none())
     }
 
+    /// The role that it reads `resource` as, if that is a user's.
+    pub fn role<'r>(&self, resource: &'r ResourceConfig) -> Option<&'r str> {
+        let user = match &self.0 {
+            Some(Principal::User(user)) => Some(&**with_required_claims(user).ok()?),
+            Some(Principal::Reader | Principal::Writer) => return None,
+            None => None,
+        };
+        identity::role(resource.policies.as_ref()?, user).ok()
+    }
+
     pub fn may_read(&self, resource: &ResourceConfig) -> bool {
         let is_admitted = match (resource.read, &self.0) {
             (Access::Public, _) => true,
+            (Access::Policy, None | Some(Principal::User(_))) => self.role(resource).is_some(),
             (_, Some(principal)) => admit(resource, principal).is_ok(),
             (_, None) => false,
         };

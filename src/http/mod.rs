@@ -12,6 +12,7 @@ pub mod admin;
 mod api;
 mod auth;
 pub mod file;
+pub mod identity;
 mod layers;
 mod problem;
 mod rate;
@@ -20,8 +21,9 @@ mod service;
 pub mod transport;
 
 pub use self::api::{has_ids, parse_ids};
-pub use self::auth::{Auth, Jwts};
+pub use self::auth::{Auth, Jwts, User};
 pub use self::layers::Layers;
+pub use self::problem::Problem;
 pub use self::service::{Api, ApiState};
 
 type Response = axum::response::Response;

@@ -50,7 +50,7 @@ impl Problem {
         Self::bad_request("invalid_header", detail)
     }
 
-    pub fn unauthorized(detail: &'static str) -> Self {
+    pub fn unauthorized(detail: impl Into<Cow<'static, str>>) -> Self {
         Self::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
             .with_header(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
     }
@@ -188,7 +188,9 @@ impl From<Failure> for Problem {
             Failure::Overloaded | Failure::Memory => "overloaded",
             Failure::Timeout => "database_timeout",
             Failure::Postgres | Failure::ReadOnly => "database_unavailable",
-            Failure::Schema => "schema_mismatch",
+            Failure::Denied { is_anonymous: false, .. } => return Self::forbidden(failure.to_string()),
+            Failure::Denied { .. } => return Self::unauthorized(failure.to_string()),
+            Failure::Schema | Failure::Redefined => "schema_mismatch",
             Failure::Ambiguous => "ambiguous_key",
         };
         Self::unavailable(code, failure.to_string())

@@ -83,7 +83,7 @@ impl<'a> Route<'a> {
         let path = path.strip_prefix('/').unwrap_or_default();
         let (name, rest) = path.split_once('/').map_or((path, None), |(name, rest)| (name, Some(rest)));
         let is_function = |resource: &&Arc<Resource>| resource.config.function.is_some();
-        if let Some(resource) = registry.get(name).filter(|it| !it.config.is_membership && !is_function(it)) {
+        if let Some(resource) = registry.get(name).filter(|it| it.config.has_routes() && !is_function(it)) {
             return match action(&resource.config, method, rest) {
                 Ok(Action::Read(read)) => Self::Read(resource, read),
                 Ok(Action::Write(write)) => Self::Write(resource, write),

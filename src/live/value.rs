@@ -25,7 +25,7 @@ pub struct Message {
     pub etag: ETag,
     /// The whole server-sent event, which all subscribers send from this one buffer.
     pub event: Bytes,
-    /// What it says, if it is the list of a user's groups.
+    /// What it says, if it is a user's groups or their pass.
     pub groups: Option<Scope>,
     pub(super) basis: Arc<Basis>,
 }

@@ -17,7 +17,7 @@ use super::value::Basis;
 use super::{Doubt, Live, Message, Value, Watched};
 use crate::admission::Ticket;
 use crate::cache::{Entry, Failure, Outcome, ResourceCache, Slack, Standing, Subject, Terms};
-use crate::membership::groups_in;
+use crate::membership::scope_in;
 use crate::model::{ETag, Moment, Stamp};
 
 /// A load that has waited this long for a connection has failed, and is tried again later.
@@ -160,7 +160,7 @@ impl Watcher {
         let query_bytes = if let Subject::Query(query) = subject { query.weight() } else { 0 };
         let more_bytes = query_bytes + basis.tags.len() * BYTES_PER_TAG;
         let message = Message::new(etag, framing.parts(found.and_then(Entry::body)), basis, more_bytes)?;
-        let groups = entry.filter(|_| self.cache.resource().is_membership).map(groups_in).transpose()?;
+        let groups = entry.filter(|_| subject.is_right()).map(scope_in).transpose()?;
         Ok(Message { groups, ..message })
     }
 

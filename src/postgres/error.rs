@@ -95,6 +95,8 @@ const SYNTAX_ERROR: &str = "42601";
 
 const CONFLICTS: &[&str] =
     &[UNIQUE_VIOLATION, FOREIGN_KEY_VIOLATION, RESTRICT_VIOLATION, EXCLUSION_VIOLATION];
+/// Invalid authorisation, and the codes by which a function asks PostgREST for a 401 or a 403.
+const RAISED_DENIALS: &[&str] = &["28", "PT401", "PT403"];
 /// A lock timeout, a cancelled statement and a deadlock.
 const TIMEOUTS: &[&str] = &[LOCK_NOT_AVAILABLE, "57014", "40P01"];
 /// No such schema, table or function.
@@ -258,10 +260,17 @@ impl Error {
         let Self::Sql(error) = self else { return None };
         match error.cause() {
             _ if error.is_raised() && may_quote => Some(error.message.clone()),
-            _ if error.is(&[READ_ONLY]) => Some("the function tried to write, and it may only read".into()),
+            _ if error.is(&[READ_ONLY]) => Some("a function tried to write, and it may only read".into()),
             ErrorCause::Server if !error.is_raised() => None,
-            _ => Some(format!("the function failed (SQLSTATE {})", error.code)),
+            _ => Some(format!("a function or a policy failed (SQLSTATE {})", error.code)),
         }
+    }
+
+    /// Why a user may not read, if a right is missing or a function has said so. It names objects, and quotes no row.
+    pub fn denial(&self) -> Option<String> {
+        let Self::Sql(error) = self else { return None };
+        let is_denial = error.is(&[INSUFFICIENT_PRIVILEGE]) || error.is_raised() && error.is(RAISED_DENIALS);
+        is_denial.then(|| error.message.clone())
     }
 
     pub(super) fn is_duplicate(&self) -> bool {

@@ -27,8 +27,8 @@ pub use self::capture::{
 #[cfg(test)]
 pub use self::capture::{Layout, Wanted};
 pub use self::catalog::{
-    Catalog, Column, Fault, KeyScan, Listed, Locking, Outline, Plan, Relation, RelationKind, RowSecurity,
-    Shape, TableIndex, TableListing, Tagging, create_index_sql, has_served_rows, looks_secret,
+    Catalog, Column, Fault, KeyScan, Listed, Locking, Login, Outline, Plan, Relation, RelationKind,
+    RowSecurity, Shape, TableIndex, TableListing, Tagging, create_index_sql, has_served_rows, looks_secret,
 };
 use self::connection::{Endpoint, Pool, purpose};
 pub use self::connection::{Incarnation, Trust};
@@ -68,24 +68,37 @@ impl Postgres {
     /// Connects once, to learn what is at the other end, and refuses a server that cannot work.
     pub async fn connect(config: &Config) -> Result<Self, Error> {
         let database = &config.database;
-        let main = Arc::new(Endpoint::probe(&database.url, database).await?);
+        let main =
+            Arc::new(Endpoint::probe("database.url (or DATABASE_URL)", &database.url, database).await?);
+        let beside = async |setting, url| {
+            let other = Endpoint::probe(setting, url, database).await?;
+            if other.identity != main.identity {
+                return Err(Error::Unsuitable(format!(
+                    "{setting} and database.url must lead to the same database"
+                )));
+            }
+            Ok(Arc::new(other))
+        };
         let direct = match &config.feed.url {
-            Some(url) => Arc::new(Endpoint::probe(url, database).await?),
+            Some(url) => beside("feed.url", url).await?,
             None => main.clone(),
         };
-        if direct.identity != main.identity {
-            return Err(Error::Unsuitable("feed.url and database.url must lead to the same database".into()));
-        }
+        let login = match &config.policies.url {
+            Some(url) => Some(beside("policies.url", url).await?),
+            None => None,
+        };
         let primary = Arc::default();
         let reads = Pool::new(&main, &primary, purpose::READS, Shares::new(database.pool_size));
         let queries =
             Pool::new(&main, &primary, purpose::QUERIES, Shares::for_queries(database.query_pool_size));
+        // Its work has a ticket of the pool for queries.
+        let users = login.as_ref().map(|login| Pool::new(login, &primary, purpose::USERS, Shares::new(1)));
         let writes = Pool::new(&main, &primary, purpose::WRITES, Shares::new(database.write_pool_size));
         let polls = Pool::new(&direct, &primary, purpose::FEED, Shares::new(1));
         let upkeep = Arc::new(Pool::new(&main, &primary, purpose::UPKEEP, Shares::new(UPKEEP_CONNECTIONS)));
         Ok(Self {
             reads: Arc::new(Reads::new(reads)),
-            queries: Arc::new(Queries { pool: queries }),
+            queries: Arc::new(Queries { pool: queries, users }),
             writes: Arc::new(Writes::new(writes, upkeep.clone())),
             log: Arc::new(ChangeLog {
                 polls,
@@ -95,19 +108,22 @@ impl Postgres {
                 pruning: Default::default(),
                 timeouts: Default::default(),
             }),
-            catalog: Arc::new(Catalog { upkeep: upkeep.clone() }),
+            catalog: Arc::new(Catalog {
+                upkeep: upkeep.clone(),
+                login: login.map(|login| login.role.clone()),
+            }),
             installer: Arc::new(Installer { upkeep, role: main.role.clone() }),
             is_pooled: main.is_pooled(),
         })
     }
 
     pub fn plain(&self) -> Plain<'_> {
-        Plain { pool: &self.queries.pool }
+        Plain { queries: &self.queries, user: None }
     }
 
     /// Closes all connections but the polls', as they may lead to a server that is no longer the primary.
     pub fn reconnect(&self) {
         let pools = [&self.reads.pool, &self.queries.pool, &self.writes.pool, &*self.catalog.upkeep];
-        pools.into_iter().for_each(Pool::close_all);
+        pools.into_iter().chain(&self.queries.users).for_each(Pool::close_all);
     }
 }

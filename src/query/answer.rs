@@ -20,8 +20,9 @@ pub struct Answer {
     pub row: Option<Row>,
     /// All but those that its [`super::parts`] lead to.
     pub tags: Vec<Tag>,
-    /// The keys of the rows that a list over a view shows.
-    pub shown: Vec<Key>,
+    /// For the first node, the keys of the rows that a list over a view shows. For each other node of a user's query,
+    /// the values that its parents join on.
+    pub shown: Vec<Vec<Key>>,
     /// How many rows it holds, embedded ones included.
     pub rows: usize,
 }
@@ -40,15 +41,16 @@ pub struct Assembly<'a> {
     text: String,
     nodes: Vec<NodeRows>,
     tags: Vec<Tag>,
-    shown: Vec<Key>,
+    shown: Vec<Vec<Key>>,
     rows: usize,
     has_more: bool,
 }
 
 #[derive(Default)]
 struct NodeRows {
-    /// Each family of tags that a row adds, with the places of its columns among the logged values.
-    families: Vec<(TagFamily, Vec<usize>)>,
+    /// Each family of tags that a row adds, with the node that it is for and the places of its columns among the
+    /// logged values.
+    families: Vec<(usize, TagFamily, Vec<usize>)>,
     /// Where the values of each row are in the text.
     values: Vec<Range<usize>>,
     /// The rows of each parent, in order.
@@ -60,8 +62,8 @@ impl<'a> Assembly<'a> {
         let node_rows = |place| {
             let mut places = 0..;
             let families = row_tags(query, place).into_iter();
-            let families =
-                families.map(|(family, columns)| (family, places.by_ref().take(columns.len()).collect()));
+            let families = families
+                .map(|(node, family, columns)| (node, family, places.by_ref().take(columns.len()).collect()));
             NodeRows { families: families.collect(), ..NodeRows::default() }
         };
         let nodes = (0..query.document.nodes.len()).map(node_rows).collect();
@@ -70,7 +72,7 @@ impl<'a> Assembly<'a> {
             text: String::new(),
             nodes,
             tags: Vec::new(),
-            shown: Vec::new(),
+            shown: vec![Vec::new(); query.document.nodes.len()],
             rows: 0,
             has_more: false,
         }
@@ -95,10 +97,14 @@ impl<'a> Assembly<'a> {
         node.by_parent[parent].push(node.values.len());
         node.values.push(self.text.len()..self.text.len() + values.len());
         self.text.push_str(values);
-        self.tags
-            .extend(node.families.iter().map(|(family, places)| family.tag(&Key::of_logged(logged, places))));
-        if place == 0 && document.is_list() && !document.tables[0].is_precise {
-            self.shown.extend(node.families.first().map(|(_, places)| Key::of_logged(logged, places)));
+        for (of_node, family, places) in &node.families {
+            let values = Key::of_logged(logged, places);
+            self.tags.push(family.tag(&values));
+            let is_needed =
+                if *of_node == 0 { !document.tables[0].is_precise } else { self.query.identity.is_some() };
+            if is_needed {
+                self.shown[*of_node].push(values);
+            }
         }
     }
 
@@ -115,6 +121,10 @@ impl<'a> Assembly<'a> {
             Form::Row | Form::Result => {
                 page = None;
                 self.write_only_row(&mut body, 0, 0)?;
+            }
+            Form::Pass => {
+                page = None;
+                body.extend_from_slice(if rows == 1 { b"true" } else { b"false" });
             }
             Form::Batch => {
                 page = None;

@@ -6,22 +6,27 @@
 //! | a row that is asked for by its key, or that a list over a view shows | those of that key |
 //! | which rows a list has, and their order | those of its pin, for each column in its filters and order |
 //! | a list without keys, or a function's result | those of its pin and arguments, for all columns |
-//! | embedded rows | those of a list with no pin |
+//! | embedded rows | those of the column that is joined, or of no pin |
+//! | a pass | those of its part of the policies |
 //!
-//! For a plain table all of these are empty.
+//! For a plain table all of these are empty. Under `read = "policy"`, each role has its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::tags::pin_and_columns;
-use super::{Query, Table};
+use super::{Form, Join, Query, ReadSettings, Table};
 use crate::analysis::{Cause, Dependencies, Inputs, Mention, Part};
-use crate::model::{Key, UpdateGroup};
+use crate::model::Key;
 
 #[derive(Debug, Default)]
 pub struct ReadDependencies {
     pub by_key: Dependencies,
     /// By the column that pins the list.
     pub lists: BTreeMap<Option<String>, ListDependencies>,
+    /// By the column that is joined.
+    pub embedded: BTreeMap<Option<String>, Dependencies>,
+    /// By their columns.
+    pub passes: BTreeMap<Option<String>, Dependencies>,
     /// If there is any, every read of the resource is unwatched.
     pub unwatched: BTreeSet<Cause>,
     /// A row comes to have a key only by a change that names that key, so there can be a gate.
@@ -29,6 +34,8 @@ pub struct ReadDependencies {
     pub code: UserCode,
     /// The tables for which `depends_on` is believed.
     pub on_trust: BTreeSet<String>,
+    pub settings: ReadSettings,
+    pub by_role: BTreeMap<String, ReadDependencies>,
 }
 
 /// How far the functions that a read runs can be relied on, from the most to the least.
@@ -45,15 +52,21 @@ pub enum UserCode {
 #[derive(Debug, Default)]
 pub struct ListDependencies {
     pub rows: Dependencies,
-    /// Each has all of `rows` too, beside what decides the columns of one [`UpdateGroup`].
+    /// Each has all of `rows` too, beside what decides the columns of one [`crate::model::UpdateGroup`].
     pub by_group: BTreeMap<String, Dependencies>,
 }
 
 impl ReadDependencies {
-    /// Those of every kind of read.
+    /// Those of whoever `query` is loaded as.
+    pub fn of(&self, query: &Query) -> &Self {
+        query.identity.as_ref().and_then(|identity| self.by_role.get(&identity.role)).unwrap_or(self)
+    }
+
+    /// Those of every kind of read, without the roles'.
     pub fn mentions(&self) -> impl Iterator<Item = &Mention> {
         let of_lists = self.lists.values().flat_map(|list| list.by_group.values().chain([&list.rows]));
-        of_lists.chain([&self.by_key]).flat_map(|dependencies| &dependencies.mentions)
+        let others = self.embedded.values().chain(self.passes.values()).chain([&self.by_key]);
+        of_lists.chain(others).flat_map(|dependencies| &dependencies.mentions)
     }
 
     /// What the rows with these `keys` add to the keys' own tags, if anything.
@@ -64,7 +77,7 @@ impl ReadDependencies {
                 let parts = key.parts(inputs.len());
                 inputs.iter_mut().zip(parts).for_each(|(values, part)| values.push(part.into()));
             }
-            Part { tags: table.resource.tags, dependencies: &self.by_key, inputs }
+            Part { tags: table.resource.tags, dependencies: &self.by_key, inputs, settings: &[] }
         })
     }
 
@@ -73,9 +86,8 @@ impl ReadDependencies {
         let (pin, columns) = pin_and_columns(query);
         let (pin, values) = pin.unzip();
         let Some(list) = self.lists.get(&pin).or(self.lists.get(&None)) else { return Default::default() };
-        let listed = query.document.tables[0].resource.listed_columns();
-        let groups: BTreeSet<_> =
-            columns.iter().map(|column| UpdateGroup::of(column, &listed).name()).collect();
+        let resource = &query.document.tables[0].resource;
+        let groups: BTreeSet<_> = columns.iter().map(|column| resource.update_group(column).name()).collect();
         let mut found: Vec<_> = groups.into_iter().filter_map(|name| list.by_group.get(name)).collect();
         if found.is_empty() {
             found.push(&list.rows);
@@ -84,26 +96,48 @@ impl ReadDependencies {
         (found, arguments.chain(values).collect())
     }
 
-    pub(super) fn of_embedded(&self) -> Option<&Dependencies> {
-        self.lists.get(&None).map(|list| &list.rows)
+    /// What decides the rows that `join` embeds, and whether its parents' values are an input to that.
+    pub(super) fn of_embedded(&self, table: &Table, join: &Join) -> Option<(&Dependencies, bool)> {
+        let pin = match &join.columns[..] {
+            [only] if table.is_precise && join.has_one_spelling => Some(only.clone()),
+            _ => None,
+        };
+        let pinned = pin.and_then(|pin| Some((self.embedded.get(&Some(pin))?, true)));
+        pinned.or(self.embedded.get(&None).map(|all| (all, false)))
+    }
+
+    pub(super) fn of_pass(&self, query: &Query) -> Option<&Dependencies> {
+        self.passes.get(&query.document.root().columns.first().cloned())
     }
 }
 
-/// `of_tables` has those of each of the query's tables, and `shown` the keys of the rows that its list shows.
-pub fn parts<'a>(query: &Query, of_tables: &[&'a ReadDependencies], shown: &[Key]) -> Vec<Part<'a>> {
-    let (document, mut parts) = (&query.document, Vec::new());
+/// `of_tables` has those of each of the query's tables, and `shown` is that of its answer.
+pub fn parts<'a>(query: &'a Query, of_tables: &[&'a ReadDependencies], shown: &[Vec<Key>]) -> Vec<Part<'a>> {
+    let (document, settings, mut parts) = (&query.document, query.settings(), Vec::new());
     let (root, own) = (&document.tables[0], of_tables[0]);
-    parts.extend(own.of_rows(root, &Vec::from_iter(query.ids.iter().chain(shown))));
+    let part = |table: &Table, dependencies, inputs| Part {
+        tags: table.resource.tags,
+        dependencies,
+        inputs,
+        settings,
+    };
+    let as_input = |keys: &[Key]| vec![keys.iter().map(ToString::to_string).collect()];
+    if document.form == Form::Pass {
+        return Vec::from_iter(own.of_pass(query).map(|pass| part(root, pass, as_input(&query.ids))));
+    }
+    let keys = Vec::from_iter(query.ids.iter().chain(&shown[0]));
+    parts.extend(own.of_rows(root, &keys).map(|part| Part { settings, ..part }));
     if document.is_list() && own.lists.values().any(|list| !list.rows.is_empty() || !list.by_group.is_empty())
     {
         let (found, inputs) = own.of_list(query);
-        let part = |dependencies| Part { tags: root.resource.tags, dependencies, inputs: inputs.clone() };
-        parts.extend(found.into_iter().map(part));
+        parts.extend(found.into_iter().map(|dependencies| part(root, dependencies, inputs.clone())));
     }
-    for node in &document.nodes[1..] {
-        let tags = document.table(node).resource.tags;
-        let embedded = of_tables[node.table].of_embedded().filter(|dependencies| !dependencies.is_empty());
-        parts.extend(embedded.map(|dependencies| Part { tags, dependencies, inputs: Inputs::new() }));
+    for (node, joined) in document.nodes.iter().zip(shown) {
+        let table = document.table(node);
+        let found = node.join.as_ref().and_then(|join| of_tables[node.table].of_embedded(table, join));
+        if let Some((dependencies, is_pinned)) = found.filter(|(dependencies, _)| !dependencies.is_empty()) {
+            parts.push(part(table, dependencies, if is_pinned { as_input(joined) } else { Inputs::new() }));
+        }
     }
     parts
 }

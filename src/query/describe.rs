@@ -45,7 +45,11 @@ impl Description {
             } else {
                 all.add(Level::TableWide, format!("any change to {name}"));
             }
-            all.add_found(of_tables[node.table].of_embedded(), &[]);
+            let found = of_tables[node.table].of_embedded(table, join).map(|(found, _)| found);
+            all.add_found(
+                found,
+                &[format!("the {} of a row of {parent} that it shows", join.parent_columns.join(", "))],
+            );
         }
         all
     }
@@ -103,8 +107,10 @@ impl Description {
     }
 
     fn add_list(&mut self, query: &Query, table: &Table, dependencies: &ReadDependencies) {
-        if table.is_precise {
+        if query.has_own_list_tags() {
             self.add_list_of_table(query, &table.resource.name);
+        } else if table.is_precise {
+            self.add(Level::Pinned, format!("a change to a row of {} that it shows", table.resource.name));
         } else if table.tags_its_rows() {
             self.add_row(table, dependencies, "the id of a row that it shows");
         }

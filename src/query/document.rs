@@ -57,6 +57,8 @@ pub enum Form {
     Row,
     /// An array with a row or `null` for each of the query's ids.
     Batch,
+    /// Whether the pass for the node's one column, or for none, holds for each of the query's ids.
+    Pass,
     /// The one result of a function that returns no set.
     Result,
 }
@@ -114,6 +116,13 @@ pub struct Sort {
     pub column: String,
     pub is_descending: bool,
     pub has_nulls_first: bool,
+}
+
+impl Node {
+    pub(super) fn new(table: usize, join: Option<Join>, limit: u32) -> Self {
+        let (members, columns, conditions, order) = Default::default();
+        Self { table, join, members, columns, conditions, order, limit, offset: 0 }
+    }
 }
 
 impl Document {

@@ -15,9 +15,11 @@ mod dependencies;
 mod describe;
 mod document;
 mod embedding;
+mod identity;
 mod parameters;
 #[cfg(test)]
 mod properties;
+mod sharing;
 mod signature;
 mod syntax;
 mod table;
@@ -37,11 +39,14 @@ pub use self::dependencies::{ListDependencies, ReadDependencies, UserCode, parts
 pub use self::describe::Description;
 pub use self::document::{Content, Document, Form, Join, Node, Sort};
 pub use self::embedding::{spelled, ways_to_embed};
+pub use self::identity::{CLAIMS, COOKIES, HEADERS, Identity, METHOD, PATH, ReadSettings, RoleRules};
 pub use self::parameters::{Parameter, is_plain, parameters};
+pub use self::sharing::RolePlan;
 pub use self::signature::{Argument, FunctionParameter, Signature};
 pub use self::table::{End, Field, Link, Table};
 pub use self::tags::row_tags;
 pub use self::value::ValueKind;
+use crate::analysis::Settings;
 use crate::model::{Key, Scope};
 
 /// A document as one reader may see it.
@@ -54,13 +59,26 @@ pub struct Query {
     pub ids: Vec<Key>,
     /// One for each of the document's tables.
     scopes: Vec<Scope>,
+    /// Whom it is loaded as, unless that is Levee's own role.
+    pub identity: Option<Identity>,
 }
 
 impl Query {
     /// The query of a reader who may see every row. That of a row or a batch still lacks its ids.
-    fn new(document: Document, canonical: &[u8]) -> Self {
+    fn new(mut document: Document) -> Self {
+        // Nothing in a document can fail to be written as JSON.
+        let canonical = serde_json::to_vec(&document).unwrap_or_default();
+        // Each value in a list takes an allocation, however short it is.
+        let listed_values = canonical.windows(3).filter(|bytes| bytes == b"\",\"").count();
+        document.weight = 512 + 2 * canonical.len() + 40 * listed_values;
         let scopes = vec![Scope::All; document.tables.len()];
-        Self { key: key_of(canonical), document: Arc::new(document), ids: Vec::new(), scopes }
+        Self {
+            key: key_of(&canonical),
+            document: Arc::new(document),
+            ids: Vec::new(),
+            scopes,
+            identity: None,
+        }
     }
 
     /// The same for the row or the batch with these `ids`.
@@ -72,12 +90,32 @@ impl Query {
             [document, id] => Key::printed(&[document, id].concat()),
             _ => key_of(parts.join("\0").as_bytes()),
         };
-        Self { key, document: self.document.clone(), ids, scopes: self.scopes.clone() }
+        Self { key, document: self.document.clone(), ids, scopes: self.scopes.clone(), identity: None }
+    }
+
+    /// The same for the user who has this `identity`.
+    pub fn as_user(&self, identity: Identity) -> Arc<Self> {
+        let (mut canonical, Identity { role, settings, is_provisional }) =
+            (Vec::with_capacity(256), &identity);
+        let texts = settings.iter().flat_map(|(name, value)| [name.as_str(), value]);
+        for text in [self.key.as_str(), role].into_iter().chain(texts) {
+            // No UTF-8 text holds these bytes.
+            canonical.push(if *is_provisional { 0xfc } else { 0xfd });
+            canonical.extend_from_slice(text.as_bytes());
+        }
+        let (document, ids, scopes) = (self.document.clone(), self.ids.clone(), self.scopes.clone());
+        Arc::new(Self { key: key_of(&canonical), document, ids, scopes, identity: Some(identity) })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        self.identity.as_ref().map_or(&[], |identity| &identity.settings)
     }
 
     /// Roughly the memory that it takes.
     pub fn weight(&self) -> usize {
-        self.document.weight + self.ids.iter().map(|id| size_of::<Key>() + id.as_str().len()).sum::<usize>()
+        let ids = self.ids.iter().map(|id| size_of::<Key>() + id.as_str().len());
+        let settings = self.settings().iter().map(|(name, value)| name.len() + value.len());
+        self.document.weight + ids.chain(settings).sum::<usize>()
     }
 
     /// The same for a reader who has these `scopes`, one for each of the document's tables.
@@ -103,6 +141,7 @@ impl Query {
             document: self.document.clone(),
             ids: self.ids.clone(),
             scopes,
+            identity: None,
         })
     }
 
@@ -115,11 +154,17 @@ impl Query {
     pub fn hears_of_hidden_rows(&self) -> bool {
         let is_scoped = |node: &Node| self.scopes[node.table] != Scope::All;
         let is_pinned_to_scope = self.document.is_list() && self.document.arguments.is_empty();
-        self.document.nodes.iter().skip(usize::from(is_pinned_to_scope)).any(is_scoped)
+        self.identity.is_some()
+            || self.document.nodes.iter().skip(usize::from(is_pinned_to_scope)).any(is_scoped)
+    }
+
+    /// Whether its table's own tags say which rows its list has. A user's has those of its SQL, as a policy may pin it.
+    fn has_own_list_tags(&self) -> bool {
+        self.document.tables[0].is_precise && self.identity.is_none()
     }
 
     pub fn is_scoped(&self) -> bool {
-        self.scopes.iter().any(|scope| *scope != Scope::All)
+        self.identity.is_some() || self.scopes.iter().any(|scope| *scope != Scope::All)
     }
 
     /// The key, if it asks for one row of a resource in which its reader may see all.

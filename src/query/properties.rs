@@ -123,6 +123,7 @@ fn things() -> Arc<Table> {
         links: vec![link(End::Referencing, "parent"), link(End::Referenced, "id")],
         languages: vec!["english".into(), "simple".into()],
         signature: None,
+        roles: Default::default(),
     })
 }
 

@@ -1,10 +1,11 @@
 //! What a query may ask of one resource. An inspection finds this out, from its settings and the catalog.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Signature, ValueKind};
+use super::{RoleRules, Signature, ValueKind};
 use crate::admission::TableId;
 use crate::config::ResourceConfig;
 
@@ -28,6 +29,8 @@ pub struct Table {
     pub languages: Vec<String>,
     /// Only a function has one.
     pub signature: Option<Signature>,
+    /// Only a resource with `read = "policy"` has any.
+    pub roles: BTreeMap<String, RoleRules>,
 }
 
 /// A column that a condition can test.
@@ -35,7 +38,7 @@ pub struct Table {
 pub struct Field {
     pub name: String,
     pub kind: ValueKind,
-    /// Equal values are printed alike, so an equality on it can be a list's pin.
+    /// Equal values are printed alike and the trigger logs them, so an equality on it can be a list's pin.
     pub has_one_spelling: bool,
 }
 

@@ -16,19 +16,20 @@
 
 use super::{Condition, Field, Form, Query, ValueKind};
 use crate::limits::MOST_TAGS;
-use crate::model::{Key, KeyKind, Scope, Tag, TagFamily, UpdateGroup};
+use crate::model::{Key, KeyKind, Scope, Tag, TagFamily};
 
-/// The tags that each row of the node at `place` adds: for each a family, and the columns with its values.
-pub fn row_tags(query: &Query, place: usize) -> Vec<(TagFamily, &[String])> {
+/// The tags that each row of the node at `place` adds: for each the node whose rows it stands for, a family, and the
+/// columns with its values.
+pub fn row_tags(query: &Query, place: usize) -> Vec<(usize, TagFamily, &[String])> {
     let (document, mut families) = (&query.document, Vec::new());
     let table = document.table(document.root());
     if place == 0 && document.is_list() && table.tags_its_rows() {
-        families.push((table.resource.tags.keys(), &table.resource.key[..]));
+        families.push((0, table.resource.tags.keys(), &table.resource.key[..]));
     }
-    for (_, child, join) in document.children(place) {
+    for (child_place, child, join) in document.children(place) {
         let table = document.table(child);
         if table.is_precise && join.has_one_spelling {
-            families.push((table.resource.tags.joined(&join.columns), &join.parent_columns));
+            families.push((child_place, table.resource.tags.joined(&join.columns), &join.parent_columns));
         }
     }
     families
@@ -54,7 +55,8 @@ fn root_tags(query: &Query) -> Vec<Tag> {
     let table = query.document.table(query.document.root());
     let tags = table.resource.tags;
     match &query.document.form {
-        Form::List | Form::OnlyMatch if table.is_precise => list_tags(query),
+        Form::List | Form::OnlyMatch if query.has_own_list_tags() => list_tags(query),
+        Form::Pass => Vec::new(),
         Form::List | Form::OnlyMatch | Form::Result if table.resource.freshness.polls_show_all() => {
             Vec::new()
         }
@@ -65,10 +67,9 @@ fn root_tags(query: &Query) -> Vec<Tag> {
 
 fn list_tags(query: &Query) -> Vec<Tag> {
     let resource = &query.document.table(query.document.root()).resource;
-    let (tags, listed) = (resource.tags, resource.listed_columns());
-    let (pin, columns) = pin_and_columns(query);
+    let (tags, (pin, columns)) = (resource.tags, pin_and_columns(query));
     let pinned = pin.as_ref().map(|(column, _)| column.as_str());
-    let updates = columns.iter().map(|column| tags.updates(pinned, UpdateGroup::of(column, &listed)));
+    let updates = columns.iter().map(|column| tags.updates(pinned, resource.update_group(column)));
     let families = updates.chain([tags.arrivals(pinned)]);
     match &pin {
         Some((_, values)) => families

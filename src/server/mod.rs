@@ -185,7 +185,7 @@ fn transport_settings(
     let descriptors = getrlimit(Limit::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
     let spare = SPARE_DESCRIPTORS
         + DESCRIPTORS_PER_CONNECTION
-            * (database.pool_size + database.query_pool_size + database.write_pool_size);
+            * (database.pool_size + 2 * database.query_pool_size + database.write_pool_size);
     let for_clients = descriptors.saturating_sub(spare).max(descriptors / 4);
     ListenerSettings::new(server, server.max_connections.min(for_clients))
 }

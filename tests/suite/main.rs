@@ -10,6 +10,7 @@ mod freshness;
 mod http;
 mod operations;
 mod pages;
+mod policies;
 mod postgres;
 mod queries;
 mod reads;

@@ -41,16 +41,19 @@ pub fn read(reader: &mut Reader, function: &FunctionFacts, arguments: Option<&[A
         is_printed: function.is_printed,
         // The catalog calls every aggregate IMMUTABLE, whatever its parts are.
         is_immutable: reader.context.is_immutable || function.is_immutable && !function.is_aggregate,
-        is_view: false,
         ..reader.context.clone()
     };
     let mut needs = Vec::new();
     context.role = function.definer.as_deref().map_or(context.role, Into::into);
+    context.table_role = context.role.clone();
+    reader.objects.insert(function.oid);
+    let users = reader.facts.users.as_ref();
     for setting in &function.settings {
         match setting.split_once('=').map(|(name, value)| (name.to_ascii_lowercase(), value)) {
             Some((name, path)) if name == "search_path" => context.search_path = path.into(),
             Some((name, value))
-                if DECISIVE_SETTINGS.contains(&&*name) || name == "row_security" && value != "off" =>
+                if DECISIVE_SETTINGS.contains(&&*name)
+                    || users.map_or(name == "row_security" && value != "off", |users| users.gives(&name)) =>
             {
                 let quote = format!("SET {setting}");
                 needs
@@ -99,8 +102,10 @@ pub fn read(reader: &mut Reader, function: &FunctionFacts, arguments: Option<&[A
             reader.has_trusted_code |= !function.is_immutable;
             Rows::blurred(reader.graph.computed(Vec::new()))
         }
-        _ if function.is_immutable => {
+        language if function.is_immutable => {
             reader.has_trusted_code = true;
+            // If it did read who the user is, a plan would carry that to the next user.
+            reader.has_misdeclared_code |= users.is_some() && !["c", "internal"].contains(&language);
             Rows::blurred(reader.graph.computed(Vec::new()))
         }
         language => Rows::blurred(reader.unwatched(Reason::Unreadable, &format!("LANGUAGE {language}"))),

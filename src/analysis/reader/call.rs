@@ -10,7 +10,7 @@ use super::body::{self, Called};
 use super::expression::{self, expression};
 use super::names::Scope;
 use super::query::{self, Rows};
-use super::{Context, Reader, compare, from, types};
+use super::{Context, Reader, compare, from, setting, types};
 use crate::analysis::facts::{Family, FunctionFacts, Name};
 use crate::analysis::graph::{Kind, NodeId, Operation, Reason};
 use crate::analysis::text;
@@ -174,7 +174,9 @@ pub fn in_expression(reader: &mut Reader, scope: &Scope, function: &Function) ->
     match (function.name.to_string().to_ascii_lowercase().as_str(), &nodes[..]) {
         ("coalesce", _) => return types::one_of(reader, &nodes, needs),
         ("nullif", [first, _]) if types::unify(reader, &nodes).0.is_some() => {
-            return types::one_of(reader, &[*first], nodes);
+            let compared =
+                if setting::has_no_members(&reader.graph, nodes[1]) { Vec::new() } else { nodes.clone() };
+            return types::one_of(reader, &[*first], compared);
         }
         ("nullif" | "greatest" | "least" | "row", _) => return reader.graph.computed(nodes),
         ("current_timestamp", []) => {
@@ -222,6 +224,7 @@ fn known_builtin(
     }
     let (operation, only) = match (name, arguments) {
         (_, []) if CLOCKS.contains(&name) => return Some(compare::clock(reader, None, &format!("{name}()"))),
+        ("current_setting", _) => return setting::call(reader, arguments),
         ("unnest", [array]) => return Some(types::regroup(reader, *array, false)),
         ("age", [_, _]) => return Some(reader.graph.computed(arguments.to_vec())),
         ("lower", [only]) => (Operation::Lower, *only),
@@ -340,6 +343,8 @@ fn unsteadiness(reader: &mut Reader, function: &FunctionFacts) -> Option<NodeId>
     let is_steady = STEADY.contains(&name) || STEADY_STARTS.iter().any(|start| name.starts_with(start));
     let reason = match name {
         _ if function.is_immutable || is_steady || is_text_search => return None,
+        // A user's role is in the key of their entry, and its memberships are in the epoch.
+        "current_user" | "session_user" | "pg_has_role" if reader.facts.users.is_some() => return None,
         "age" | "clock_timestamp" | "timeofday" => Reason::Clock,
         _ if CLOCKS.contains(&name) => Reason::Clock,
         "current_setting" | "set_config" => Reason::Setting,
@@ -360,6 +365,14 @@ pub fn hidden(reader: &mut Reader, name: &Name) -> NodeId {
     let functions = reader.named(name).map(|named| named.functions.clone()).unwrap_or_default();
     let context = Context { unpinnable: Some(Reason::Recursion), ..reader.context.clone() };
     reader.within(context, |reader| scanned(reader, &functions))
+}
+
+/// A node that needs all of a call of `name()`.
+pub fn without_arguments(reader: &mut Reader, name: &Name) -> NodeId {
+    let all = reader.named(name).into_iter().flat_map(|named| &named.functions);
+    let found: Vec<_> = all.filter(|function| fits(function, &[])).cloned().collect();
+    let needs = call(reader, &found, &[]).rows.everything();
+    reader.graph.computed(needs)
 }
 
 /// The rows of a function that is a resource. A request may leave out each argument that has a default.

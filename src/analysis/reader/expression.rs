@@ -8,7 +8,7 @@ use sqlparser::ast::{
 };
 
 use super::names::{self, Scope};
-use super::{Reader, call, compare, query, types};
+use super::{Reader, call, compare, query, setting, types};
 use crate::analysis::facts::Family;
 use crate::analysis::graph::{Kind, NodeId, Operation, Reason};
 use crate::analysis::text;
@@ -124,11 +124,13 @@ fn chained<'a>(mut expr: &'a Expr, wanted: &BinaryOperator) -> Vec<&'a Expr> {
 }
 
 fn binary(reader: &mut Reader, scope: &Scope, left: &Expr, op: &BinaryOperator, right: &Expr) -> NodeId {
-    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, Minus, Plus};
+    use BinaryOperator::{Arrow, Eq, Gt, GtEq, LongArrow, Lt, LtEq, Minus, Plus};
     let (first, second) = (operand(reader, scope, left), operand(reader, scope, right));
     let known = match op {
         Eq => Some(compare::equality(reader, first, second)),
         Lt | LtEq | Gt | GtEq => Some(compare::order(reader, first, second)),
+        Arrow => setting::member(reader, first, second, Family::Json),
+        LongArrow => setting::member(reader, first, second, Family::Text),
         Plus | Minus => compare::shifted_clock(reader, first, right, *op == Minus)
             .or_else(|| sum(reader, first, second, *op == Minus)),
         _ => None,

@@ -8,7 +8,7 @@ use sqlparser::tokenizer::Token;
 use super::expression::{self, expression};
 use super::names::{self, NamedItem, Names, Scope};
 use super::query::{self, Rows};
-use super::{Context, Reader, call, compare, types};
+use super::{Context, Reader, call, compare, policy, types};
 use crate::analysis::facts::{RelationFacts, TableKind};
 use crate::analysis::graph::{Cause, Item, ItemId, Kind, NodeId, Reason, TableItem};
 use crate::analysis::text;
@@ -169,7 +169,7 @@ fn factor(reader: &mut Reader, outer: &Scope, preceding: &Names, factor: &TableF
                 let candidates = reader.candidates(schema.as_deref(), &name);
                 match candidates.iter().filter_map(|named| named.relation.as_ref()).collect::<Vec<_>>()[..] {
                     [only] => {
-                        if !reader.context.is_view && *reader.context.role == *reader.facts.role {
+                        if !reader.calls.is_empty() && *reader.context.table_role == *reader.facts.role {
                             reader.read_by_session.insert(only.oid);
                         }
                         let item = relation(reader, only);
@@ -267,17 +267,12 @@ pub fn relation(reader: &mut Reader, relation: &Arc<RelationFacts>) -> NamedItem
     reader.has_misdeclared_code |= reader.context.is_immutable && relation.kind != TableKind::Composite;
     let unseen = |reader: &mut Reader, reason| Rows::blurred(reader.unwatched(reason, &relation.to_string()));
     let rows = match relation.kind {
-        TableKind::Table => return table(reader, relation),
-        TableKind::View => reader.within(
-            Context { is_view: true, ..reader.printed(format!("the view {relation}")) },
-            |reader| {
-                reader.read(relation.definition.as_deref().unwrap_or_default(), |reader, tokens| {
-                    let query =
-                        tokens.split(|token| token.token == Token::SemiColon).next().unwrap_or_default();
-                    reader.statement(query, &Scope::default(), Vec::new())
-                })
-            },
-        ),
+        TableKind::Table => {
+            let item = table(reader, relation);
+            policy::apply(reader, relation, &item);
+            return item;
+        }
+        TableKind::View => view(reader, relation),
         TableKind::Composite => Rows::blurred(reader.graph.computed(Vec::new())),
         TableKind::Materialized => unseen(reader, Reason::Materialized),
         TableKind::Foreign => unseen(reader, Reason::Foreign),
@@ -289,7 +284,17 @@ pub fn relation(reader: &mut Reader, relation: &Arc<RelationFacts>) -> NamedItem
     NamedItem { name: relation.name.clone(), ..derived(reader, rows) }
 }
 
-fn table(reader: &mut Reader, relation: &Arc<RelationFacts>) -> NamedItem {
+fn view(reader: &mut Reader, view: &RelationFacts) -> Rows {
+    let table_role = if view.is_invoker { reader.context.role.clone() } else { view.owner.as_str().into() };
+    reader.within(Context { table_role, ..reader.printed(format!("the view {view}")) }, |reader| {
+        reader.read(view.definition.as_deref().unwrap_or_default(), |reader, tokens| {
+            let query = tokens.split(|token| token.token == Token::SemiColon).next().unwrap_or_default();
+            reader.statement(query, &Scope::default(), Vec::new())
+        })
+    })
+}
+
+pub fn table(reader: &mut Reader, relation: &Arc<RelationFacts>) -> NamedItem {
     let (graph, mut columns) = (&mut reader.graph, Vec::new());
     let id = ItemId(graph.items.len());
     let rows = graph.add(Kind::Rows(id), None, Vec::new());

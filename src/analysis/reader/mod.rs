@@ -9,8 +9,10 @@ mod compare;
 mod expression;
 mod from;
 mod names;
+mod policy;
 mod query;
 mod scan;
+mod setting;
 mod types;
 
 use std::collections::{BTreeSet, HashSet};
@@ -66,8 +68,8 @@ struct Context {
     is_printed: bool,
     /// A function around it is declared IMMUTABLE.
     is_immutable: bool,
-    /// It is a view's own text, whose tables are read with the rights of that view.
-    is_view: bool,
+    /// The role whose rights and policies apply to its tables. In a view, that may be the view's owner.
+    table_role: Arc<str>,
     /// No argument around it may have brought a column's collation.
     has_default_collation: bool,
     variables: Variables,
@@ -114,14 +116,22 @@ pub fn serve(reader: &mut Reader, root: &Root) -> Served {
                     from::derived(reader, Rows::blurred(unknown))
                 }
             };
-            let condition = condition.as_ref().map(|sql| served_condition(reader, &item, sql));
+            reader.context.place = "where".into();
+            let condition = condition.as_ref().map(|sql| reader.condition(&item, sql));
+            condition.iter().for_each(|condition| reader.graph.add_filter(&[item.id], *condition));
             (item, Vec::from_iter(condition), 0)
+        }
+        Root::PolicyPart { table, condition } => {
+            let (item, part) = policy::part(reader, table, condition);
+            (item, vec![part], 0)
         }
         Root::Function(function) => {
             let rows = call::served(reader, function);
             (from::derived(reader, rows), Vec::new(), function.inputs().count())
         }
     };
+    let hook = reader.facts.users.as_ref().and_then(|users| users.hook.as_ref());
+    needs.extend(hook.map(|hook| call::without_arguments(reader, hook)));
     let mut followed = BTreeSet::new();
     while let Some(place) = reader.hidden_calls.difference(&followed).next().copied() {
         followed.insert(place);
@@ -129,17 +139,6 @@ pub fn serve(reader: &mut Reader, root: &Root) -> Served {
     }
     needs.push(item.rows);
     Served { item: item.id, rows: reader.graph.computed(needs), columns: item.columns, arguments }
-}
-
-fn served_condition(reader: &mut Reader, item: &NamedItem, sql: &str) -> NodeId {
-    reader.context.place = "where".into();
-    let rows = reader.read(sql, |reader, tokens| {
-        let scope = Scope::default().with_names(item.clone().into());
-        reader.statement(&text::select(tokens), &scope, vec![item.clone()])
-    });
-    let condition = query::value(reader, &rows);
-    reader.graph.add_filter(&[item.id], condition);
-    condition
 }
 
 impl<'a> Reader<'a> {
@@ -160,7 +159,7 @@ impl<'a> Reader<'a> {
                 role: facts.role.as_str().into(),
                 is_printed: false,
                 is_immutable: false,
-                is_view: false,
+                table_role: facts.role.as_str().into(),
                 has_default_collation: true,
                 variables: Variables::default(),
                 unpinnable: None,
@@ -288,6 +287,21 @@ impl<'a> Reader<'a> {
         };
         (self.text, self.select) = outer;
         rows
+    }
+
+    /// The value of an expression about one row of `item`.
+    fn condition(&mut self, item: &NamedItem, sql: &str) -> NodeId {
+        let rows = self.read(sql, |reader, tokens| {
+            let scope = Scope::default().with_names(item.clone().into());
+            reader.statement(&text::select(tokens), &scope, vec![item.clone()])
+        });
+        // Where it is read in full, this lets a filter see its ANDs and ORs.
+        let value = query::value(self, &rows);
+        if let [only] = rows.column_if_only()[..] {
+            self.graph.add(Kind::All(vec![only]), None, vec![value])
+        } else {
+            value
+        }
     }
 
     /// The value of an expression that Postgres has printed, such as a default.

@@ -52,6 +52,11 @@ impl Rows {
         self.arms.iter().map(|arm| arm.outputs[place].node).collect()
     }
 
+    /// The same for its one column, and nothing if it has not exactly one.
+    pub fn column_if_only(&self) -> Vec<NodeId> {
+        if self.names.len() == 1 { self.column(0) } else { Vec::new() }
+    }
+
     pub fn everything(&self) -> Vec<NodeId> {
         self.arms.iter().flat_map(|arm| &arm.outputs).map(|output| output.node).chain([self.rows]).collect()
     }

@@ -16,6 +16,9 @@ const RESERVED: &[&str] = &[
     "select", "then", "true", "union", "using", "when", "where", "with",
 ];
 
+/// For a user, these follow from the role that is in the key of their entry.
+const ROLES: &[&str] = &["current_user", "current_role", "session_user", "user"];
+
 /// What a word means where it stands without quotes or a qualifier.
 fn reason(word: &str) -> Option<Reason> {
     Some(match word {
@@ -92,6 +95,9 @@ fn meanings(reader: &mut Reader, word: &Word) -> Vec<NodeId> {
     let (name, mut needs) = (word.name.as_str(), Vec::new());
     if !word.is_quoted && !word.follows_dot {
         if RESERVED.contains(&name) {
+            return needs;
+        }
+        if reader.facts.users.is_some() && ROLES.contains(&name) {
             return needs;
         }
         needs.extend(reason(name).map(|reason| reader.unwatched(reason, name)));

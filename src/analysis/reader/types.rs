@@ -91,6 +91,7 @@ pub fn convert(reader: &mut Reader, node: NodeId, wanted: Option<ValueType>) -> 
         (_, Some(Family::Integer | Family::Uuid | Family::Enum(_)), Family::Text) => Kind::Same(node),
         (_, Some(Family::Text), Family::Integer) if is_given => Kind::Applied(Operation::ToInteger, node),
         (_, Some(Family::Text), Family::Uuid) if is_given => Kind::Applied(Operation::ToUuid, node),
+        (_, Some(Family::Text), Family::Json) => Kind::Parsed(node),
         _ => Kind::Computed,
     };
     // A cast keeps the collation, which may be blind to case.

@@ -26,7 +26,10 @@ pub fn spawn(batch: &Batch, load: Load) {
 
 async fn run(batch: Batch<'_>, load: Load, query: &Query) {
     let (loader, cache) = (batch.loader, &batch.loader.cache);
-    let Some(shapes) = shapes(&batch, query) else { return batch.fail(vec![load], Failure::Schema).await };
+    let shapes = match shapes(&batch, query) {
+        Ok(shapes) => shapes,
+        Err(failure) => return batch.fail(vec![load], failure).await,
+    };
     let earlier = cache.local.recheck(batch.resource.id, &query.key);
     let Ok(ticket) = cache.queries.admit(loader.charge(query, load.client), &shapes).await else {
         loader.meters.refusals.increment(1);
@@ -40,7 +43,9 @@ async fn run(batch: Batch<'_>, load: Load, query: &Query) {
     match answered {
         Ok((answered, watched)) => populate_query(batch, load, answered, watched, sent_at, earlier).await,
         // Postgres has answered, so whatever either tier still has is known to be old.
-        Err(failure) if failure.is_of_request() || failure == Failure::Ambiguous => {
+        Err(failure)
+            if failure.is_of_request() || matches!(failure, Failure::Ambiguous | Failure::Redefined) =>
+        {
             tell_feed(batch, std::slice::from_ref(&load), Trust::Current);
             cache.local.remove(batch.resource.id, &query.key);
             batch.unlock(std::slice::from_ref(&load)).await;
@@ -56,7 +61,7 @@ async fn send(
     query: &Query,
     subject: &Subject,
 ) -> Result<(Answered, Option<Watched>), Failure> {
-    let (loader, shapes) = (batch.loader, shapes(batch, query).ok_or(Failure::Schema)?);
+    let (loader, shapes) = (batch.loader, shapes(batch, query)?);
     if loader.is_blocked() {
         return Err(Failure::Postgres);
     }
@@ -73,6 +78,13 @@ async fn send(
             Ok((answered, watched))
         }
         Ok(Queried::FunctionFailed(detail)) => Err(Failure::Function(detail.into())),
+        Ok(Queried::Denied(detail)) => {
+            let anonymous =
+                batch.resource.policies.as_ref().and_then(|policies| policies.anonymous_role.as_ref());
+            let is_anonymous = query.identity.as_ref().map(|identity| &identity.role) == anonymous;
+            Err(Failure::Denied { detail: detail.into(), is_anonymous })
+        }
+        Ok(Queried::Redefined) => Err(Failure::Redefined),
         Ok(Queried::Unanswerable(Unanswerable::TooLarge)) => Err(Failure::TooLarge),
         Ok(Queried::Unanswerable(Unanswerable::Ambiguous)) => Err(Failure::Ambiguous),
         Ok(Queried::BadValue { column }) => Err(Failure::BadValue(column.into())),
@@ -88,16 +100,16 @@ async fn send(
 }
 
 /// The shapes of the query's tables, unless one is no longer defined as it was when the query was read.
-fn shapes(batch: &Batch<'_>, query: &Query) -> Option<Vec<Arc<Shape>>> {
+fn shapes(batch: &Batch<'_>, query: &Query) -> Result<Vec<Arc<Shape>>, Failure> {
     let mut shapes = Vec::new();
     for table in &query.document.tables {
-        let shape = batch.state.shape(table.resource.id)?;
+        let shape = batch.state.shape(table.resource.id).ok_or(Failure::Schema)?;
         if shape.table.definition != table.definition {
-            return None;
+            return Err(Failure::Redefined);
         }
         shapes.push(shape.clone());
     }
-    Some(shapes)
+    Ok(shapes)
 }
 
 async fn populate_query(

@@ -67,6 +67,7 @@ impl Resource {
             links: Vec::new(),
             languages: Vec::new(),
             signature: None,
+            roles: Default::default(),
         });
         let list = |category| {
             let parameters = &format!("category=eq.{category}&order=price&limit=1");

@@ -3,11 +3,26 @@
 use super::{note, ok};
 use crate::analysis::{Dependencies, Level, Pin};
 use crate::postgres::Shape;
-use crate::query::{Description, UserCode};
+use crate::query::{Description, ReadDependencies, Table, UserCode};
 
 pub fn check(shape: &Shape) {
-    let (table, dependencies) = (&shape.table, &shape.dependencies);
+    let (table, all) = (&shape.table, &shape.dependencies);
     let name = format!("resources.{}", table.resource.name);
+    if all.by_role.is_empty() {
+        return check_reader(&name, table, all);
+    }
+    for (role, rules) in table.roles.iter().filter(|(_, rules)| rules.may_read) {
+        let name = format!("{name} as {role}");
+        all.by_role.get(role).into_iter().for_each(|dependencies| check_reader(&name, table, dependencies));
+        for column in
+            rules.passes.keys().flatten().filter(|column| all.lists.contains_key(&Some((*column).clone())))
+        {
+            ok(format!("{name}: users who may see all of a list with {column}=eq share its entry"));
+        }
+    }
+}
+
+fn check_reader(name: &str, table: &Table, dependencies: &ReadDependencies) {
     if dependencies.code == UserCode::Misdeclared {
         note(format!(
             "{name}: a function that is declared IMMUTABLE may read a table or the clock, so each load makes new plans. \
@@ -40,7 +55,7 @@ pub fn check(shape: &Shape) {
             "{name}: the entry of depends_on for {table} is taken on trust, as the SQL does not prove it"
         ));
     }
-    advise_grants(&name, &dependencies.by_key);
+    advise_grants(name, &dependencies.by_key);
 }
 
 fn report(read: &str, Description { level, phrases }: Description) {

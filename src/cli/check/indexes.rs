@@ -88,7 +88,9 @@ fn missing_indexes<'a>(
             add(&mut missing, format!("embedding it in {}", parent.name), columns, false);
         }
     }
-    for field in resource.filter.iter().filter_map(|name| table.field(name)) {
+    // Nobody has chosen the columns that a star brings.
+    let is_chosen = |name: &&String| !resource.minor_columns.contains(name);
+    for field in resource.filter.iter().filter(is_chosen).filter_map(|name| table.field(name)) {
         let (column, purpose) = (field.name.as_str(), format!("the filter on {:?}", field.name));
         match field.kind {
             ValueKind::Opaque => {}
@@ -106,7 +108,12 @@ fn missing_indexes<'a>(
         }
     }
     // A user's groups are few, so their order needs no index.
-    for column in resource.sort.iter().filter(|column| !resource.is_membership && !serves(column, &given)) {
+    for column in resource
+        .sort
+        .iter()
+        .filter(is_chosen)
+        .filter(|column| !resource.is_membership && !serves(column, &given))
+    {
         // The key ends every order.
         let order = [column].into_iter().chain(resource.key.iter()).map(String::as_str);
         add(&mut missing, format!("the sort by {column:?}"), owner.into_iter().chain(order), false);

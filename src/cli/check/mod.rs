@@ -3,6 +3,7 @@
 mod auth;
 mod dependencies;
 mod indexes;
+mod policies;
 mod postgres;
 mod redis;
 

@@ -1,10 +1,10 @@
 //! Checks the database: the connection, the schema `levee`, each resource and its triggers.
 
-use super::{CheckFindings, dependencies, indexes, note, ok};
-use crate::config::{Config, Method};
+use super::{CheckFindings, dependencies, indexes, note, ok, policies};
+use crate::config::{Config, Method, is_star};
 use crate::feed::Inspected;
 use crate::feed::install::{self, Needs, SchemaStep};
-use crate::postgres::{Capture, Error, Postgres, Question, Schema, Trigger};
+use crate::postgres::{Capture, Column, Error, Postgres, Question, Schema, Trigger, looks_secret};
 
 /// `is_whole` says that no setting was left out of `config` for a fault.
 pub async fn check(config: &Config, is_whole: bool, findings: &mut CheckFindings) -> Result<Postgres, Error> {
@@ -24,6 +24,7 @@ pub async fn check(config: &Config, is_whole: bool, findings: &mut CheckFindings
         Ok(SchemaStep::Install) => note("`levee serve` will install the schema levee"),
         Err(error) => findings.fault(error.to_string()),
     }
+    policies::check_login(config, &postgres.catalog, findings).await?;
     let mut inspected = Vec::new();
     for resource in &config.resources {
         match postgres.catalog.examine(resource).await {
@@ -65,7 +66,16 @@ pub async fn check(config: &Config, is_whole: bool, findings: &mut CheckFindings
                 resource.name
             ));
         }
+        let is_served_secret =
+            |column: &&Column| is_star(&resource.columns) && looks_secret(&shape.target.table, column);
+        for column in shape.columns.iter().filter(is_served_secret).filter(|_| resource.policies.is_none()) {
+            note(format!(
+                "resources.{}: {} looks secret, and columns = \"*\" serves it",
+                resource.name, column.name
+            ));
+        }
         dependencies::check(shape);
+        policies::check_other(&postgres.catalog, resource).await?;
         let posts = [
             (resource.allows(Method::Post), "a POST", "writable", resource.writable.clone()),
             (

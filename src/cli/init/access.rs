@@ -16,6 +16,8 @@ pub enum ReadMode {
     User,
     /// The user in the row's `user_id` or `owner_id`
     Owner,
+    /// Whoever Postgres's grants and row security let; it writes a whole file, with lists and functions
+    Policy,
 }
 
 pub struct Readers {
@@ -52,7 +54,7 @@ impl Readers {
     pub fn settings(&self, draft: &Draft, has_chosen: bool) -> String {
         let mut lines = String::new();
         if !draft.row_security.shows_all_rows() {
-            lines += "# Levee does not apply row security, so `read` must grant no more than it does:\n";
+            lines += "# Only read = \"policy\" applies row security, so any other must grant no more than it does:\n";
             lines.extend(draft.row_security.describe().iter().map(|line| comment(&format!("  {line}"))));
         }
         let mark = if has_chosen { "" } else { "# " };

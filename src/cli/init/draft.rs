@@ -74,10 +74,7 @@ impl<'a> Draft<'a> {
 
     /// The lines that say which rows and columns are served.
     pub fn source_settings(&self) -> String {
-        let key = match &self.key.columns[..] {
-            [only] => quoted(&only.name),
-            several => text::columns(several),
-        };
+        let key = text::key(&self.key.columns);
         let mut lines = format!("table = {}\nkey = {key}\n", quoted(&self.table.setting()));
         if let Some(condition) = &self.key.condition {
             lines += &format!("where = {}   # only these rows have a unique key\n", quoted(condition));

@@ -5,6 +5,7 @@ mod draft;
 mod key;
 mod lists;
 mod names;
+mod policies;
 mod print;
 mod text;
 
@@ -17,6 +18,7 @@ use anyhow::{Context, ensure};
 use self::access::ReadMode;
 use self::draft::Draft;
 use self::lists::EmbedCandidate;
+use self::policies::PolicyFile;
 use crate::config::{Config, ConfigReading, Method, ResourceConfig};
 use crate::model::nearest;
 use crate::postgres::{Error, Listed, Postgres, TableListing};
@@ -52,16 +54,27 @@ pub async fn run(options: &InitOptions) -> anyhow::Result<()> {
     let config = existing_config(options)?;
     let postgres = Postgres::connect(&config).await?;
     let listing = postgres.catalog.listing().await?;
-    let (tables, mut refusals) = select(options, &listing)?;
+    let (mut tables, mut refusals) = select(options, &listing)?;
     let existing: Vec<_> = config.resources.iter().filter(|resource| !resource.is_membership).collect();
     let table_of = |resource: &ResourceConfig| listing.find(resource.table()).map(|table| table.oid);
 
     let (mut drafts, mut notes) = (Vec::new(), Vec::new());
+    tables.retain(|(table, _)| {
+        let served = existing.iter().find(|resource| table_of(resource) == Some(table.oid));
+        notes.extend(
+            served.map(|resource| format!("{} is served already, as /{}.", table.setting(), resource.name)),
+        );
+        served.is_none()
+    });
+    if options.read == Some(ReadMode::Policy) {
+        ensure!(
+            refusals.is_empty(),
+            refusals.iter().map(|refusal| &*refusal.cause).collect::<Vec<_>>().join("\n")
+        );
+        notes.extend(other_schemas(options, &listing));
+        return print_policy_file(PolicyFile::new(&postgres.catalog, &config).await?, &tables, notes).await;
+    }
     for (table, is_named) in tables {
-        if let Some(resource) = existing.iter().find(|resource| table_of(resource) == Some(table.oid)) {
-            notes.push(format!("{} is served already, as /{}.", table.setting(), resource.name));
-            continue;
-        }
         match Draft::of(&postgres.catalog, table).await {
             Ok(draft) => drafts.push(draft),
             Err(error) if error.downcast_ref().is_some_and(|error| !matches!(error, Error::Sql(_))) => {
@@ -106,6 +119,20 @@ pub async fn run(options: &InitOptions) -> anyhow::Result<()> {
         refusals.iter().filter(|refusal| refusal.is_named).map(|refusal| &*refusal.table).collect();
     ensure!(named.is_empty(), "left out {}", named.join(", "));
     ensure!(!is_empty, "found no table that can be served");
+    Ok(())
+}
+
+/// Where a whole schema is asked for, its functions are served too.
+async fn print_policy_file(
+    mut file: PolicyFile<'_>,
+    tables: &[Selected<'_>],
+    notes: Vec<String>,
+) -> anyhow::Result<()> {
+    file.remarks = notes;
+    file.add_tables(&Vec::from_iter(tables.iter().map(|(table, _)| *table))).await?;
+    let schemas = tables.iter().filter(|(_, is_named)| !is_named).map(|(table, _)| table.schema.as_str());
+    file.add_functions(&Vec::from_iter(schemas)).await?;
+    print!("{}", file.text()?);
     Ok(())
 }
 

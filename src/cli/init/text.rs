@@ -15,6 +15,14 @@ pub fn columns<'a>(columns: impl IntoIterator<Item = &'a Column>) -> String {
     list(columns.into_iter().map(|column| &column.name))
 }
 
+/// The value of the setting `key`.
+pub fn key(parts: &[Column]) -> String {
+    match parts {
+        [only] => quoted(&only.name),
+        several => columns(several),
+    }
+}
+
 /// One line, with its end.
 pub fn comment(text: &str) -> String {
     format!("# {}\n", text.replace(char::is_control, " "))

@@ -18,13 +18,17 @@ pub struct Gateway<'a> {
 }
 
 impl<'a> Gateway<'a> {
-    /// Without a `url`, it is the one on this machine.
-    pub fn new(config: &'a Config, url: Option<String>) -> anyhow::Result<Self> {
+    /// Without a `url`, it is the one on this machine. Without a user's token, it is read with the service's.
+    pub fn new(
+        config: &'a Config,
+        url: Option<String>,
+        users_token: Option<&'a str>,
+    ) -> anyhow::Result<Self> {
         let (url, client) = match url {
             Some(url) => (url.trim_end_matches('/').to_owned(), reach::client(&url, REQUEST_TIMEOUT)?),
             None => reach::local_api(&config.server, REQUEST_TIMEOUT)?,
         };
-        Ok(Self { url, client, token: reach::token(&config.auth) })
+        Ok(Self { url, client, token: users_token.map(str::trim).or(reach::token(&config.auth)) })
     }
 
     /// `path` has no leading slash. The token is sent only where it is needed.

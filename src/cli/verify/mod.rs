@@ -6,15 +6,17 @@
 mod gateway;
 mod queries;
 mod rows;
+mod user;
 
 use anyhow::{Context, ensure};
 
 use self::gateway::Gateway;
 use self::queries::QueryVerifier;
 use self::rows::RowVerifier;
+use self::user::TokenUser;
 use super::operate;
 use crate::config::{Config, Method};
-use crate::postgres::Postgres;
+use crate::postgres::{Plain, Postgres, Shape};
 
 /// How often a difference must outlast the bound.
 const CONFIRMATIONS: usize = 2;
@@ -30,23 +32,42 @@ pub struct VerifyOptions {
     /// Stop after this many rows of each resource
     #[arg(long, value_name = "ROWS")]
     limit: Option<usize>,
+    /// Read the resources with read = "policy" as this user, and compare with plain SQL under their role
+    #[arg(long, value_name = "JWT", env = "LEVEE_VERIFY_TOKEN", hide_env_values = true)]
+    token: Option<String>,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("Postgres and the gateway both deny this user its whole rows")]
+struct BothDeny;
 
 /// The two that are compared.
 struct Sides<'a> {
     config: &'a Config,
     gateway: Gateway<'a>,
     postgres: Postgres,
+    user: Option<TokenUser<'a>>,
+}
+
+impl Sides<'_> {
+    /// Plain SQL as whoever reads `path` of the resource with this `shape`.
+    fn plain<'a>(&'a self, shape: &'a Shape, path: &str) -> Plain<'a> {
+        self.postgres.plain().with_user(self.user.as_ref().map(|user| (user.identity(path), shape)))
+    }
 }
 
 pub async fn run(config: &Config, options: VerifyOptions) -> anyhow::Result<()> {
-    let gateway = Gateway::new(config, options.url)?;
+    let gateway = Gateway::new(config, options.url, options.token.as_deref())?;
+    let user = match &options.token {
+        Some(token) => Some(TokenUser::new(config, token).await?),
+        None => None,
+    };
     let postgres = Postgres::connect(config).await?;
     ensure!(
         postgres.installer.schema().await?.is_usable(false),
         "this release of Levee is not installed in this database: start a gateway first"
     );
-    let sides = Sides { config, gateway, postgres };
+    let sides = Sides { config, gateway, postgres, user };
 
     // Each resource, with what follows its name in a path. Nothing stands for all of it.
     let mut targets = Vec::new();
@@ -58,7 +79,8 @@ pub async fn run(config: &Config, options: VerifyOptions) -> anyhow::Result<()> 
         targets.push((operate::resource(config, name)?, rest));
     }
     if targets.is_empty() {
-        let readable = config.resources.iter().filter(|resource| resource.allows(Method::Get));
+        let readable =
+            config.resources.iter().filter(|resource| resource.allows(Method::Get) && !resource.embed_only);
         targets.extend(readable.map(|resource| (resource, "")));
     }
     ensure!(
@@ -72,14 +94,20 @@ pub async fn run(config: &Config, options: VerifyOptions) -> anyhow::Result<()> 
             continue;
         }
         let shape = operate::shape(&sides.postgres, resource).await?;
+        if let Some(user) = &sides.user
+            && !shape.table.roles.get(user.role()).is_some_and(|rules| rules.may_read)
+        {
+            println!("{}: left out, as read = \"policy\" does not open it to {}", resource.name, user.role());
+            continue;
+        }
         let verifier = QueryVerifier::new(&sides, &shape).await?;
         let name = || format!("{}{rest}", resource.name);
         if rest.is_empty() {
             let limit = options.limit.unwrap_or(usize::MAX);
-            rows += RowVerifier { sides: &sides, resource, shape: &shape }
-                .verify(limit)
-                .await
-                .with_context(name)?;
+            match (RowVerifier { sides: &sides, resource, shape: &shape }).verify(limit).await {
+                Err(error) if error.is::<BothDeny>() => println!("{}: {error}", resource.name),
+                differences => rows += differences.with_context(name)?,
+            }
             queries += verifier.verify_samples().await.with_context(name)?;
         } else {
             queries += verifier.verify_one(rest).await.with_context(name)?;

@@ -214,7 +214,8 @@ impl<'a> QueryVerifier<'a> {
         let document = &read.query.document;
         let shapes: Vec<_> =
             document.configs().filter_map(|config| self.shapes.get(&config.name).cloned()).collect();
-        match self.sides.postgres.plain().answer(&read.query, &shapes).await {
+        match self.sides.plain(self.shape, &read.path).answer(&read.query, &shapes).await {
+            Err(error) if error.denial().is_some() && self.sides.user.is_some() => Ok(denied()),
             Err(error) if error.is_timeout() => bail!(NoAnswer(TOO_SLOW.into())),
             answer => answer?.ok_or_else(|| NoAnswer("several rows have one key".into()).into()),
         }
@@ -230,13 +231,17 @@ impl<'a> QueryVerifier<'a> {
             Form::Row => &[StatusCode::NOT_FOUND][..],
             _ => &[StatusCode::PARTIAL_CONTENT, StatusCode::RANGE_NOT_SATISFIABLE],
         };
-        let reply =
-            vouched_reply(request, &[&[StatusCode::OK, StatusCode::BAD_REQUEST], other].concat()).await?;
+        let reply = vouched_reply(
+            request,
+            &[&[StatusCode::OK, StatusCode::BAD_REQUEST, StatusCode::FORBIDDEN], other].concat(),
+        )
+        .await?;
         let range = reply.headers().get(CONTENT_RANGE).and_then(|range| range.to_str().ok());
         let total = range.and_then(|range| range.rsplit('/').next()?.parse().ok());
         let has_next_page = reply.headers().contains_key(LINK);
         let body = match reply.status() {
             StatusCode::NOT_FOUND => None,
+            StatusCode::FORBIDDEN => return Ok(denied()),
             StatusCode::BAD_REQUEST => match reply.json::<Value>().await? {
                 problem if problem["code"] == "reply_too_large" => {
                     bail!(NoAnswer("its reply is too large".into()))
@@ -255,6 +260,11 @@ impl fmt::Display for ComparedRead {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.path, if self.query.document.is_counted { " with its count" } else { "" })
     }
+}
+
+/// What stands for either side's refusal of a user.
+fn denied() -> PlainAnswer {
+    PlainAnswer { body: Some("denied".into()), total: None, has_next_page: false }
 }
 
 fn escaped(text: &str) -> String {

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use anyhow::bail;
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::StatusCode;
 use serde_json::value::RawValue;
 
 use super::gateway::vouched_reply;
-use super::{CONFIRMATIONS, Sides, caveat};
+use super::{BothDeny, CONFIRMATIONS, Sides, caveat};
 use crate::config::{Access, ResourceConfig};
 use crate::model::{Key, KeyKind};
 use crate::postgres::Shape;
@@ -99,7 +100,7 @@ impl RowVerifier<'_> {
         }
         let mut earlier = Rows::new();
         for keys in suspects.chunks(BATCH) {
-            earlier.extend(self.stored(keys).await?);
+            earlier.extend(self.stored(keys).await?.into_iter().flatten());
         }
         tokio::time::sleep(self.sides.config.feed.max_lag).await;
         self.differing(&suspects, Some(&earlier)).await
@@ -109,7 +110,11 @@ impl RowVerifier<'_> {
         let mut differing = Vec::new();
         let batch = if self.shape.key.has_free_text() { TEXT_BATCH } else { BATCH };
         for keys in keys.chunks(batch / self.resource.key.len()) {
-            let (served, stored) = (self.served(keys).await?, self.stored(keys).await?);
+            let (served, stored) = match (self.served(keys).await?, self.stored(keys).await?) {
+                (Some(served), Some(stored)) => (served, stored),
+                (None, None) => bail!(BothDeny),
+                _ => bail!("only one of Postgres and the gateway denies this user its rows"),
+            };
             let is_steady = |key: &String| earlier.is_none_or(|earlier| earlier.get(key) == stored.get(key));
             differing.extend(
                 keys.iter().filter(|key| served.get(*key) != stored.get(*key) && is_steady(key)).cloned(),
@@ -118,18 +123,25 @@ impl RowVerifier<'_> {
         Ok(differing)
     }
 
-    async fn stored(&self, keys: &[String]) -> anyhow::Result<Rows> {
-        let rows = self.sides.postgres.plain().rows(self.shape, keys).await?;
-        Ok(keys.iter().zip(rows).filter_map(|(key, row)| Some((key.clone(), row?))).collect())
+    /// Here and in [`Self::served`], `None` says that the user is denied.
+    async fn stored(&self, keys: &[String]) -> anyhow::Result<Option<Rows>> {
+        let rows = match self.sides.plain(self.shape, &self.resource.name).rows(self.shape, keys).await {
+            Err(error) if error.denial().is_some() && self.sides.user.is_some() => return Ok(None),
+            rows => rows?,
+        };
+        Ok(Some(keys.iter().zip(rows).filter_map(|(key, row)| Some((key.clone(), row?))).collect()))
     }
 
-    async fn served(&self, keys: &[String]) -> anyhow::Result<Rows> {
+    async fn served(&self, keys: &[String]) -> anyhow::Result<Option<Rows>> {
         let ids: Vec<_> = keys.iter().map(|key| Key::printed(key).in_url(self.resource.key.len())).collect();
         let path = format!("{}?ids={}", self.resource.name, ids.join(","));
         let request = || self.sides.gateway.get(&path, self.resource.read == Access::Public);
-        let body = vouched_reply(request, &[StatusCode::OK]).await?.bytes().await?;
-        let items: Vec<Option<Box<RawValue>>> = serde_json::from_slice(&body)?;
+        let reply = vouched_reply(request, &[StatusCode::OK, StatusCode::FORBIDDEN]).await?;
+        if reply.status() == StatusCode::FORBIDDEN {
+            return Ok(None);
+        }
+        let items: Vec<Option<Box<RawValue>>> = serde_json::from_slice(&reply.bytes().await?)?;
         let found = keys.iter().zip(items).filter_map(|(key, item)| Some((key.clone(), item?.get().into())));
-        Ok(found.collect())
+        Ok(Some(found.collect()))
     }
 }

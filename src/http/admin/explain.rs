@@ -29,16 +29,19 @@ pub async fn explain(State(admin): State<Arc<Admin>>, mut head: Parts) -> Result
     let Route::Read(resource, read) = Route::parse(&api.registry, &Method::GET, head.uri.path()) else {
         return Err(Problem::no_route());
     };
-    let subject = subject_of(ReadCall { state: &api, resource, client: None }, &read, &head).await?;
+    let (subject, has_role) =
+        subject_of(ReadCall { state: &api, resource, client: None }, &read, &head).await?;
 
     let (config, state) = (&resource.config, admin.feed.kept_state());
     let (standing, entry) = resource.cache.standing(&state, &subject);
     let tags = subject.tags(config, entry.as_deref());
     // The changes and the planner's estimates are also those of other users' rows.
-    let is_users = matches!(&subject, Subject::Query(query) if query.is_scoped());
+    let is_users = has_role || matches!(&subject, Subject::Query(query) if query.is_scoped());
     let dropped =
         admin.feed.history.last_drop(&state, subject.resources(config), &tags).filter(|_| !is_users);
-    let is_owned = |query: &Query| query.document.configs().any(|config| config.read == Access::Owner);
+    let is_owned = |query: &Query| {
+        query.document.configs().any(|config| [Access::Owner, Access::Policy].contains(&config.read))
+    };
     let Description { level, phrases } = dependencies(resource, &state, &subject);
     let mut report = json!({
         "has_scoped_entries": !is_users && matches!(&subject, Subject::Query(query) if is_owned(query)),
@@ -56,6 +59,11 @@ pub async fn explain(State(admin): State<Arc<Admin>>, mut head: Parts) -> Result
         "depends_on": phrases,
         "last_drop": dropped.map(describe),
     });
+    // Whether it is cached would tell a user that a hidden row has changed.
+    if has_role {
+        report["state"] = if subject.is_users_own() { "own" } else { "shared" }.into();
+        (report["entry"], report["problem"]) = (Value::Null, Value::Null);
+    }
     if let Subject::Query(query) = &subject {
         let shapes =
             query.document.resources.iter().map(|id| state.shape(*id).cloned().ok_or(Failure::Schema));
@@ -68,11 +76,12 @@ pub async fn explain(State(admin): State<Arc<Admin>>, mut head: Parts) -> Result
     Ok(Json(report))
 }
 
-/// What the read would ask the cache for.
-async fn subject_of(call: ReadCall<'_>, read: &Read, head: &Parts) -> Result<Subject, Problem> {
+/// What the read would ask the cache for, and whether the policies decide that.
+async fn subject_of(call: ReadCall<'_>, read: &Read, head: &Parts) -> Result<(Subject, bool), Problem> {
     let mut requester = Requester::new(call.state, &head.headers);
     let plan = requester.settle(|requester| resolve(call, read, head, requester, Entries::One)).await?;
     match plan.only_subject()? {
+        subject if plan.has_role => Ok((subject.clone(), true)),
         Subject::Query(query) if query.hears_of_hidden_rows() => Err(Problem::forbidden(
             "with a user's JWT, only a list that embeds no `owner` resource can be explained: use a service token",
         )),
@@ -84,7 +93,7 @@ async fn subject_of(call: ReadCall<'_>, read: &Read, head: &Parts) -> Result<Sub
                 "a batch has an entry for each row: name one of its ids",
             ))
         }
-        subject => Ok(subject.clone()),
+        subject => Ok((subject.clone(), false)),
     }
 }
 
@@ -92,10 +101,12 @@ fn dependencies(resource: &Resource, state: &FeedState, subject: &Subject) -> De
     let config = &resource.config;
     let shapes: Option<Vec<_>> = subject.resources(config).iter().map(|id| state.shape(*id)).collect();
     let Some(shapes) = shapes else { return Description::default() };
-    let of_tables: Vec<_> = shapes.iter().map(|shape| &shape.dependencies).collect();
     let mut description = match subject {
-        Subject::Row(key) => Description::of_row(&shapes[0].table, of_tables[0], key.as_str()),
-        Subject::Query(query) => Description::of_query(query, &of_tables),
+        Subject::Row(key) => Description::of_row(&shapes[0].table, &shapes[0].dependencies, key.as_str()),
+        Subject::Query(query) => Description::of_query(
+            query,
+            &Vec::from_iter(shapes.iter().map(|shape| shape.dependencies.of(query))),
+        ),
     };
     if subject.freshness(config).ends_with_ttl() {
         description

@@ -7,6 +7,7 @@ mod docs;
 mod ids;
 mod media;
 mod parsed;
+mod policy;
 mod posted;
 mod preference;
 mod read;

@@ -1,5 +1,6 @@
 //! Turns a request into its query, and remembers that for the next request that is spelled alike.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::http::HeaderValue;
@@ -7,8 +8,9 @@ use bytesize::ByteSize;
 use moka::Equivalent;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
+use crate::feed::FeedState;
 use crate::model::ResourceId;
-use crate::query::{self, Document, Form, Parameter, Query, QueryRequest, Rejection, Table};
+use crate::query::{self, Document, Form, Parameter, Query, QueryRequest, Rejection, RolePlan, Table};
 use crate::registry::{Registry, Resource};
 
 /// What may stand in a request's target, but not in a `Link`.
@@ -22,6 +24,18 @@ pub struct Parsed {
     pub cache_control: HeaderValue,
     /// The `Link` to the next page of a list.
     pub next: Option<HeaderValue>,
+    /// Only a resource with `read = "policy"` has any.
+    pub by_role: BTreeMap<String, RolePlan>,
+}
+
+impl Parsed {
+    /// Whether its tables are those of the latest inspections.
+    pub fn is_current(&self, state: &FeedState) -> bool {
+        let is_current = |table: &Arc<Table>| {
+            state.shape(table.resource.id).is_some_and(|shape| Arc::ptr_eq(&shape.table, table))
+        };
+        self.query.document.tables.iter().all(is_current)
+    }
 }
 
 /// A reload starts with an empty one.
@@ -56,8 +70,9 @@ impl ParsedQueries {
     /// It takes an eighth as much memory as the local tier.
     pub fn new(local_size: ByteSize) -> Self {
         let weigh = |spelling: &RequestText<Box<str>>, parsed: &Arc<Parsed>| {
-            (parsed.query.weight() + 2 * spelling.text.len() + spelling.posted.as_deref().map_or(0, str::len))
-                as u32
+            ((1 + parsed.by_role.len()) * parsed.query.weight()
+                + 2 * spelling.text.len()
+                + spelling.posted.as_deref().map_or(0, str::len)) as u32
         };
         Self(moka::sync::Cache::builder().max_capacity(local_size.as_u64() / 8).weigher(weigh).build())
     }
@@ -73,11 +88,8 @@ impl ParsedQueries {
         let (state, text, posted) = (resource.feed.state(), request.parameters, request.posted);
         let kind =
             RequestKind { resource: resource.config.id, form: request.form, is_counted: request.is_counted };
-        let is_current = |table: &Arc<Table>| {
-            state.shape(table.resource.id).is_some_and(|shape| Arc::ptr_eq(&shape.table, table))
-        };
         if let Some(known) = self.0.get(&SoughtText(RequestText { text, posted, kind }))
-            && known.query.document.tables.iter().all(is_current)
+            && known.is_current(&state)
         {
             return Ok(known);
         }
@@ -87,6 +99,7 @@ impl ParsedQueries {
             cache_control: cache_control(resource, &query.document),
             // A link cannot hold the body of a POST.
             next: next_page(&resource.config.path(), text, &query.document).filter(|_| posted.is_none()),
+            by_role: table.roles.keys().map(|role| (role.clone(), RolePlan::of(&query, role))).collect(),
             query: Arc::new(query),
         });
         self.0

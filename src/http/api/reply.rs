@@ -95,8 +95,7 @@ pub struct Envelope<'a> {
     cache_status: Option<HeaderValue>,
     stale: Option<HeaderValue>,
     cache_control: &'a HeaderValue,
-    /// Every client would get the same.
-    is_public: bool,
+    vary: HeaderValue,
     /// Memory did not have it already.
     pub was_loaded: bool,
 }
@@ -121,7 +120,15 @@ impl<'a> Envelope<'a> {
             usual
         };
         let was_loaded = !matches!(outcome, Outcome::Local(_));
-        Self { cache_status, stale, cache_control, is_public: is_public && !plan.is_personal, was_loaded }
+        let vary = match &resource.config.policies {
+            Some(policies) if !policies.headers.is_empty() => {
+                let all = [PRIVATE_VARY.as_bytes(), policies.headers.join(",").as_bytes()].join(&b',');
+                HeaderValue::from_bytes(&all).unwrap_or(HeaderValue::from_static("*"))
+            }
+            _ if is_public && !plan.is_personal => PUBLIC_VARY,
+            _ => PRIVATE_VARY,
+        };
+        Self { cache_status, stale, cache_control, vary, was_loaded }
     }
 
     /// The tier would tell a user whether another's row exists or has changed.
@@ -141,7 +148,7 @@ impl<'a> Envelope<'a> {
             headers.insert(CONTENT_TYPE, if status.is_success() { JSON } else { PROBLEM_JSON });
         }
         headers.insert(CACHE_CONTROL, self.cache_control.clone());
-        headers.insert(VARY, if self.is_public { PUBLIC_VARY } else { PRIVATE_VARY });
+        headers.insert(VARY, self.vary);
         if let Some(stale) = self.stale {
             headers.insert(STALE, stale);
         }

@@ -16,6 +16,7 @@ use super::asked::{Asked, ListOptions};
 use super::call::ReadCall;
 use super::ids::parse_ids;
 use super::parsed::{Parsed, without};
+use super::policy;
 use super::posted::PostedArguments;
 use super::request::consistency;
 use crate::admission::Client;
@@ -35,6 +36,8 @@ pub struct ReadPlan {
     pub as_list: Option<ListOptions>,
     /// Its path is `me`, which gives another row to each user.
     pub is_personal: bool,
+    /// Postgres's policies decide what its reader sees.
+    pub has_role: bool,
     pub consistency: Consistency,
     pub takes_fallback: bool,
     /// Whom its load and its reply count against.
@@ -83,6 +86,7 @@ pub fn resolve(
         scope: Scope::All,
         as_list: None,
         is_personal: matches!(asked, Asked::Row(id) if config.is_users_own_id(id)),
+        has_role: false,
         consistency: own_consistency,
         takes_fallback: false,
         client: None,
@@ -106,9 +110,10 @@ pub fn resolve(
     };
     plan.as_list = as_list;
 
+    let role = requester.role(config)?;
     let can_share_rows =
         entries == Entries::Any || form == Form::Row && requester.may_read(config)?.is_none();
-    if matches!(form, Form::Row | Form::Batch) && can_share_rows && is_plain(&parameters) {
+    if matches!(form, Form::Row | Form::Batch) && can_share_rows && role.is_none() && is_plain(&parameters) {
         plan.scope = requester.scope(config, own_consistency)?;
         plan.takes_fallback = own_consistency == Consistency::Bounded && as_list.is_none();
         plan.subjects = match ids.pop_if(|_| form == Form::Row) {
@@ -126,11 +131,19 @@ pub fn resolve(
         )?;
         let document = &parsed.query.document;
         plan.consistency = consistency(document.consistency, &head.headers)?;
-        let scopes = document.configs().map(|config| requester.scope(config, plan.consistency));
         let query =
             if document.is_list() { parsed.query.clone() } else { Arc::new(parsed.query.with_ids(ids)) };
-        plan.subjects =
-            Subjects::Query(Subject::Query(query.within(scopes.collect::<Result<_, _>>()?)), parsed);
+        let query = match role {
+            Some(role) => {
+                policy::users_query(call, head, requester, (role, plan.consistency), &parsed, query)?
+            }
+            None => {
+                let scopes = document.configs().map(|config| requester.scope(config, plan.consistency));
+                query.within(scopes.collect::<Result<_, _>>()?)
+            }
+        };
+        plan.has_role = role.is_some();
+        plan.subjects = Subjects::Query(Subject::Query(query), parsed);
     }
     plan.client = requester.client(call.client);
     Ok(plan)

@@ -41,7 +41,8 @@ pub fn respond(
         Subjects::Query(Subject::Query(query), parsed) => Some((query, parsed)),
         _ => None,
     };
-    if entry.is_none() && plan.scope != Scope::All
+    if plan.has_role
+        || entry.is_none() && plan.scope != Scope::All
         || query.is_some_and(|(query, _)| query.hears_of_hidden_rows())
     {
         envelope.hide_tier();

@@ -36,7 +36,7 @@ pub struct User {
     pub client: Option<Client>,
     /// Why they get a 403, though their JWT is valid.
     pub objection: Option<String>,
-    claims: Map<String, Value>,
+    pub claims: Map<String, Value>,
     /// In seconds of Unix time.
     pub expires_at: u64,
     /// Its expiry, or sooner; in seconds of Unix time.
@@ -44,6 +44,11 @@ pub struct User {
 }
 
 impl User {
+    /// `name` may be a path with dots.
+    pub fn claim(&self, name: &str) -> Option<&Value> {
+        claims::find(&self.claims, name)
+    }
+
     /// The value or values of `claim`, or else the subject.
     pub fn values(&self, claim: Option<&str>) -> Vec<String> {
         match claim {

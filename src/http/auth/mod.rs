@@ -92,7 +92,7 @@ impl Auth {
     }
 }
 
-fn bearer(headers: &HeaderMap) -> Result<&[u8], Problem> {
+pub fn bearer(headers: &HeaderMap) -> Result<&[u8], Problem> {
     let parts =
         headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked("Bearer ".len()));
     let token = parts

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
+use sqlx::PgConnection;
 
 use super::inspect::Inspection;
 use super::{analysing, facts, lists, looks_secret};
-use crate::analysis::{Facts, FunctionFacts};
+use crate::analysis::{Facts, FunctionFacts, Name};
 use crate::postgres::{Column, Error, Fault, Relation, RelationKind, Target};
 use crate::query::{FunctionParameter, Signature};
 
@@ -81,11 +82,11 @@ pub async fn find(
 
 impl ServedFunction {
     /// Those that are served unless the resource lists its own. Where it returns a table's rows, nobody has chosen them.
-    pub fn default_columns(&self) -> impl Iterator<Item = &String> {
+    pub fn default_columns(&self) -> Vec<String> {
         let is_secret = |column: &Column| {
             self.facts.result_relation.as_ref().is_some_and(|(_, table)| looks_secret(table, column))
         };
-        self.columns.iter().filter(move |column| !is_secret(column)).map(|column| &column.name)
+        self.columns.iter().filter(|column| !is_secret(column)).map(|column| column.name.clone()).collect()
     }
 
     /// A call for which Postgres only has to find the function. The subqueries keep the planner from running it.
@@ -95,6 +96,12 @@ impl ServedFunction {
             parameters.map(|(parameter, column)| (parameter, format!("(SELECT NULL::{})", column.type_sql))),
         )
     }
+}
+
+/// The schema and the name of the function `name()`.
+pub async fn without_parameters(conn: &mut PgConnection, name: &str) -> Result<Option<Name>, Error> {
+    let all: Vec<Overload> = facts::fetch(conn, include_str!("sql/overloads.sql"), name).await?;
+    Ok(all.into_iter().find(|overload| overload.types.is_empty()).map(|found| (found.schema, found.name)))
 }
 
 async fn choose(inspection: &mut Inspection<'_>, setting: &str) -> Result<Option<Overload>, Error> {

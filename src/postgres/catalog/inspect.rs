@@ -1,22 +1,28 @@
 //! Holds a resource's configuration against the catalog, and lists all that is wrong.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sqlx::PgConnection;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::dependencies::ReadKinds;
 use super::function::ServedFunction;
 use super::lists::PG_TS_CONFIG;
-use super::{analysing, dependencies, facts, function, lists, owners, proof, rights, sources, trusted};
+use super::policies::RoleAnalysis;
+use super::{
+    analysing, facts, function, lists, named_columns, owners, policies, proof, rights, sources, stars,
+    trusted,
+};
 use crate::admission::TableId;
 use crate::analysis::{Analysis, Facts, Root, TableKind};
-use crate::config::{Method, ResourceConfig};
-use crate::model::{KeyFormat, KeyKind, nearest};
+use crate::config::ResourceConfig;
+use crate::model::ReadColumns;
 use crate::postgres::select::{LoadSql, Selection};
 use crate::postgres::{
     Column, Error, Fault, Locking, Plan, Relation, RelationKind, Shape, TableListing, Target, quote,
 };
-use crate::query::{Field, Link, ReadDependencies, Signature, Table, UserCode};
+use crate::query::{Field, Link, ReadDependencies, RoleRules, Signature, Table, UserCode};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::postgres) enum Purpose {
@@ -24,37 +30,48 @@ pub(in crate::postgres) enum Purpose {
     /// It may read a whole table, to see whether the fix that it proposes can work. And it describes the resource as
     /// it will be once a gateway has installed its triggers.
     Advice,
+    /// `levee init` has yet to learn which headers the policies read.
+    Draft,
 }
 
 pub(in crate::postgres) struct Inspection<'a> {
     pub conn: &'a mut PgConnection,
     pub resource: &'a Arc<ResourceConfig>,
+    /// The role that `policies.url` logs in as.
+    pub login: Option<&'a str>,
     pub purpose: Purpose,
     pub plan: Plan,
     /// The tables that a read of the resource locks.
     locked: Vec<TableId>,
 }
 
+/// What a resource serves.
+struct Served {
+    /// It comes first, and then its partitions.
+    family: Vec<Relation>,
+    columns: Vec<Column>,
+    function: Option<ServedFunction>,
+}
+
 impl Inspection<'_> {
     pub async fn run(
         conn: &mut PgConnection,
         resource: &Arc<ResourceConfig>,
+        login: Option<&str>,
         installed: bool,
         purpose: Purpose,
     ) -> Result<Plan, Error> {
         let mut inspection =
-            Inspection { conn, resource, purpose, plan: Plan::default(), locked: Vec::new() };
+            Inspection { conn, resource, login, purpose, plan: Plan::default(), locked: Vec::new() };
         let mut known = analysing::session_facts(inspection.conn).await?;
-        let Some(setting) = &resource.function else {
-            let shape = inspection.shape(&mut known, None).await?;
-            return inspection.finish(shape, installed).await;
-        };
-        let Some(function) = function::find(&mut inspection, &mut known, setting).await? else {
+        let Some(served) = inspection.served(&mut known).await? else {
             return inspection.finish(None, installed).await;
         };
-        let resource = &Arc::new(resource.or_with_columns(function.default_columns()));
-        let mut inspection = Inspection { resource, ..inspection };
-        let shape = inspection.shape(&mut known, Some(function)).await?;
+        let unlisted = served.function.as_ref().map(ServedFunction::default_columns).unwrap_or_default();
+        let resource =
+            stars::expand(inspection.conn, resource, &served.family[0], &served.columns, unlisted).await?;
+        let mut inspection = Inspection { resource: &Arc::new(resource), ..inspection };
+        let shape = inspection.shape(&mut known, served).await?;
         inspection.finish(shape, installed).await
     }
 
@@ -65,24 +82,23 @@ impl Inspection<'_> {
         }
     }
 
-    async fn shape(
-        &mut self,
-        known: &mut Facts,
-        function: Option<ServedFunction>,
-    ) -> Result<Option<Shape>, Error> {
-        let resource = self.resource;
-        let own_family = match &function {
-            Some(function) => vec![function.root.clone()],
-            None => self.find(resource.table()).await?,
-        };
-        let Some(root) = own_family.first().filter(|root| owners::admits_member_table(self, root)) else {
+    async fn served(&mut self, known: &mut Facts) -> Result<Option<Served>, Error> {
+        if let Some(setting) = &self.resource.function {
+            let Some(function) = function::find(self, known, setting).await? else { return Ok(None) };
+            let (family, columns) = (vec![function.root.clone()], function.columns.clone());
+            return Ok(Some(Served { family, columns, function: Some(function) }));
+        }
+        let family = self.find(self.resource.table()).await?;
+        let Some(root) = family.first().filter(|root| owners::admits_member_table(self, root)) else {
             return Ok(None);
         };
-        let columns = match &function {
-            Some(function) => function.columns.clone(),
-            None => facts::columns(self.conn, root).await?,
-        };
-        let keyed = self.check_columns(root, &columns);
+        Ok(Some(Served { columns: facts::columns(self.conn, root).await?, family, function: None }))
+    }
+
+    async fn shape(&mut self, known: &mut Facts, served: Served) -> Result<Option<Shape>, Error> {
+        let (resource, Served { family: own_family, columns, function }) = (self.resource, served);
+        let root = &own_family[0];
+        let keyed = named_columns::check(self, root, &columns);
         let key = keyed.as_ref().map(|(key, _)| key.clone()).unwrap_or_default();
 
         owners::check_owner(self, &columns).await?;
@@ -96,8 +112,13 @@ impl Inspection<'_> {
                 condition: filter.as_ref().and_then(|filter| filter.printed.clone()),
             },
         };
+        let (user_session, roles) = match &resource.policies {
+            Some(policies) => policies::analyse(self, known, policies, &served).await?,
+            None => Default::default(),
+        };
         let analysis = analysing::analyse(self.conn, known, served).await?;
-        let family = self.watch_all(&analysis, &own_family).await?;
+        let analyses: Vec<_> = roles.iter().map(|role| &role.analysis).chain([&analysis]).collect();
+        let family = self.watch_all(&analyses, &own_family).await?;
         if function.is_some() {
             for table in family.iter().filter(|table| analysis.read_by_session.contains(&table.oid)) {
                 self.plan.faults.extend(rights::obstacles_in_function(self.conn, table).await?);
@@ -109,10 +130,18 @@ impl Inspection<'_> {
             && !resource.key.is_empty()
             && !(misses_rows && resource.freshness.needs_triggers());
         if has_own_tags {
-            sources::add_own_table(self, &own_family, &columns, &key, analysis.filtered_columns(), &links)
-                .await?;
+            let mut filtered = ReadColumns::default();
+            analyses.iter().for_each(|analysis| filtered.add(analysis.filtered_columns()));
+            sources::add_own_table(self, &own_family, &columns, &key, filtered, &links).await?;
         }
-        let dependencies = self.dependencies(known, analysis, &key, &fields, &links, has_own_tags).await?;
+        let joined: Vec<_> = links.iter().flat_map(|link| link.columns.clone()).collect();
+        let is_read_whole =
+            analysis.relations.iter().flat_map(|it| &it.columns).any(|column| column.may_read);
+        let (dependencies, roles) =
+            self.dependencies(known, (analysis, roles), &key, &fields, &joined, has_own_tags).await?;
+        let shown = [&resource.key[..], &resource.columns, &resource.filter, &joined].concat();
+        let is_plain = has_own_tags && is_read_whole && dependencies.by_key.is_empty();
+        let roles = policies::rules(self, root, &shown, &roles, &dependencies, is_plain).await?;
         sources::add_interests(self, &key, &dependencies);
         owners::check_member_tables(self, &own_family).await?;
         let may_read = self.check_rights(root, &columns, &links).await?;
@@ -137,9 +166,15 @@ impl Inspection<'_> {
             proof::prove_readable(self, root, &trial).await?;
         }
         let scan_order = proof::prove_unique(self, root, &target, dependencies.by_key.is_empty()).await?;
+        // Its users do not read as Levee's own role.
+        let is_harmless =
+            |fault: &Fault| resource.policies.is_some() && matches!(fault, Fault::RowSecurity { .. });
+        let is_readable = !self.plan.faults.iter().any(is_harmless);
+        self.plan.faults.retain(|fault| !is_harmless(fault));
         if !self.plan.faults.is_empty() {
             return Ok(None);
         }
+        let trial = if is_readable { trial } else { "SELECT".into() };
         let locking = Locking::of(self.conn, &family, &trial).await?;
         let languages = lists::languages(self, &fields).await?;
         let (signature, parameters) =
@@ -147,7 +182,13 @@ impl Inspection<'_> {
         let table = Arc::new(Table {
             resource: resource.clone(),
             schema: root.schema.clone(),
-            definition: definition(resource, &selection.of_any(&target), &columns, &links, &signature),
+            definition: definition(
+                resource,
+                &selection.of_any(&target),
+                &columns,
+                &links,
+                (&signature, &roles),
+            ),
             locked: self.locked_tables(root),
             is_case_blind: Column::any_is_case_blind(&key),
             is_precise: has_own_tags && resource.freshness.polls_show_all(),
@@ -155,6 +196,7 @@ impl Inspection<'_> {
             links,
             languages,
             signature,
+            roles,
         });
         let load = LoadSql::new(self.conn, &target, selection, &family).await?;
         // The gate knows a key by its spelling.
@@ -168,6 +210,9 @@ impl Inspection<'_> {
             table,
             dependencies,
             parameters: parameters.unwrap_or_default(),
+            user_session,
+            definition: Default::default(),
+            policy_version: String::new(),
             locking,
             has_default_partition: family.iter().any(|table| table.has_default_partition),
             load,
@@ -176,15 +221,15 @@ impl Inspection<'_> {
         }))
     }
 
-    /// Puts all that the `analysis` went by into the fingerprint. Returns `own_family`, and then every other relation
+    /// Puts all that the `analyses` went by into the fingerprint. Returns `own_family`, and then every other relation
     /// that is read, each with its partitions.
     async fn watch_all(
         &mut self,
-        analysis: &Analysis,
+        analyses: &[&Analysis],
         own_family: &[Relation],
     ) -> Result<Vec<Relation>, Error> {
         let mut family = own_family.to_vec();
-        for relation in &analysis.relations {
+        for relation in analyses.iter().flat_map(|analysis| &analysis.relations).collect::<BTreeSet<_>>() {
             let is_watchable =
                 !matches!(relation.kind, TableKind::Sequence | TableKind::Composite | TableKind::System);
             if is_watchable && relation.oid != own_family[0].oid {
@@ -194,12 +239,14 @@ impl Inspection<'_> {
                 self.locked.push(TableId::of(&relation.schema, &relation.name));
             }
         }
-        let rows = &mut self.plan.definition;
-        rows.objects.extend(&analysis.objects);
-        rows.objects.extend(analysis.uses_text_search.then_some(PG_TS_CONFIG));
-        if !own_family[0].is_table() || self.resource.condition.is_some() {
+        let (resource, rows) = (self.resource, &mut self.plan.definition);
+        rows.objects.extend(analyses.iter().flat_map(|analysis| &analysis.objects).collect::<BTreeSet<_>>());
+        rows.objects
+            .extend(analyses.iter().any(|analysis| analysis.uses_text_search).then_some(PG_TS_CONFIG));
+        if !own_family[0].is_table() || resource.condition.is_some() || resource.policies.is_some() {
             // Only a superuser can add to pg_catalog.
-            let names: Vec<_> = analysis.asked.iter().filter(|(schema, _)| schema != "pg_catalog").collect();
+            let asked = analyses.iter().flat_map(|analysis| &analysis.asked);
+            let names: BTreeSet<_> = asked.filter(|(schema, _)| schema != "pg_catalog").collect();
             rows.names = Some(serde_json::json!(names).to_string());
         }
         Ok(family)
@@ -211,32 +258,38 @@ impl Inspection<'_> {
         self.locked.iter().copied().chain(own).collect()
     }
 
-    /// What its reads depend on beside its own table's tags, with a source for each table in that.
+    /// What its reads depend on beside its own table's tags, with a source for each table in that. It gives the roles'
+    /// analyses back.
     async fn dependencies(
         &mut self,
         known: &mut Facts,
-        analysis: Analysis,
+        (analysis, roles): (Analysis, Vec<RoleAnalysis>),
         key: &[Column],
         fields: &[Field],
-        links: &[Link],
+        joined: &[String],
         has_own_tags: bool,
-    ) -> Result<ReadDependencies, Error> {
+    ) -> Result<(ReadDependencies, Vec<RoleAnalysis>), Error> {
         let (resource, trusted) = (self.resource.clone(), trusted::find(self, known, key).await?);
         if !resource.freshness.needs_triggers() {
             sources::add_announced(self, &trusted).await?;
             let code = if resource.function.is_some() { UserCode::Unread } else { UserCode::Plain };
-            return Ok(ReadDependencies { code, ..Default::default() });
+            return Ok((ReadDependencies { code, ..Default::default() }, roles));
         }
-        let joined: Vec<_> = links.iter().flat_map(|link| link.columns.clone()).collect();
         let pins = fields.iter().filter(|field| field.has_one_spelling);
-        let pins: Vec<_> = pins.map(|field| field.name.clone()).collect();
-        let work =
-            move || dependencies::of_reads(&resource, &analysis, &trusted, &pins, &joined, has_own_tags);
-        let mut dependencies = analysing::blocking(work).await?;
-        if dependencies.unwatched.is_empty() {
-            sources::add_mentioned(self, &mut dependencies).await?;
-        }
-        Ok(dependencies)
+        let (pins, joined): (Vec<_>, _) = (pins.map(|field| field.name.clone()).collect(), joined.to_vec());
+        let work = move || {
+            let kinds = ReadKinds {
+                resource: &resource,
+                trusted: &trusted,
+                pins: &pins,
+                joined: &joined,
+                has_own_tags,
+            };
+            (kinds.dependencies(&analysis, &roles), roles)
+        };
+        let (mut dependencies, roles) = analysing::blocking(work).await?;
+        sources::add_mentioned(self, &mut dependencies).await?;
+        Ok((dependencies, roles))
     }
 
     /// Adds a fault for each right that is missing, and says whether the resource may be read.
@@ -262,7 +315,7 @@ impl Inspection<'_> {
         Ok(may_read)
     }
 
-    async fn finish(mut self, shape: Option<Shape>, installed: bool) -> Result<Plan, Error> {
+    async fn finish(mut self, mut shape: Option<Shape>, installed: bool) -> Result<Plan, Error> {
         let rows = &mut self.plan.definition;
         let types: Vec<i64> = facts::fetch(self.conn, include_str!("sql/types.sql"), &rows.objects).await?;
         rows.objects.extend(types);
@@ -272,8 +325,14 @@ impl Inspection<'_> {
                     .bind(&rows.relations)
                     .bind(&rows.objects)
                     .bind(&rows.names)
-                    .fetch_one(self.conn)
+                    .fetch_one(&mut *self.conn)
                     .await?;
+        }
+        if let Some(shape) = shape.as_mut().filter(|_| installed && self.resource.policies.is_some()) {
+            let query = sqlx::query_scalar("SELECT levee.policy_version($1::oid[], $2::oid[])");
+            shape.policy_version =
+                query.bind(&rows.relations).bind(&rows.objects).fetch_one(self.conn).await?;
+            shape.definition = rows.clone();
         }
         let mut plan = self.plan;
         plan.shape = shape.filter(|_| plan.faults.is_empty()).map(Arc::new);
@@ -295,96 +354,6 @@ impl Inspection<'_> {
         rows.objects.extend(family.first().into_iter().flat_map(|root| [root.oid, root.schema_oid]));
         Ok(family)
     }
-
-    pub fn column(
-        &mut self,
-        relation: &Relation,
-        columns: &[Column],
-        setting: &str,
-        name: &str,
-    ) -> Option<Column> {
-        let found = columns.iter().find(|column| column.name == name).cloned();
-        if found.is_none() {
-            let known: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
-            let advice = match nearest(name, known.iter().copied()) {
-                Some(meant) => format!("Did you mean {meant:?}?"),
-                None if setting == "key" => {
-                    format!("It has {}. With key = false, it has only lists", known.join(", "))
-                }
-                None => format!("It has {}", known.join(", ")),
-            };
-            // The settings of a membership are made from its rule, which has only these two.
-            let setting = match &self.resource.owner {
-                Some(user) if self.resource.is_membership && user == name => "user",
-                _ if self.resource.is_membership => "group",
-                _ => setting,
-            };
-            self.refuse(format!("{setting}: {relation} has no column {name:?}. {advice}"));
-        }
-        found
-    }
-
-    /// Checks each column that the configuration names. Gives the key, if that can be one.
-    fn check_columns(&mut self, root: &Relation, columns: &[Column]) -> Option<(Vec<Column>, KeyFormat)> {
-        let resource = self.resource;
-        let mut named = |setting, names: &[String]| -> Vec<_> {
-            names.iter().map(|name| self.column(root, columns, setting, name)).collect()
-        };
-        let key = named("key", &resource.key);
-        named("columns", &resource.columns);
-        named("owner", resource.owner.as_slice());
-        named("filter", &resource.filter);
-        if root.kind == RelationKind::Function {
-            named("sort", &resource.sort);
-            named("as_string", &resource.as_string);
-        }
-        named("writable", &resource.writable);
-        named("user_writable", &resource.user_writable);
-        let owner_of_new_rows =
-            if resource.allows_users(Method::Post) { resource.owner.as_slice() } else { &[] };
-        for column in columns.iter().filter(|column| column.is_generated) {
-            let settings = [
-                ("writable", &resource.writable[..]),
-                ("user_writable", &resource.user_writable[..]),
-                ("owner", owner_of_new_rows),
-            ];
-            for (setting, _) in settings.iter().filter(|(_, names)| names.contains(&column.name)) {
-                self.refuse(format!("{setting}: Postgres generates {:?}, so it cannot be set", column.name));
-            }
-        }
-        for column in columns.iter().filter(|column| resource.counters.contains(&column.name)) {
-            if column.is_generated || !matches!(column.key_kind(), Some(KeyKind::Integer { .. })) {
-                self.refuse(format!("counters: {:?} is not an integer column that can be set", column.name));
-            }
-        }
-        if resource.is_written() && !root.is_table() {
-            self.refuse(format!(
-                "{root} is not a table, so it takes no writes: add a resource for its table"
-            ));
-        }
-        let kinds: Vec<_> = key.iter().map(|column| self.key_kind(column.as_ref()?)).collect();
-        let key = key.into_iter().collect::<Option<Vec<_>>>()?;
-        let format = KeyFormat::new(kinds.into_iter().collect::<Option<_>>()?);
-        for id in &resource.warm {
-            if let Err(error) = format.parse(id) {
-                self.refuse(format!("warm: {id:?}: {error}"));
-            }
-        }
-        Some((key, format))
-    }
-
-    fn key_kind(&mut self, column: &Column) -> Option<KeyKind> {
-        let rule = match (column.key_kind(), self.resource.min_id) {
-            (Some(KeyKind::Integer { min, max }), Some(least)) => {
-                return Some(KeyKind::Integer { min: min.max(least), max });
-            }
-            (Some(kind), None) => return Some(kind),
-            (Some(_), Some(_)) => "min_id needs an integer key",
-            (None, _) => "a key must be a stored integer, uuid, text, date or enum",
-        };
-        self.refuse(format!("{rule}, and {:?} is {}", column.name, column.type_sql));
-        None
-    }
 }
 
 /// A hash of all that decides what an entry holds and what invalidates it. `select` loads the rows.
@@ -393,7 +362,7 @@ fn definition(
     select: &str,
     columns: &[Column],
     links: &[Link],
-    signature: &Option<Signature>,
+    (signature, roles): (&Option<Signature>, &BTreeMap<String, RoleRules>),
 ) -> u64 {
     let ResourceConfig { name, depends_on, filter, sort, min_id, cache, .. } = resource;
     // Without capture the TTL is the promise, so entries made under another must not be met.
@@ -402,5 +371,6 @@ fn definition(
     let filters: Vec<_> =
         filters.map(|column| (&column.name, &column.type_sql, column.is_case_blind)).collect();
     let queries = format!("{filters:?} {sort:?} {min_id:?} {links:?} {signature:?} {:?}", resource.related);
-    xxh3_64(format!("{name} {select} {depends_on:?} {promise:?} {queries}").as_bytes())
+    let users = format!("{roles:?} {:?} {:?}", resource.policies, resource.minor_columns);
+    xxh3_64(format!("{name} {select} {depends_on:?} {promise:?} {queries} {users}").as_bytes())
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use crate::config::ResourceConfig;
-use crate::model::{ReadColumns, UpdateGroup};
+use crate::model::ReadColumns;
 use crate::postgres::Column;
 use crate::postgres::capture::WantedFamily;
 use crate::query::Link;
@@ -25,13 +25,16 @@ pub fn families(
         let listed = resource.listed_columns();
         let mut groups = BTreeMap::<_, Vec<&String>>::new();
         for Column { name, .. } in columns.iter().filter(|column| listed.contains(column.name.as_str())) {
-            groups.entry(UpdateGroup::of(name, &listed)).or_default().push(name);
+            groups.entry(resource.update_group(name)).or_default().push(name);
         }
-        let pins = columns.iter().filter(is_filter).filter(|column| column.has_one_spelling());
+        let pins = columns
+            .iter()
+            .filter(is_filter)
+            .filter(|column| column.has_one_spelling() && !resource.minor_columns.contains(&column.name));
         for pin in pins.map(Some).chain([None]) {
             let (name, values) = (pin.map(|pin| pin.name.as_str()), Vec::from_iter(pin.cloned()));
             // With the pin's whole group, so that the trigger need not compare the pin by itself.
-            let own_group = name.and_then(|name| groups.get(&UpdateGroup::of(name, &listed)));
+            let own_group = name.and_then(|name| groups.get(&resource.update_group(name)));
             let mut reads: ReadColumns =
                 own_group.into_iter().flatten().copied().chain(&*resource.key).collect();
             reads.add(filtered.clone());

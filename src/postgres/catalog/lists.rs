@@ -43,12 +43,13 @@ pub async fn fields(
                  Only a tsvector of {root} may be searched without being served"
             ));
         }
-        fields.push(Field { name: name.clone(), kind, has_one_spelling: column.has_one_spelling() });
+        let has_one_spelling = column.has_one_spelling() && !resource.minor_columns.contains(name);
+        fields.push(Field { name: name.clone(), kind, has_one_spelling });
     }
     Ok(fields)
 }
 
-async fn has_order(conn: &mut PgConnection, column: &Column) -> Result<bool, Error> {
+pub async fn has_order(conn: &mut PgConnection, column: &Column) -> Result<bool, Error> {
     // Of the type under any domains, as one of those may forbid NULL.
     let value = format!("(NULL::{})", column.type_under_domains());
     let trial = format!("SELECT '' WHERE {value} {} {value} ORDER BY {value}", column.operator("<"));
@@ -85,7 +86,7 @@ pub async fn links(
     let query = sqlx::query_as(include_str!("sql/links.sql")).bind(root.oid).bind(&others);
     let keys: Vec<(i64, Json<Link>)> = query.fetch_all(&mut *inspection.conn).await?;
     for (related, oid) in resource.related.iter().zip(others) {
-        if keys.iter().all(|(other, _)| *other != oid) {
+        if keys.iter().all(|(other, _)| *other != oid) && !resource.embeds_all {
             inspection.plan.unlinked.push(related.name.clone());
         }
     }

@@ -10,16 +10,20 @@ mod inspect;
 mod interests;
 mod listing;
 mod lists;
+mod named_columns;
 mod outline;
 mod owners;
 mod partitions;
+mod passes;
 mod plan;
+mod policies;
 mod proof;
 mod rights;
 mod row_security;
 mod scan;
 mod secrets;
 mod sources;
+mod stars;
 mod trusted;
 
 use std::sync::Arc;
@@ -34,6 +38,7 @@ pub use self::listing::{Listed, TableListing};
 pub use self::outline::Outline;
 pub use self::partitions::Locking;
 pub use self::plan::{Fault, Plan, Shape, Tagging};
+pub use self::policies::Login;
 pub use self::row_security::RowSecurity;
 pub use self::scan::KeyScan;
 pub use self::secrets::looks_secret;
@@ -44,28 +49,37 @@ use crate::config::ResourceConfig;
 /// Inspects resources, and lists their keys.
 pub struct Catalog {
     pub(super) upkeep: Arc<Pool>,
+    /// The role that `policies.url` logs in as.
+    pub login: Option<String>,
 }
 
 impl Catalog {
     /// Changes nothing. `installed` says that the schema `levee` is there to give a fingerprint.
     pub async fn inspect(&self, resource: &Arc<ResourceConfig>, installed: bool) -> Result<Plan, Error> {
-        self.plan(resource, installed, Purpose::Serving).await
+        self.plan(resource, self.login.as_deref(), installed, Purpose::Serving).await
     }
 
     /// The same for someone who waits for advice, and so may take as long as a scan of a faulty table.
     pub async fn examine(&self, resource: &Arc<ResourceConfig>) -> Result<Plan, Error> {
-        self.plan(resource, false, Purpose::Advice).await
+        self.plan(resource, self.login.as_deref(), false, Purpose::Advice).await
+    }
+
+    /// The same for settings that are being drafted. `login` stands in if `policies.url` is not set.
+    pub async fn try_out(&self, resource: &Arc<ResourceConfig>, login: &str) -> Result<Plan, Error> {
+        self.plan(resource, self.login.as_deref().or(Some(login)), false, Purpose::Draft).await
     }
 
     async fn plan(
         &self,
         resource: &Arc<ResourceConfig>,
+        login: Option<&str>,
         installed: bool,
         purpose: Purpose,
     ) -> Result<Plan, Error> {
         // In one snapshot, so that the fingerprint is of the very catalog that was judged.
-        let work =
-            self.upkeep.snapshot(|db| Inspection::run(&mut db.conn, resource, installed, purpose).boxed());
+        let work = self
+            .upkeep
+            .snapshot(|db| Inspection::run(&mut db.conn, resource, login, installed, purpose).boxed());
         work.await.or_else(|error| if error.is_timeout() { Ok(Plan::locked()) } else { Err(error) })
     }
 
@@ -81,6 +95,18 @@ impl Catalog {
             .iter()
             .map(|table| KeyScan { pool: &self.upkeep, shape, table: table.clone() })
             .collect()
+    }
+
+    /// `None` if there is no such role.
+    pub async fn describe_login(&self, name: &str) -> Result<Option<Login>, Error> {
+        self.upkeep.statement(|db| Login::read(&mut db.conn, name).boxed()).await
+    }
+
+    /// The name of each function of `schemas` that only reads, and what the setting `function` calls it.
+    pub async fn reading_functions(&self, schemas: &[&str]) -> Result<Vec<(String, String)>, Error> {
+        self.upkeep
+            .statement(|db| facts::fetch(&mut db.conn, include_str!("sql/functions.sql"), schemas).boxed())
+            .await
     }
 
     pub async fn listing(&self) -> Result<TableListing, Error> {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
+use super::policies::UserSession;
 use crate::analysis::Cause;
 use crate::config::ResourceConfig;
 use crate::model::KeyFormat;
@@ -46,7 +47,7 @@ pub enum Tagging {
 }
 
 /// The arguments of `levee.fingerprint`.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(in crate::postgres) struct CatalogRows {
     pub relations: Vec<i64>,
     pub objects: Vec<i64>,
@@ -65,6 +66,10 @@ pub struct Shape {
     pub dependencies: ReadDependencies,
     /// Of a function, one for each that its signature has.
     pub parameters: Vec<Column>,
+    pub(in crate::postgres) user_session: UserSession,
+    pub(in crate::postgres) definition: CatalogRows,
+    /// What `levee.policy_version` gave for that. Only a resource with `read = "policy"` has one.
+    pub(in crate::postgres) policy_version: String,
     pub locking: Locking,
     pub(in crate::postgres) has_default_partition: bool,
     pub(in crate::postgres) load: LoadSql,
@@ -112,8 +117,9 @@ impl Plan {
         if !self.faults.is_empty() {
             return Some(self.faults.iter().map(Fault::to_string).collect::<Vec<_>>().join("; "));
         }
-        let is_needed =
-            |source: &&Source| !source.is_captured() && (!self.is_provable || self.is_unwatched());
+        let roles = self.shape.iter().flat_map(|shape| shape.dependencies.by_role.values());
+        let is_unwatched = self.is_unwatched() || roles.into_iter().any(|role| !role.unwatched.is_empty());
+        let is_needed = |source: &&Source| !source.is_captured() && (!self.is_provable || is_unwatched);
         let trigger = &self.sources.iter().find(is_needed)?.trigger;
         let effect = if self.is_provable {
             "entries last only for feed.max_lag"
@@ -175,7 +181,7 @@ impl fmt::Display for Fault {
             Self::RowSecurity { table, reader, role } => write!(
                 f,
                 "Row security on {table} applies to {reader}, and must not, as rows are cached for all. Guard them \
-                 with read = \"owner\" or \"service\". {}",
+                 with read = \"policy\", \"owner\" or \"service\". {}",
                 Self::row_security_fix(role)
             ),
             Self::Lacks(grant) => write!(f, "Levee's role lacks a right. Run: {grant}"),

@@ -60,7 +60,8 @@ pub async fn add_mentioned(
     dependencies: &mut ReadDependencies,
 ) -> Result<(), Error> {
     let (tags, mut tables) = (inspection.resource.tags, BTreeMap::<&Arc<RelationFacts>, Mentioned>::new());
-    for mention in dependencies.mentions() {
+    let watched = dependencies.by_role.values().chain([&*dependencies]).filter(|it| it.unwatched.is_empty());
+    for mention in watched.flat_map(ReadDependencies::mentions) {
         let mentioned = tables.entry(&mention.table).or_default();
         if let Pin::Key(columns) = &mention.pin {
             mentioned.by_key.entry(columns).or_default().add(mention.reads.clone());
@@ -90,14 +91,23 @@ pub async fn add_mentioned(
         for (key, reads, families) in Vec::from_iter(of_keys.chain(of_families)) {
             let source =
                 Source::inspect(inspection.conn, &family, columns.clone(), key, reads, families).await?;
-            let will_be_installed = inspection.purpose == Purpose::Advice && source.trigger.can_be_repaired();
+            let will_be_installed =
+                inspection.purpose != Purpose::Serving && source.trigger.can_be_repaired();
             if !source.is_captured() && !will_be_installed {
-                missing.push(Cause::new(Reason::NoTrigger, &table.to_string(), "this database"));
+                missing.push(table.clone());
             }
             inspection.plan.sources.push(source);
         }
     }
-    dependencies.unwatched.extend(missing);
+    let doubt = |reads: &mut ReadDependencies| {
+        let is_read = |table: &&Arc<RelationFacts>| reads.mentions().any(|mention| mention.table == **table);
+        let cause =
+            |table: &Arc<RelationFacts>| Cause::new(Reason::NoTrigger, &table.to_string(), "this database");
+        let causes: Vec<_> = missing.iter().filter(is_read).map(cause).collect();
+        reads.unwatched.extend(causes);
+    };
+    dependencies.by_role.values_mut().for_each(doubt);
+    doubt(dependencies);
     Ok(())
 }
 
@@ -127,5 +137,7 @@ pub fn add_interests(inspection: &mut Inspection<'_>, key: &[Column], dependenci
         }
     }
     let meanings: Vec<_> = plan.interests.iter().map(|interest| (interest.source, interest.effect)).collect();
-    plan.tags_digest = xxh3_64(format!("{meanings:?} {}", plan.is_unwatched()).as_bytes());
+    let readers = dependencies.by_role.values().chain([dependencies]);
+    let are_watched: Vec<_> = readers.map(|reads| reads.unwatched.is_empty()).collect();
+    plan.tags_digest = xxh3_64(format!("{meanings:?} {are_watched:?}").as_bytes());
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::inspect::Inspection;
-use super::{analysing, facts};
+use super::{analysing, facts, named_columns};
 use crate::analysis::{Analysis, Cause, Dependencies, Facts, Mention, Pin, Reason, RelationFacts, TableKind};
 use crate::model::ReadColumns;
 use crate::postgres::{Column, Error, Relation};
@@ -48,7 +48,7 @@ fn key_holders(
     names: &[String],
     key: &[Column],
 ) -> Option<Vec<Column>> {
-    let found = names.iter().map(|name| inspection.column(table, columns, "depends_on", name));
+    let found = names.iter().map(|name| named_columns::find(inspection, table, columns, "depends_on", name));
     let found: Vec<_> = found.collect::<Option<_>>()?;
     for (column, _) in found.iter().zip(key).filter(|(column, key)| !column.is_spelled_like(key)) {
         inspection.refuse(format!(

@@ -61,11 +61,10 @@ pub struct Opened {
 }
 
 impl Endpoint {
-    /// Connects once, and refuses a server that cannot work.
-    pub async fn probe(url: &SecretString, database: &DatabaseSection) -> Result<Self, Error> {
-        let hosts = address::parse(url.expose_secret()).map_err(|fault| {
-            Error::Unsuitable(format!("database.url (or DATABASE_URL, or feed.url) is not usable: {fault}"))
-        })?;
+    /// Connects once, and refuses a server that cannot work. `setting` is the one that gives the `url`.
+    pub async fn probe(setting: &str, url: &SecretString, database: &DatabaseSection) -> Result<Self, Error> {
+        let hosts = address::parse(url.expose_secret())
+            .map_err(|fault| Error::Unsuitable(format!("{setting} is not usable: {fault}")))?;
         let mut endpoint = Self {
             hosts,
             pooler: database.pooler,
@@ -84,7 +83,7 @@ impl Endpoint {
                 let hosts: Vec<_> = endpoint.hosts.iter().map(Host::to_string).collect();
                 Err(Error::Unsuitable(format!(
                     "cannot use Postgres at {}: {error}. Check that it is running, and the host, port, \
-                     database, user and password in database.url (or DATABASE_URL)",
+                     database, user and password in {setting}",
                     hosts.join(", ")
                 )))
             }

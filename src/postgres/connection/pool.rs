@@ -61,18 +61,22 @@ pub trait Work<'a, T>: for<'s> FnOnce(&'s mut Session<'a>) -> BoxFuture<'s, Resu
 impl<'a, T, F: for<'s> FnOnce(&'s mut Session<'a>) -> BoxFuture<'s, Result<T, Error>>> Work<'a, T> for F {}
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
+pub enum Mode<'a> {
     Statement(Tuning),
+    /// A statement for which any tuning will do, so it takes the one that its connection has.
+    AnyStatement,
     /// A read that may run any code of the user's. Its transaction is read-only, and is rolled back, so that no setting
     /// reaches the next read.
     Guarded(Tuning, UserCode),
+    /// The same in one snapshot, after these statements have made the session a user's.
+    AsUser(Tuning, UserCode, &'a str),
     /// It commits if the work succeeds.
     Transaction,
     /// A transaction whose statements all see one snapshot.
     Snapshot,
 }
 
-impl Mode {
+impl Mode<'_> {
     pub fn of_read(tuning: Tuning, code: UserCode) -> Self {
         if code == UserCode::Plain { Self::Statement(tuning) } else { Self::Guarded(tuning, code) }
     }
@@ -147,7 +151,7 @@ impl Pool {
     pub async fn run<'a, T>(
         &'a self,
         ticket: &Arc<Ticket>,
-        mode: Mode,
+        mode: Mode<'_>,
         work: impl Work<'a, T>,
     ) -> Result<T, Error> {
         let deadline = Instant::now() + self.endpoint.timeout;
@@ -165,7 +169,7 @@ impl Pool {
         let finish = async {
             let result = work(&mut session).await;
             if is_clean(&result) && is_in_transaction {
-                let commits = result.is_ok() && !matches!(mode, Mode::Guarded(..));
+                let commits = result.is_ok() && !matches!(mode, Mode::Guarded(..) | Mode::AsUser(..));
                 session.conn.execute(if commits { "COMMIT" } else { "ROLLBACK" }).await?;
             }
             result
@@ -187,7 +191,7 @@ impl Pool {
     }
 
     /// Takes a connection, and says whether it began a transaction on it.
-    async fn begin(&self, mode: Mode, deadline: Instant) -> Result<(Session<'_>, bool), Error> {
+    async fn begin(&self, mode: Mode<'_>, deadline: Instant) -> Result<(Session<'_>, bool), Error> {
         // These come first, as asking for them takes a connection, and Postgres may have only one free.
         let application_settings =
             if self.purpose.is_writing() { Some(self.application_settings(deadline).await?) } else { None };
@@ -196,19 +200,23 @@ impl Pool {
         let is_shared = session.origin.sharing == Sharing::Shared;
         let (tuning, transaction) = match mode {
             Mode::Statement(tuning) => (tuning, "READ COMMITTED"),
+            Mode::AnyStatement => (session.setup.tuning, "READ COMMITTED"),
             Mode::Guarded(tuning, _) => (tuning, "READ COMMITTED READ ONLY"),
+            // A volatile function would otherwise take a new snapshot for each row.
+            Mode::AsUser(tuning, ..) => (tuning, "REPEATABLE READ READ ONLY"),
             Mode::Transaction => (Tuning::default(), "READ COMMITTED"),
             Mode::Snapshot => (Tuning::default(), "REPEATABLE READ"),
         };
         if !is_shared {
             self.bounded(self.set_up(&mut session, tuning)).await?;
-            if matches!(mode, Mode::Statement(_)) && !self.purpose.is_writing() {
+            if matches!(mode, Mode::Statement(_) | Mode::AnyStatement) && !self.purpose.is_writing() {
                 return Ok((session, false));
             }
         }
 
         let mut sql = format!("BEGIN ISOLATION LEVEL {transaction};");
-        if matches!(mode, Mode::Guarded(_, UserCode::Misdeclared)) {
+        if matches!(mode, Mode::Guarded(_, UserCode::Misdeclared) | Mode::AsUser(_, UserCode::Misdeclared, _))
+        {
             sql += "DISCARD PLANS;";
         }
         if is_shared {
@@ -222,12 +230,18 @@ impl Pool {
             sql += &application_settings;
             sql += BEFORE_A_WRITE;
         }
+        if let Mode::AsUser(.., statements) = mode {
+            sql += statements;
+        }
         let verdict = self.bounded(self.begin_transaction(&mut session, sql)).await;
-        if matches!(verdict, Err(Error::ReadOnly)) {
-            // Kept, so that refused writes do not each open a connection.
+        let is_denial = matches!((mode, &verdict), (Mode::AsUser(..), Err(Error::Sql(_))));
+        if let Err(refusal) = &verdict
+            && (is_denial || matches!(refusal, Error::ReadOnly))
+        {
+            // Kept, so that refused writes and users do not each open a connection.
             self.bounded(async { Ok(session.conn.execute("ROLLBACK").await?) }).await?;
             self.give_back(session);
-            return Err(Error::ReadOnly);
+            return Err(refusal.clone());
         }
         verdict.map(|()| (session, true))
     }
@@ -254,7 +268,8 @@ impl Pool {
 
     /// A write begins only on the writable primary.
     async fn begin_transaction(&self, session: &mut Session<'_>, sql: String) -> Result<(), Error> {
-        let rows = session.conn.fetch_all(AssertSqlSafe(sql)).await?;
+        let describe = if self.purpose.is_writing() { Error::from } else { Error::of_read };
+        let rows = session.conn.fetch_all(AssertSqlSafe(sql)).await.map_err(describe)?;
         if session.origin.sharing == Sharing::Shared {
             session.setup.backend = rows.first().map(|row| row.try_get(0)).transpose()?;
         }

@@ -78,6 +78,10 @@ pub const READS: Purpose = Purpose {
 
 pub const QUERIES: Purpose = Purpose { application_name: "levee-query", plans: "auto", ..READS };
 
+/// Its work runs as a user's role.
+pub const USERS: Purpose =
+    Purpose { application_name: "levee-user", settings: &["row_security = on"], ..QUERIES };
+
 pub const WRITES: Purpose = Purpose {
     application_name: "levee-write",
     work: WorkKind::Writing,

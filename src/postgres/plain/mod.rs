@@ -12,17 +12,19 @@ use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Row};
 
 use self::sql::{Collations, PlainSql};
-use super::connection::{Mode, Pool, Tuning};
-use super::{Error, Shape};
+use super::connection::{Mode, Tuning};
+use super::{Error, Queries, Shape};
 use crate::admission::Charge;
 use crate::model::Key;
-use crate::query::{Form, Query, UserCode};
+use crate::query::{Form, Identity, Query, UserCode};
 
 const COLLATIONS: &str = "SELECT attname::text, attcollation::regcollation::text FROM pg_attribute \
                           WHERE attrelid = $1::text::regclass AND attcollation <> 0";
 
 pub struct Plain<'a> {
-    pub(super) pool: &'a Pool,
+    pub(super) queries: &'a Queries,
+    /// Whom it reads as, unless that is Levee's own role.
+    pub(super) user: Option<(Identity, &'a Shape)>,
 }
 
 /// What the reply to a query must say.
@@ -34,7 +36,11 @@ pub struct PlainAnswer {
     pub has_next_page: bool,
 }
 
-impl Plain<'_> {
+impl<'a> Plain<'a> {
+    pub fn with_user(self, user: Option<(Identity, &'a Shape)>) -> Self {
+        Self { user, ..self }
+    }
+
     /// At most `most` of the keys that follow `after`, in order.
     pub async fn keys(&self, shape: &Shape, after: Option<&str>, most: usize) -> Result<Vec<String>, Error> {
         let mut writer = PlainSql::default();
@@ -121,12 +127,18 @@ impl Plain<'_> {
     async fn fetch(&self, sql: String, values: &[String]) -> Result<Vec<PgRow>, Error> {
         let query = sqlx::query(AssertSqlSafe(sql)).persistent(false);
         let query = values.iter().fold(query, |query, value| query.bind(value));
-        let ticket = self.pool.admit(Charge::default(), self.pool.timeout()).await?;
-        self.pool
-            .run(&ticket, Mode::Guarded(Tuning::CUSTOM_PLAN, UserCode::Misdeclared), |db| {
-                async { Ok(query.fetch_all(&mut db.conn).await?) }.boxed()
-            })
-            .await
+        let (own, tuning) = (&self.queries.pool, Tuning::CUSTOM_PLAN);
+        let ticket = own.admit(Charge::default(), own.timeout()).await?;
+        let as_user = self
+            .user
+            .as_ref()
+            .map(|(identity, shape)| self.queries.impersonation(identity, shape))
+            .transpose()?;
+        let (pool, mode) = match &as_user {
+            Some((pool, statements)) => (*pool, Mode::AsUser(tuning, UserCode::Misdeclared, statements)),
+            None => (own, Mode::Guarded(tuning, UserCode::Misdeclared)),
+        };
+        pool.run(&ticket, mode, |db| async { Ok(query.fetch_all(&mut db.conn).await?) }.boxed()).await
     }
 }
 

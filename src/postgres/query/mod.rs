@@ -1,6 +1,7 @@
 //! Answers queries, on connections of their own, so that rows never wait for them.
 
 mod sql;
+mod user;
 
 use std::sync::Arc;
 
@@ -27,6 +28,10 @@ pub enum Queried {
     },
     /// With what its client may be told.
     FunctionFailed(String),
+    /// Postgres does not let this user read it, and says why.
+    Denied(String),
+    /// Its policies or its tables are no longer those that were inspected.
+    Redefined,
 }
 
 pub struct Answered {
@@ -41,6 +46,27 @@ pub struct Answered {
 /// No failure here opens a breaker: a query that is slow says nothing of Postgres's health.
 pub struct Queries {
     pub(super) pool: Pool,
+    /// The connections of `policies.url`.
+    pub(super) users: Option<Pool>,
+}
+
+/// What the statement of a query has returned.
+struct Fetched {
+    /// It says which server has answered.
+    greeting: String,
+    is_as_inspected: bool,
+    answer: Result<Answer, Unanswerable>,
+}
+
+impl Fetched {
+    fn queried(self, trust: Trust, position: Position) -> Queried {
+        match self.answer {
+            Ok(answer) => {
+                Queried::Answered(Answered { trust, is_as_inspected: self.is_as_inspected, position, answer })
+            }
+            Err(cause) => Queried::Unanswerable(cause),
+        }
+    }
 }
 
 impl Queries {
@@ -67,18 +93,38 @@ impl Queries {
             (node.join.is_some() || query.document.is_list()) && !query.conditions(node).is_empty()
         });
         let has_custom_plans = is_partitioned || depends_on_values || !query.document.arguments.is_empty();
-        let mode = Mode::of_read(Tuning { has_custom_plans, is_impatient: false }, user_code(shapes));
-        let send = || self.pool.run(ticket, mode, |db| fetch(db, query, &statement, followed).boxed());
+        let tuning = Tuning { has_custom_plans, is_impatient: false };
+        let send = async || match &query.identity {
+            Some(identity) => {
+                self.run_as_user(ticket, (query, identity, &statement), shapes, tuning, followed).await
+            }
+            None => {
+                let work = self.pool.run(ticket, Mode::of_read(tuning, user_code(query, shapes)), |db| {
+                    async {
+                        let fetched = fetch(db, query, &statement).await?;
+                        let greeting = Greeting::parse(&fetched.greeting)?;
+                        Ok(fetched.queried(db.judge(&greeting, followed)?, greeting.position))
+                    }
+                    .boxed()
+                });
+                work.await
+            }
+        };
         let result = match send().await {
             Err(Error::Moved | Error::Connection(_)) => send().await,
             other => other,
         };
         match result {
             Err(error @ Error::Sql(_)) if !error.is_timeout() => {
+                if let Some(denial) = error.denial().filter(|_| query.identity.is_some()) {
+                    return Ok(Queried::Denied(denial));
+                }
                 let root = &query.document.tables[0];
                 // A function runs before its rows are narrowed to the user's, so it may raise another's.
                 let may_quote = root.resource.read != Access::Owner;
-                let of_function = error.failure_of_function(may_quote).filter(|_| root.signature.is_some());
+                let runs_code =
+                    root.signature.is_some() || query.identity.is_some() && !error.is_unknown_name();
+                let of_function = error.failure_of_function(may_quote).filter(|_| runs_code);
                 self.find_bad_value(ticket, &statement)
                     .await
                     .or(of_function.map(Queried::FunctionFailed))
@@ -94,10 +140,10 @@ impl Queries {
         ticket: &Arc<Ticket>,
         query: &Query,
         shapes: &[Arc<Shape>],
-        shown: &[Key],
+        shown: &[Vec<Key>],
         followed: Followed<'_>,
     ) -> Option<Watched> {
-        let of_tables: Vec<_> = shapes.iter().map(|shape| &shape.dependencies).collect();
+        let of_tables: Vec<_> = shapes.iter().map(|shape| shape.dependencies.of(query)).collect();
         let parts = Some(parts(query, &of_tables, shown)).filter(|parts| !parts.is_empty())?;
         lookups::watch(&self.pool, ticket, &[parts], followed).await.pop()
     }
@@ -114,7 +160,7 @@ impl Queries {
         let plan = async {
             let ticket = self.admit(Charge::new_query(&query.document.locked, None), shapes).await?;
             self.pool
-                .run(&ticket, Mode::of_read(Tuning::CUSTOM_PLAN, user_code(shapes)), |db| {
+                .run(&ticket, Mode::of_read(Tuning::CUSTOM_PLAN, user_code(query, shapes)), |db| {
                     async { Ok(lines.fetch_all(&mut db.conn).await?) }.boxed()
                 })
                 .await
@@ -137,8 +183,8 @@ impl Queries {
     }
 }
 
-fn user_code(shapes: &[Arc<Shape>]) -> UserCode {
-    shapes.iter().map(|shape| shape.dependencies.code).max().unwrap_or_default()
+fn user_code(query: &Query, shapes: &[Arc<Shape>]) -> UserCode {
+    shapes.iter().map(|shape| shape.dependencies.of(query).code).max().unwrap_or_default()
 }
 
 type SqlQuery<'a> = sqlx::query::Query<'a, sqlx::Postgres, PgArguments>;
@@ -151,13 +197,8 @@ fn bind<'a>(query: SqlQuery<'a>, value: &Bound) -> SqlQuery<'a> {
     }
 }
 
-async fn fetch(
-    db: &mut Session<'_>,
-    query: &Query,
-    statement: &Statement,
-    followed: Option<&Incarnation>,
-) -> Result<Queried, Error> {
-    let (mut greeting, mut is_as_inspected, mut total) = (Greeting::default(), false, None);
+async fn fetch(db: &mut Session<'_>, query: &Query, statement: &Statement) -> Result<Fetched, Error> {
+    let (mut greeting, mut is_as_inspected, mut total) = (String::new(), false, None);
     let (mut assembly, mut bytes) = (Assembly::new(query), 0);
     let bound = statement.values.iter().fold(sqlx::query(AssertSqlSafe(statement.sql.as_str())), bind);
     let mut rows = bound.fetch(&mut db.conn);
@@ -165,7 +206,7 @@ async fn fetch(
         let number = row.try_get_unchecked::<Option<i64>, _>(1)?.map(i64::unsigned_abs);
         let (values, logged): (&str, Option<&str>) = (row.try_get_unchecked(2)?, row.try_get_unchecked(3)?);
         let Ok(node) = usize::try_from(row.try_get_unchecked::<i32, _>(0)?) else {
-            (greeting, is_as_inspected, total) = (Greeting::parse(values)?, logged == Some("true"), number);
+            (greeting, is_as_inspected, total) = (values.into(), logged == Some("true"), number);
             continue;
         };
         bytes += values.len();
@@ -180,11 +221,5 @@ async fn fetch(
     if bytes >= BATCH_BYTES {
         db.conn.shrink_buffers();
     }
-    let trust = db.judge(&greeting, followed)?;
-    Ok(match assembly.finish(total) {
-        Ok(answer) => {
-            Queried::Answered(Answered { trust, is_as_inspected, position: greeting.position, answer })
-        }
-        Err(cause) => Queried::Unanswerable(cause),
-    })
+    Ok(Fetched { greeting, is_as_inspected, answer: assembly.finish(total) })
 }

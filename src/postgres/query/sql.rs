@@ -21,6 +21,9 @@ use crate::query::{
 /// The first row, the one that shows a next page, and one more than a reply may hold.
 const MOST_SENT: usize = MOST_ROWS + 3;
 
+/// Any role can ask for it, and it differs between any two databases that run.
+pub const SERVER_IDENTITY: &str = "pg_catalog.concat(extract(epoch FROM pg_catalog.pg_postmaster_start_time()), pg_catalog.current_database())";
+
 #[derive(Debug, Clone)]
 pub enum Bound {
     Text(String),
@@ -62,7 +65,9 @@ impl Statement {
             if place == 0 && query.document.is_counted {
                 count = format!("(SELECT count(*) {rows})");
             }
-            nodes.push(format!("levee_{place} AS ({})", builder.node(place, node, &rows)));
+            let is_pass = query.document.form == Form::Pass;
+            let select = if is_pass { builder.pass(node) } else { builder.node(place, node, &rows) };
+            nodes.push(format!("levee_{place} AS ({select})"));
             selects
                 .push(format!("SELECT {place}, levee_parent, levee_values, levee_logged FROM levee_{place}"));
         }
@@ -71,8 +76,13 @@ impl Statement {
         if !builder.readings.is_empty() {
             tests.insert(0, format!("num_nulls({}) = 0", quote::list(builder.readings)));
         }
+        // Postgres checks the right to use a schema only when it prepares a statement, so each role has its own.
+        let greeting = match &query.identity {
+            Some(identity) => format!("{SERVER_IDENTITY} AS {}", quote::ident(&identity.role)),
+            None => "levee.server()".into(),
+        };
         let sql = format!(
-            "WITH {} SELECT /* levee query */ -1, {count}, levee.server(), ({})::text UNION ALL {} LIMIT {MOST_SENT}",
+            "WITH {} SELECT /* levee query */ -1, {count}, {greeting}, ({})::text UNION ALL {} LIMIT {MOST_SENT}",
             quote::list(nodes),
             tests.join(" AND "),
             selects.join(" UNION ALL ")
@@ -145,7 +155,7 @@ impl<'a> Builder<'a> {
             u32::from(FIELD_SEPARATOR)
         );
         let tagged: Vec<_> =
-            row_tags(self.query, place).into_iter().flat_map(|(_, columns)| columns).collect();
+            row_tags(self.query, place).into_iter().flat_map(|(.., columns)| columns).collect();
         let logged = printed("levee_row", tagged.iter().filter_map(|name| shape.column(name)));
         needed.extend(tagged);
         let mut outputs = vec![values, format!("{logged}::text AS levee_logged")];
@@ -166,6 +176,33 @@ impl<'a> Builder<'a> {
         format!("SELECT {parent} AS levee_parent, {} FROM {from}", quote::list(outputs))
     }
 
+    /// One row if the pass holds for each of the query's ids. It names the table too, for Postgres to check the user's
+    /// rights on that and on all that its policies read.
+    fn pass(&mut self, node: &Node) -> String {
+        let (shape, role) =
+            (self.shape(node), self.query.identity.as_ref().map_or("", |identity| &identity.role));
+        let (target, name) = (&shape.target, node.columns.first());
+        let pass = shape.table.roles.get(role).and_then(|rules| rules.passes.get(&name.cloned()));
+        let rows = name.and_then(|name| shape.column(name)).map_or(String::new(), |column| {
+            let values = self.bind(Bound::Texts(self.query.ids.iter().map(ToString::to_string).collect()));
+            let value = column.assigned(&format!("levee_value::{}", column.type_under_domains()));
+            let collate =
+                column.collation.as_ref().map(|name| format!(" COLLATE {name}")).unwrap_or_default();
+            format!(
+                "{value}{collate} AS {} FROM unnest({values}::text[]) levee_value",
+                quote::ident(&column.name)
+            )
+        });
+        format!(
+            "SELECT 1::int8 AS levee_parent, '' AS levee_values, '' AS levee_logged \
+             WHERE (SELECT count(*) FROM (SELECT FROM {} LIMIT 0) levee_none) = 0 \
+             AND (SELECT bool_and(({}) IS TRUE) FROM (SELECT {rows}) AS {})",
+            target.relation(),
+            pass.map_or("false", String::as_str),
+            quote::ident(&target.table)
+        )
+    }
+
     /// The number of a row's parent, and the FROM that gives the rows of `select` as `levee_row`.
     fn source(&mut self, place: usize, node: &Node, select: &str) -> (&'static str, String) {
         let (document, shape) = (&self.query.document, self.shape(node));
@@ -176,7 +213,7 @@ impl<'a> Builder<'a> {
                 Form::List | Form::OnlyMatch | Form::Result => {
                     ("1::int8", format!("({select} {}) levee_row", self.page(node, node.limit + 1)))
                 }
-                Form::Row => {
+                Form::Row | Form::Pass => {
                     let key = self.bind(Bound::Text(ids.concat()));
                     (
                         "1::int8",

@@ -76,14 +76,13 @@ pub fn bind(
             resources: binder.tables.iter().map(|table| table.resource.clone()).collect(),
         });
     }
-    let mut document =
-        Document::new(request.form, request.is_counted, binder.arguments, binder.nodes, binder.tables);
-    // Nothing in a document can fail to be written as JSON.
-    let canonical = serde_json::to_vec(&document).unwrap_or_default();
-    // Each value in a list takes an allocation, however short it is.
-    let listed_values = canonical.windows(3).filter(|bytes| bytes == b"\",\"").count();
-    document.weight = 512 + 2 * canonical.len() + 40 * listed_values;
-    Ok(Query::new(document, &canonical))
+    Ok(Query::new(Document::new(
+        request.form,
+        request.is_counted,
+        binder.arguments,
+        binder.nodes,
+        binder.tables,
+    )))
 }
 
 pub(super) fn listed(names: &[String]) -> String {

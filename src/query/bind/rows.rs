@@ -31,7 +31,7 @@ pub(super) fn refuse_tests_of_embeddings(binder: &Binder) -> Result<(), String> 
         let hides_rows = !node.conditions.is_empty()
             || resource.condition.is_some()
             || resource.min_id.is_some()
-            || resource.read == Access::Owner;
+            || [Access::Owner, Access::Policy].contains(&resource.read);
         let follows_column = join.is_referenced && join.parent_columns == [shown_as.as_str()];
         let mut tests = binder.nodes[join.parent].conditions.iter().flat_map(Condition::tests);
         if (hides_rows || !follows_column) && tests.any(|test| test == (shown_as, &Test::Is(Truth::Null))) {

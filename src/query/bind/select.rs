@@ -27,8 +27,7 @@ pub(super) fn add_node(
         );
     }
     let limit = if join.as_ref().is_some_and(|join| join.is_to_one) { 1 } else { resource.max_rows };
-    let (members, columns, conditions, order) = Default::default();
-    binder.nodes.push(Node { table, join, members, columns, conditions, order, limit, offset: 0 });
+    binder.nodes.push(Node::new(table, join, limit));
     binder.names.push(names);
     for (name, item) in named(items, &resource)? {
         if name.len() > LONGEST_ALIAS {
@@ -101,7 +100,9 @@ fn embedded_table(binder: &Binder, own: &Table, name: &str) -> Result<Arc<Table>
     if let Some(table) = tables.iter().find(is_referenced) {
         return Ok(table.clone());
     }
-    let may_be_named = |table: &&Arc<Table>| [Access::Public, resource.read].contains(&table.resource.read);
+    let may_be_named = |table: &&Arc<Table>| {
+        [Access::Public, resource.read].contains(&table.resource.read) && links(own, table).next().is_some()
+    };
     let names: Vec<_> = tables.iter().filter(may_be_named).map(|table| table.resource.name.clone()).collect();
     Err(format!("{} cannot embed \"{name:.64}\". It can embed {}", resource.name, listed(&names)).into())
 }

@@ -103,13 +103,22 @@ fn the_steps_to_a_category_page_work_in_a_browser() {
 
 #[test]
 fn every_example_configuration_loads() {
-    let variables = [("DATABASE_URL".to_owned(), "postgres://host/shop".to_owned())];
+    let variables = [
+        ("DATABASE_URL", "postgres://host/shop"),
+        ("LEVEE_POLICIES__URL", "postgres://authenticator@host/shop"),
+        ("LEVEE_AUTH__JWKS_URL", "https://login.example/keys"),
+        ("LEVEE_AUTH__ISSUER", "https://login.example"),
+        ("LEVEE_AUTH__AUDIENCE", "shop"),
+    ];
     let pages = pages();
     let examples: Vec<_> =
         pages.iter().flat_map(|(path, page)| blocks(page, "toml").map(move |block| (path, block))).collect();
     assert!(!examples.is_empty());
     for (path, example) in examples {
-        if let Err(error) = levee::config::Config::parse(example, variables.clone()) {
+        // Only the page on row security leaves more than the database to the environment.
+        let given = if path.ends_with("row-security.md") { &variables[..] } else { &variables[..1] };
+        let given = given.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+        if let Err(error) = levee::config::Config::parse(example, given) {
             panic!("{}: {error}", path.display());
         }
     }
@@ -118,9 +127,18 @@ fn every_example_configuration_loads() {
 #[test]
 fn every_setting_is_in_the_reference() {
     let reference = include_str!("../../../docs/configuration.md");
-    for section in
-        ["server", "database", "redis", "cache", "feed", "rate_limit", "auth", "log", "resources.name"]
-    {
+    for section in [
+        "server",
+        "database",
+        "redis",
+        "cache",
+        "feed",
+        "rate_limit",
+        "auth",
+        "policies",
+        "log",
+        "resources.name",
+    ] {
         let error =
             levee::config::Config::parse(&format!("{section}.unknown = 1"), []).unwrap_err().to_string();
         let (_, known) = error.split_once("expected").unwrap();

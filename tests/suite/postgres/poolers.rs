@@ -19,7 +19,9 @@ impl PgBouncer {
     /// `settings` are lines of its `[pgbouncer]` section.
     pub fn start(postgres: &Postgres, count: usize, settings: &str) -> Self {
         let (home, port) = (Home::unprivileged("pgbouncer").unwrap(), Port::reserve().unwrap());
-        home.write("users", format!("\"postgres\" \"{}\"", postgres.password())).unwrap();
+        let users =
+            ["postgres", "authenticator"].map(|user| format!("\"{user}\" \"{}\"\n", postgres.password()));
+        home.write("users", users.concat()).unwrap();
         let settings = format!(
             "[databases]\npostgres = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
              listen_port = {port}\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\n\

@@ -5,7 +5,7 @@ mod functions;
 mod generator;
 mod lookups;
 mod plans;
-mod random;
+pub mod random;
 mod traps;
 mod unwatched;
 mod views;

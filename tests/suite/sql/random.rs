@@ -10,7 +10,7 @@ use super::*;
 const RESOURCES: usize = 48;
 const READERS: usize = 12;
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
@@ -68,7 +68,9 @@ fn define(
     (format!("[resources.{name}]\nread = 'public'\nmax_rows = 10000\n{settings}\n"), reads.collect())
 }
 
-fn sorted(rows: &Value) -> Vec<String> {
+pub fn sorted(rows: &Value) -> Vec<String> {
+    let mut rows = rows.clone();
+    rows.sort_all_objects();
     let mut rows: Vec<_> = rows.as_array().into_iter().flatten().map(Value::to_string).collect();
     rows.sort();
     rows

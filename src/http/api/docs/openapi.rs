@@ -10,7 +10,7 @@ use super::{examples, reads, schema, writes};
 use crate::config::{ResourceConfig, WritePolicy};
 use crate::http::access::Caller;
 use crate::model::KeyKind;
-use crate::query::ways_to_embed;
+use crate::query::{Table, ways_to_embed};
 use crate::registry::Registry;
 
 pub(super) const READ_ERRORS: &[u16] = &[400, 404, 429, 503];
@@ -26,17 +26,24 @@ pub fn document(registry: &Registry, caller: &Caller) -> Value {
     let (mut paths, mut schemas) = (json!({}), shared_schemas());
     let sees_rows = |resource: &ResourceConfig| caller.may_write() || caller.may_read(resource);
     let is_shown = |resource: &ResourceConfig| {
-        !resource.is_membership
+        resource.has_routes()
             && (sees_rows(resource) || caller.is_user() && !resource.user_methods.is_empty())
     };
     let shown: Vec<_> = registry.iter().filter(|served| is_shown(&served.config)).collect();
     for served in &shown {
         let (resource, state) = (&served.config, served.feed.state());
-        if let Some(shape) = state.shape(resource.id) {
+        let is_granted = |table: &Table| {
+            caller
+                .role(&table.resource)
+                .is_none_or(|role| table.roles.get(role).is_some_and(|rules| rules.may_read))
+        };
+        if let Some(shape) = state.shape(resource.id).filter(|shape| is_granted(&shape.table)) {
             let table = |name: &String| Some(state.shape(registry.get(name)?.config.id)?.table.clone());
             let mut embedded: Vec<_> = resource.embed.iter().filter_map(table).collect();
             embedded.retain(|other| {
-                caller.may_read(&other.resource) && !ways_to_embed(&shape.table, other).is_empty()
+                caller.may_read(&other.resource)
+                    && is_granted(other)
+                    && !ways_to_embed(&shape.table, other).is_empty()
             });
             let resource = &shape.table.resource;
             let docs = ResourceDocs { resource, shape, embedded, caller, sees_rows: sees_rows(resource) };

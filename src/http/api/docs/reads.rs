@@ -96,6 +96,9 @@ pub(super) fn read(
         Access::Public => "Needs no token.",
         Access::Service => "Needs `auth.read_token` or `auth.token`.",
         Access::User => "Needs a user's JWT, `auth.read_token` or `auth.token`.",
+        Access::Policy => {
+            "Postgres's policies decide which rows a user's JWT reads. A service token reads all."
+        }
         Access::Owner => {
             "Needs a user's JWT, which reads that user's rows, or `auth.read_token` or `auth.token`."
         }

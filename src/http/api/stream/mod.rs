@@ -21,8 +21,10 @@ use super::call::{KeptCall, ReadCall};
 use super::media::EVENT_STREAM;
 use super::posted::PostedArguments;
 use crate::admission::{Charge, Client, Ticket};
+use crate::config::ResourceConfig;
 use crate::http::access::Requester;
 use crate::http::auth::Auth;
+use crate::http::identity::API_KEY;
 use crate::http::problem::Problem;
 use crate::http::route::Read;
 use crate::http::transport::Endless;
@@ -36,7 +38,7 @@ pub async fn open(api: Arc<Api>, kept: KeptCall, read: Read, head: Parts) -> Res
     let (call, last_event) = (kept.call(), head.headers.get(LAST_EVENT_ID));
     let last_event = last_event.and_then(|id| ETag::parse(id.to_str().ok()?));
     let (config, refusal) = (&call.resource.config, Asked::of(call.resource, &read, &head).err());
-    let head = what_a_stream_keeps(&call.state.auth, head)?;
+    let head = what_a_stream_keeps(&call.state.auth, config, head)?;
     let mut requester = Requester::new(call.state, &head.headers);
     requester.settle(|requester| requester.may_read(config)).await?;
     if !config.live {
@@ -110,7 +112,7 @@ impl Drop for StreamPlace {
 
 /// A copy of the few parts that it needs, as the request's own would keep a far larger buffer alive.
 /// An `EventSource` can send no header, so a JWT in `access_token` becomes one here.
-fn what_a_stream_keeps(auth: &Auth, head: Parts) -> Result<Parts, Problem> {
+fn what_a_stream_keeps(auth: &Auth, resource: &ResourceConfig, head: Parts) -> Result<Parts, Problem> {
     let (mut kept, mut target) = (Request::builder(), format!("{}?", head.uri.path()));
     let mut authorization = head.headers.get(AUTHORIZATION).map(|value| value.as_bytes().to_vec());
     for parameter in parameters(head.uri.query().unwrap_or_default()) {
@@ -128,6 +130,11 @@ fn what_a_stream_keeps(auth: &Auth, head: Parts) -> Result<Parts, Problem> {
     }
     if let Some(authorization) = authorization {
         kept = kept.header(AUTHORIZATION, authorization);
+    }
+    let for_policies = resource.policies.iter().flat_map(|policies| &policies.headers).map(String::as_str);
+    for name in for_policies.chain(resource.policies.as_ref().map(|_| API_KEY)) {
+        kept =
+            head.headers.get_all(name).iter().fold(kept, |kept, value| kept.header(name, value.as_bytes()));
     }
     if let Some(arguments) = head.extensions.get::<PostedArguments>() {
         kept = kept.extension(arguments.clone());

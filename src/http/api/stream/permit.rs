@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use futures_util::FutureExt;
 use futures_util::future::select_all;
 use tokio::time::timeout;
 
 use crate::admission::{BUDGET, Client, Share, Ticket};
-use crate::cache::{Framing, Subject};
+use crate::cache::{Failure, Framing, Subject};
 use crate::http::access::{Halt, Requester};
 use crate::http::api::call::ReadCall;
 use crate::http::api::posted::PostedArguments;
@@ -29,7 +28,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Permit {
     value: Subscription,
-    /// Each list of groups that its plan was made with, and what that said.
+    /// Each list of groups and each pass that its plan was made with, and what that said.
     groups: Vec<(Subscription, Scope)>,
     /// When its token expires, in seconds of Unix time.
     pub expires_at: Option<u64>,
@@ -54,13 +53,16 @@ impl Permit {
         let plan = loop {
             match resolve(call, read, head, &mut requester, Entries::One) {
                 Ok(plan) => break plan,
-                Err(Halt::Groups(wanted)) => {
-                    let subject = wanted.membership.subject(wanted.users.clone())?;
-                    let watched = Watched { subject, framing: Framing::Bare, client: None };
-                    let mut subscription = live.subscribe(&wanted.membership.cache, watched, pay)?;
+                Err(Halt::Right(right)) => {
+                    let watched = Watched {
+                        subject: right.subject.clone(),
+                        framing: Framing::Bare,
+                        client: right.client,
+                    };
+                    let mut subscription = live.subscribe(&right.cache, watched, pay)?;
                     let scope =
                         first_value(live, &mut subscription, arrival).await?.groups.ok_or(Doubt::Blind)?;
-                    requester.learn(wanted, scope.clone());
+                    requester.learn(right, scope.clone());
                     groups.push((subscription, scope));
                 }
                 Err(halt) => requester.overcome(halt).await?,
@@ -69,9 +71,9 @@ impl Permit {
 
         let subject = plan.only_subject()?.clone();
         let query_bytes = if let Subject::Query(query) = &subject { query.weight() } else { 0 };
-        let token_bytes = head.headers.get(AUTHORIZATION).map_or(0, |token| token.len());
+        let header_bytes: usize = head.headers.values().map(|value| value.len()).sum();
         let posted_bytes = head.extensions.get().map_or(0, |PostedArguments(json)| json.len());
-        let bytes = query_bytes + token_bytes + posted_bytes + head.uri.query().map_or(0, str::len);
+        let bytes = query_bytes + header_bytes + posted_bytes + head.uri.query().map_or(0, str::len);
         let share =
             bytes.checked_sub(FREE_BYTES).map(|more| BUDGET.spare(more).ok_or_else(Problem::out_of_memory));
         let framing = if plan.as_list.is_some() { Framing::InArray } else { Framing::Bare };
@@ -99,6 +101,11 @@ impl Permit {
         self.groups.iter_mut().any(|(subscription, then)| {
             !matches!(&*subscription.borrow_and_update(), Value::Current(now) if now.groups.as_ref() == Some(then))
         })
+    }
+
+    /// Whether Postgres no longer lets its reader read this.
+    pub fn is_denied(&self) -> bool {
+        matches!(*self.value.borrow(), Value::Doubted(Doubt::Failed(Failure::Denied { .. })))
     }
 
     pub fn value(&mut self) -> Result<Value, Problem> {

@@ -96,7 +96,7 @@ impl Subscriber {
     /// `None` ends the stream. A client that reconnects is then told why.
     pub async fn next_event(&mut self) -> Option<Bytes> {
         loop {
-            if self.api.is_draining.load(Relaxed) {
+            if self.api.is_draining.load(Relaxed) || self.permit.as_ref().is_ok_and(Permit::is_denied) {
                 return None;
             }
             let is_outdated = self.permit.as_mut().is_ok_and(Permit::is_outdated);

@@ -4,7 +4,7 @@ WITH RECURSIVE asked AS (
     SELECT pair, (pair ->> 1)::name AS name, n.oid AS namespace, n.nspname
     FROM json_array_elements($1::json) pair LEFT JOIN pg_namespace n ON n.nspname = (pair ->> 0)::name
 ), relations AS (
-    SELECT c.oid, relname, relnamespace, relkind, nspname FROM asked
+    SELECT c.oid, relname, relnamespace, relkind, relowner, reloptions, relrowsecurity, relforcerowsecurity, nspname FROM asked
     JOIN pg_class c ON relname = name AND relnamespace = namespace AND relkind IN ('r', 'p', 'v', 'm', 'f', 'S', 'c')
 ), functions AS (
     SELECT p.*, nspname, coalesce(proallargtypes, proargtypes::oid[]) AS types, p.oid < 16384 AS is_builtin
@@ -57,6 +57,18 @@ SELECT json_build_array(pair, json_build_object(
                     WHERE root = c.oid AND d.oid <> c.oid AND (c.relkind = 'r' OR d.relkind = 'f')
                 ) THEN 'parent' ELSE 'table' END,
             'definition', CASE WHEN relkind = 'v' AND c.oid >= 16384 THEN pg_get_viewdef(c.oid) END,
+            'owner', pg_get_userbyid(relowner), 'forces_policies', relforcerowsecurity,
+            'is_invoker', EXISTS (
+                SELECT FROM pg_options_to_table(reloptions)
+                WHERE CASE option_name WHEN 'security_invoker' THEN option_value::boolean END
+            ),
+            'policies', CASE WHEN relrowsecurity THEN ARRAY(
+                SELECT json_build_object(
+                    'name', polname, 'is_permissive', polpermissive, 'condition', pg_get_expr(polqual, polrelid),
+                    'roles', ARRAY(SELECT CASE WHEN listed <> 0 THEN pg_get_userbyid(listed) END FROM unnest(polroles) listed)
+                )
+                FROM pg_policy WHERE polrelid = c.oid AND polcmd IN ('r', '*') AND polqual IS NOT NULL ORDER BY polname
+            ) END,
             'columns', ARRAY(
                 SELECT json_build_object(
                     'name', attname, 'data_type', (SELECT facts FROM types WHERE root = atttypid),

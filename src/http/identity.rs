@@ -1,0 +1,100 @@
+//! Who a request is to Postgres, under `read = "policy"`: its role, and the settings that PostgREST would give it.
+
+use std::collections::BTreeSet;
+
+use axum::http::HeaderMap;
+use serde_json::{Map, Value};
+
+use super::auth::{User, bearer};
+use super::problem::Problem;
+use crate::config::Policies;
+use crate::query::{CLAIMS, COOKIES, HEADERS, Identity, METHOD, PATH, ReadSettings};
+
+/// Supabase's clients send their project's key in it.
+pub const API_KEY: &str = "apikey";
+
+/// Supabase's functions prefer these settings of an earlier PostgREST to the claims, so none may be left over.
+const FORMER_CLAIMS: [&str; 4] =
+    ["request.jwt.claim", "request.jwt.claim.email", "request.jwt.claim.role", "request.jwt.claim.sub"];
+
+/// All of a request that can reach a policy.
+pub struct Sender<'a> {
+    pub role: &'a str,
+    pub user: Option<&'a User>,
+    pub headers: &'a HeaderMap,
+    pub path: &'a str,
+    pub method: &'a str,
+}
+
+/// Whether it has a token that must be checked. A key that is not known may stand for more rights, so it is refused.
+pub fn has_token(policies: &Policies, headers: &HeaderMap) -> Result<bool, Problem> {
+    let is_anonymous = |key: &[u8]| policies.anonymous_keys.iter().any(|known| known.as_bytes() == key);
+    if !headers.get_all(API_KEY).iter().all(|key| is_anonymous(key.as_bytes())) {
+        return Err(Problem::unauthorized("the apikey is not among policies.anonymous_keys"));
+    }
+    Ok(bearer(headers).is_ok_and(|token| !is_anonymous(token)))
+}
+
+/// Refuses whoever has none. Without a `user`, the request has no token.
+pub fn role<'a>(policies: &'a Policies, user: Option<&User>) -> Result<&'a str, Problem> {
+    let anonymous = policies.anonymous_role.as_deref();
+    let Some(user) = user else { return anonymous.ok_or_else(Problem::no_token) };
+    match (&policies.role, user.claims.get("role")) {
+        (Some(role), _) => Ok(role),
+        (None, None) => anonymous.ok_or_else(|| Problem::unauthorized("the JWT has no claim role")),
+        (None, Some(claimed)) => {
+            let found = policies.all_roles().find(|role| claimed == *role);
+            Ok(found.ok_or_else(|| Problem::forbidden("the JWT's role is not among policies.roles"))?)
+        }
+    }
+}
+
+impl Sender<'_> {
+    /// With the settings that are `read`. It has all if those are not known, and is then provisional.
+    pub fn identity(&self, policies: &Policies, read: Option<&ReadSettings>) -> Identity {
+        let setting = |name: &str, members| (name.to_owned(), self.value(policies, name, members));
+        let settings = match read {
+            Some(read) if !read.needs_all => {
+                read.named.iter().map(|(name, members)| setting(name, members.as_ref())).collect()
+            }
+            _ => {
+                let named = policies.settings.keys().chain(read.iter().flat_map(|read| read.named.keys()));
+                let all = [CLAIMS, HEADERS, COOKIES, PATH, METHOD].into_iter().chain(FORMER_CLAIMS);
+                let all: BTreeSet<_> = all.chain(named.map(String::as_str)).collect();
+                all.into_iter().map(|name| setting(name, None)).collect()
+            }
+        };
+        Identity { role: self.role.into(), settings, is_provisional: read.is_none() }
+    }
+
+    /// Of a setting that holds JSON, it gives only the `members`, if those are known.
+    fn value(&self, policies: &Policies, name: &str, members: Option<&BTreeSet<String>>) -> String {
+        let is_read = |member: &str| members.is_none_or(|members| members.contains(member));
+        match name {
+            CLAIMS => {
+                let claims = self.user.iter().flat_map(|user| &user.claims).filter(|(name, _)| is_read(name));
+                let mut claims: Map<_, _> =
+                    claims.map(|(name, value)| (name.clone(), value.clone())).collect();
+                if is_read("role") {
+                    claims.entry("role").or_insert_with(|| self.role.into());
+                }
+                Value::from(claims).to_string()
+            }
+            HEADERS => {
+                let header = |name: &String| {
+                    let value = self.headers.get_all(name).iter().next_back().filter(|_| is_read(name))?;
+                    Some((name.clone(), String::from_utf8_lossy(value.as_bytes()).into()))
+                };
+                Value::Object(policies.headers.iter().filter_map(header).collect()).to_string()
+            }
+            COOKIES => "{}".into(),
+            PATH => self.path.into(),
+            METHOD => self.method.into(),
+            _ => match policies.settings.get(name).and_then(|claim| self.user?.claim(claim)) {
+                None | Some(Value::Null) => String::new(),
+                Some(Value::String(text)) => text.clone(),
+                Some(other) => other.to_string(),
+            },
+        }
+    }
+}
