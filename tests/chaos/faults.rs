@@ -326,7 +326,8 @@ fn prune_columns(strike: &mut Strike) {
     if stage.subject == Subject::Levee {
         let _alone = strike.trial.writing.write();
         let config = config(&stage.primary_url());
-        let config = if strike.rng.bool() { teams::serve(config.with(LISTS)) } else { config };
+        let config =
+            if strike.rng.bool() { teams::serve(config.with(LISTS), &stage.primary_url()) } else { config };
         config.run(&["migrate", "--prune"]).succeeds();
     }
 }

@@ -21,7 +21,7 @@ pub struct Rights {
     histories: Vec<RwLock<History>>,
 }
 
-/// What a user's read must reflect. A mark excuses an old row, but never an old membership.
+/// What a user's read must reflect. A mark excuses an old row, but an old membership only under a policy.
 #[derive(Clone, Copy)]
 pub struct Demands {
     pub rows: Demand,
@@ -73,7 +73,7 @@ impl Rights {
     ) -> Result<(), Wrong> {
         let rows = demands.rows;
         // A write to a row that a query does not show need not drop it.
-        let absences = if matches!(ask.form, Form::Row | Form::Batch) {
+        let absences = if matches!(ask.form, Form::Row | Form::Batch) && !ask.is_by_policy {
             rows
         } else {
             Demand { instance: None, ..rows }
@@ -151,7 +151,7 @@ mod tests {
         let seats = Demand { sent: received, received, promised, known: Time::ZERO, instance: None };
         // The reply is marked, so the row itself may be of any age.
         let demands = Demands { rows: Demand { promised: Time::ZERO, ..seats }, seats };
-        let ask = Ask { user: 1, form: Form::Row, ids: vec![1] };
+        let ask = Ask { user: 1, form: Form::Row, ids: vec![1], is_by_policy: false };
         rights.judge(&ask, &vec![shown], &demands, "").map_err(|wrong| wrong.charge)
     }
 

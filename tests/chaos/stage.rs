@@ -130,7 +130,7 @@ impl Stage {
             "DELETE FROM products WHERE id > {ROWS} OR id % 4 = 0; UPDATE products SET name = 'v0'; {ADD_LABEL}; {TICKETS}"
         ));
         world.sql(&shop::create());
-        world.sql(&teams::create());
+        world.sql(&teams::create(world.postgres.password()));
         world.sql(clock::CREATE);
         let gateway = |_| {
             let to_postgres = Relay::to(world.postgres.port());
@@ -189,7 +189,7 @@ pub fn config(database_url: &str) -> Config {
 }
 
 fn levee(index: usize, database_url: &str, redis_url: &str) -> Option<Process> {
-    let config = teams::serve(config(database_url))
+    let config = teams::serve(config(database_url), database_url)
         .with(LISTS)
         .set("redis.url", redis_url)
         .set("feed.max_lag", humantime::format_duration(MAX_LAG));

@@ -18,6 +18,16 @@ pub const NOTES: RangeInclusive<u64> = 1..=40;
 pub const DRAFTS: RangeInclusive<u64> = 41..=60;
 pub const SEATS: RangeInclusive<u64> = 61..=85;
 
+/// They grant what the resources with `read = "owner"` do.
+const POLICIES: &str = "
+    CREATE ROLE person; GRANT person TO authenticator; GRANT SELECT ON notes, drafts TO person;
+    CREATE FUNCTION me() RETURNS integer LANGUAGE sql STABLE
+        AS $$ SELECT (current_setting('request.jwt.claims')::jsonb ->> 'sub')::integer $$;
+    CREATE FUNCTION is_member(wanted integer) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER
+        AS 'BEGIN RETURN EXISTS (SELECT FROM members WHERE user_id = me() AND team = wanted AND is_active); END';
+    ALTER TABLE notes ENABLE ROW LEVEL SECURITY; CREATE POLICY of_team ON notes USING (is_member(owner));
+    ALTER TABLE drafts ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON drafts USING (owner = me())";
+
 const SECRET: &str = "a-secret-for-the-chaos-run-0123456789";
 
 /// What a note or a draft holds. A write changes its name or its owner, and never both, so that no change hides a
@@ -35,6 +45,8 @@ pub struct Ask {
     pub form: Form,
     /// The rows that it would show to someone who owned them all. They are of one table.
     pub ids: Vec<u64>,
+    /// It reads the same table through the resource that has `read = "policy"`.
+    pub is_by_policy: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,7 +62,7 @@ pub enum Form {
 /// What a reply says of each row of its [`Ask`].
 pub type Sight = Vec<Option<Owned>>;
 
-pub fn create() -> String {
+pub fn create(password: &str) -> String {
     let owned = |ids: RangeInclusive<u64>| {
         let (table, first, last) = (table(*ids.start()), ids.start(), ids.end());
         format!(
@@ -61,7 +73,8 @@ pub fn create() -> String {
     };
     let members = "CREATE TABLE members (id integer UNIQUE, user_id integer, team integer, is_active boolean, \
                    PRIMARY KEY (user_id, team));";
-    [owned(NOTES), owned(DRAFTS), members.into(), deal_seats(0)].concat()
+    let policies = format!("; CREATE ROLE authenticator LOGIN NOINHERIT PASSWORD '{password}'; {POLICIES}");
+    [owned(NOTES), owned(DRAFTS), members.into(), deal_seats(0), policies].concat()
 }
 
 /// A statement that fills every second seat of an empty `members`. A `turn` of 1 gives the others than 0 does.
@@ -70,7 +83,7 @@ pub fn deal_seats(turn: u64) -> String {
     format!("INSERT INTO members VALUES {}", Vec::from_iter(seats).join(", "))
 }
 
-pub fn serve(config: Config) -> Config {
+pub fn serve(config: Config, database_url: &str) -> Config {
     let section = |name| {
         format!(
             "[resources.{name}]
@@ -81,12 +94,21 @@ pub fn serve(config: Config) -> Config {
              count = true
              live = true
              user_methods = ['POST', 'PATCH', 'DELETE']
-             user_writable = ['id', 'owner', 'name']"
+             user_writable = ['id', 'owner', 'name']
+
+             [resources.guarded_{name}]
+             table = '{name}'
+             columns = '*'
+             read = 'policy'
+             filter = ['owner']
+             count = true
+             live = true"
         )
     };
     let config = config.with(&section("notes")).with(&section("drafts")).set("auth.jwt_secret", SECRET);
-    config.with(
-        "auth.issuer = 'chaos'
+    config.set("policies.url", database_url.replacen("//postgres:", "//authenticator:", 1)).with(
+        "policies.role = 'person'
+         auth.issuer = 'chaos'
          auth.audience = 'shop'
          resources.notes.member = { table = 'members', user = 'user_id', group = 'team', where = 'is_active' }",
     )
@@ -164,12 +186,13 @@ impl Ask {
             4 => (Form::List(Some(rng.u64(OWNERS))), all.collect()),
             _ => (Form::List(None), all.collect()),
         };
-        Self { user, form, ids }
+        Self { user, form, ids, is_by_policy: rng.bool() }
     }
 
     /// It has a query string, if an empty one.
     pub fn path(&self) -> String {
-        let (table, id) = (table(self.ids[0]), self.ids[0]);
+        let (prefix, id) = (if self.is_by_policy { "guarded_" } else { "" }, self.ids[0]);
+        let table = &format!("{prefix}{}", table(id));
         match self.form {
             Form::Row => format!("/{table}/{id}?"),
             Form::Selected => format!("/{table}/{id}?select=name,owner,id"),

@@ -39,7 +39,7 @@ fn judge_read(trial: &Trial, question: &Question, ask: &Ask, reply: &Reply) {
     // A strict hit has only its own tables checked in the catalog. So one on the products does not show that the
     // instance knows of every change to these tables, nor does one here show it for the products.
     let rows = Demand { known: Time::ZERO, ..terms.demand };
-    let demands = Demands { rows, seats: Demand { promised, ..rows } };
+    let demands = Demands { rows, seats: if ask.is_by_policy { rows } else { Demand { promised, ..rows } } };
     if let Err(wrong) = rights.judge(ask, &sight, &demands, terms.promise) {
         let answer =
             format!("{} answers {} {}  <-- wrong", terms.who(question, reply), reply.status, reply.body);
@@ -137,7 +137,7 @@ impl<'a> Author<'a> {
     /// the same instance.
     fn as_user(&mut self, edit: Edit) -> Option<()> {
         let (Trial { rights, journal, .. }, Edit { id, before, after }) = (self.trial, edit);
-        let ask = Ask { user: self.rng.u64(OWNERS), form: Form::Row, ids: vec![id] };
+        let ask = Ask { user: self.rng.u64(OWNERS), form: Form::Row, ids: vec![id], is_by_policy: false };
         let mut line = self.line.take().or_else(|| Line::open(self.trial, self.gateway))?;
         read(&mut line, &ask, false)?;
 
