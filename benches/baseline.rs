@@ -4,19 +4,22 @@
 //! Without `--redis-url` it makes one query per request, and is the origin behind the HTTP caches, which
 //! take their TTL from its `Cache-Control`. For them it also has a category page and a product page, each one
 //! prepared statement that builds the whole reply. They are at the URLs that Levee has them at.
+//!
+//! A category page that is asked for with a JWT is read under row security, in a transaction like PostgREST's.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{
     Router,
     extract::{Path, Query, State},
-    http::{HeaderName, HeaderValue, StatusCode, Uri, header},
+    http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header},
     response::IntoResponse,
     routing::get,
     serve::ListenerExt,
 };
 use clap::Parser;
 use fred::prelude::{Builder, Client, ClientLike, Config, Expiration, KeysInterface, ReconnectPolicy};
+use jsonwebtoken::{DecodingKey, Validation};
 use serde::Deserialize;
 use sqlx::{PgPool, postgres::PgPoolOptions};
 
@@ -38,6 +41,9 @@ struct Options {
     ttl: Duration,
     #[arg(long, default_value_t = 10)]
     pool_size: u32,
+    /// The key of users' JWTs.
+    #[arg(long, default_value = "")]
+    jwt_secret: String,
 }
 
 #[derive(Clone)]
@@ -46,6 +52,7 @@ struct Stores {
     redis: Option<Client>,
     ttl: Expiration,
     cache_control: HeaderValue,
+    jwt_secret: Arc<str>,
 }
 
 impl Stores {
@@ -69,6 +76,7 @@ async fn main() -> anyhow::Result<()> {
         },
         ttl: Expiration::PX(options.ttl.as_millis().try_into()?),
         cache_control: format!("max-age={}", options.ttl.as_secs()).try_into()?,
+        jwt_secret: options.jwt_secret.into(),
     };
     let app = Router::new()
         .route("/products", get(category))
@@ -113,11 +121,40 @@ macro_rules! page_by {
 async fn category(
     State(stores): State<Stores>,
     Query(page): Query<Page>,
+    headers: HeaderMap,
 ) -> Result<impl IntoResponse, StatusCode> {
     let category = page.category_id.strip_prefix("eq.").and_then(|id| id.parse::<i32>().ok());
     let sql = if page.order == "price.desc" { page_by!("price DESC") } else { page_by!("price") };
     let query = sqlx::query_scalar(sql).bind(category.ok_or(StatusCode::BAD_REQUEST)?).bind(page.offset);
-    Ok((stores.headers(), found(query.fetch_optional(&stores.postgres).await)?))
+    let Some(authorization) = headers.get(header::AUTHORIZATION) else {
+        return Ok((stores.headers(), found(query.fetch_optional(&stores.postgres).await)?));
+    };
+    let claims = claims(authorization, &stores.jwt_secret).ok_or(StatusCode::UNAUTHORIZED)?;
+    let as_user = async {
+        let mut transaction =
+            stores.postgres.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY").await?;
+        sqlx::query(IMPERSONATE).bind(claims).execute(&mut *transaction).await?;
+        let page = query.fetch_optional(&mut *transaction).await?;
+        transaction.commit().await.map(|()| page)
+    };
+    Ok((stores.headers(), found(as_user.await)?))
+}
+
+const IMPERSONATE: &str =
+    "SELECT set_config('search_path', 'public', true), set_config('role', 'person', true),
+    set_config('request.jwt.claims', $1, true), set_config('request.method', 'GET', true),
+    set_config('request.path', '/products', true), set_config('request.headers', '{}', true),
+    set_config('request.cookies', '{}', true)";
+
+fn claims(authorization: &HeaderValue, secret: &str) -> Option<String> {
+    let (token, mut rules) = (authorization.to_str().ok()?.strip_prefix("Bearer ")?, Validation::default());
+    rules.validate_aud = false;
+    let token = jsonwebtoken::decode::<serde_json::Value>(
+        token,
+        &DecodingKey::from_secret(secret.as_bytes()).ok()?,
+        &rules,
+    );
+    Some(token.ok()?.claims.to_string())
 }
 
 const DOCUMENT: &str = "/* baseline query */ SELECT row_to_json(document)::text FROM (

@@ -2,7 +2,7 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -11,31 +11,43 @@ use tokio::{
     net::TcpSocket,
     runtime::{Builder, Runtime},
     sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
-    time::timeout,
+    time::{timeout, timeout_at},
 };
 
 use crate::client::{PATIENCE, request};
 
 /// How a value begins, as each is a list. Other events hold an object.
-const VALUE: &[u8] = b"data: [";
+const VALUE: &str = "data: [";
+/// A value may hold this, followed by the microseconds from the start of a round until it was written.
+pub const STAMP: &str = "due ";
 /// So many come from one loopback address, which is within Levee's limit for a client.
 const FROM_ONE_ADDRESS: usize = 200;
 
-/// They read only while [`Self::arrivals`] waits, and leave when this is dropped.
+struct Arrival {
+    at: Instant,
+    stamp: Option<Duration>,
+}
+
+/// They read only while [`Self::arrivals`] or [`Self::delays`] waits, and leave when this is dropped.
 pub struct Audience {
     runtime: Runtime,
-    arrivals: UnboundedReceiver<Result<Instant>>,
+    arrivals: UnboundedReceiver<Result<Arrival>>,
 }
 
 impl Audience {
     /// Returns once each has its first value.
     pub fn subscribe(server: SocketAddr, paths: &[String]) -> Result<Self> {
+        let requests = paths.iter().map(|path| request("GET", path, "Accept: text/event-stream\r\n", ""));
+        Self::send(server, &Vec::from_iter(requests))
+    }
+
+    /// The same with whole requests.
+    pub fn send(server: SocketAddr, requests: &[String]) -> Result<Self> {
         let (sender, arrivals) = unbounded_channel();
         let mut audience = Self { runtime: Builder::new_current_thread().enable_all().build()?, arrivals };
-        for (number, wave) in (1..).zip(paths.chunks(FROM_ONE_ADDRESS)) {
-            for path in wave {
-                let (request, sender) =
-                    (request("GET", path, "Accept: text/event-stream\r\n", ""), sender.clone());
+        for (number, wave) in (1..).zip(requests.chunks(FROM_ONE_ADDRESS)) {
+            for request in wave {
+                let (request, sender) = (request.clone(), sender.clone());
                 audience.runtime.spawn(async move {
                     let Err(error) =
                         listen(Ipv4Addr::new(127, 0, 1, number), server, &request, &sender).await;
@@ -53,10 +65,23 @@ impl Audience {
             let mut arrivals = Vec::with_capacity(count);
             while arrivals.len() < count {
                 let next = timeout(PATIENCE, self.arrivals.recv()).await.ok().flatten();
-                arrivals
-                    .push(next.with_context(|| format!("only {} of {count} values came", arrivals.len()))??);
+                arrivals.push(
+                    next.with_context(|| format!("only {} of {count} values came", arrivals.len()))??.at,
+                );
             }
             Ok(arrivals)
+        })
+    }
+
+    /// How long after its stamp each value came, until `length` after the `start` of the round.
+    pub fn delays(&mut self, start: Instant, length: Duration) -> Result<Vec<Duration>> {
+        self.runtime.block_on(async {
+            let mut delays = Vec::new();
+            while let Ok(Some(next)) = timeout_at((start + length).into(), self.arrivals.recv()).await {
+                let Arrival { at, stamp } = next?;
+                delays.push(at - (start + stamp.context("a value has no stamp")?));
+            }
+            Ok(delays)
         })
     }
 }
@@ -65,7 +90,7 @@ async fn listen(
     from: Ipv4Addr,
     server: SocketAddr,
     request: &str,
-    arrivals: &UnboundedSender<Result<Instant>>,
+    arrivals: &UnboundedSender<Result<Arrival>>,
 ) -> Result<std::convert::Infallible> {
     let socket = TcpSocket::new_v4()?;
     socket.bind((from, 0).into())?;
@@ -79,8 +104,11 @@ async fn listen(
             received.escape_ascii()
         );
         if received.ends_with(b"\n\n") || received.ends_with(b"\n\n\r\n") {
-            if received.windows(VALUE.len()).any(|window| window == VALUE) {
-                arrivals.send(Ok(Instant::now()))?;
+            for value in str::from_utf8(&received)?.split(VALUE).skip(1) {
+                let micros =
+                    value.split_once(STAMP).and_then(|(_, rest)| rest.split('"').next()?.parse().ok());
+                arrivals
+                    .send(Ok(Arrival { at: Instant::now(), stamp: micros.map(Duration::from_micros) }))?;
             }
             received.clear();
         }

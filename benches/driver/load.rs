@@ -1,6 +1,6 @@
 //! What is asked of a contender, and whether its answers agree with Postgres.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, sync::LazyLock};
 
 use anyhow::{Context, Result, ensure};
 use jsonwebtoken::{EncodingKey, Header};
@@ -11,8 +11,10 @@ use crate::{
     lab::Lab,
     server::SECRET,
     shop::{self, PAGE_ROWS, Page},
-    table::Table,
+    table::{CATEGORIES, Table},
 };
+
+pub const USERS: usize = 10_000;
 
 /// The order in which keys are asked for.
 #[derive(Clone, Copy, PartialEq)]
@@ -84,6 +86,8 @@ pub enum Ask {
     Page,
     /// The same, with a JWT whose subject is that number.
     PageWithJwt,
+    /// The first page of a user's category, in either order, with their JWT. Each user has two keys.
+    TeamPage,
     /// A product with its brand and its reviews.
     Document,
     /// One of these lists. Its key is its number.
@@ -98,7 +102,7 @@ impl Ask {
     /// The least size of what one key stands for.
     pub fn bytes(self, table: &Table) -> usize {
         match self {
-            Self::Page | Self::PageWithJwt => PAGE_ROWS * 60,
+            Self::Page | Self::PageWithJwt | Self::TeamPage => PAGE_ROWS * 60,
             Self::Document => table.bytes + 600,
             Self::List(lists) => lists.bytes,
             _ => table.bytes,
@@ -109,6 +113,7 @@ impl Ask {
     pub fn keys(self, lab: &Lab, table: &Table) -> Result<Vec<String>> {
         lab.keys(&match self {
             Self::Page | Self::PageWithJwt => Table { rows: Page::COUNT, ..*table },
+            Self::TeamPage => Table { rows: 2 * USERS, ..*table },
             Self::List(lists) => Table { rows: lists.count, ..*table },
             _ => *table,
         })
@@ -132,6 +137,13 @@ impl Ask {
             Self::PageWithJwt => {
                 let read = |key: &String| {
                     Ok(request("GET", &Page::numbered(key.parse()?).path(), &bearer(&jwt(key)?), ""))
+                };
+                keys.iter().map(read).collect()
+            }
+            Self::TeamPage => {
+                let read = |key: &String| {
+                    let (user, page) = team_page(key.parse()?);
+                    Ok(request("GET", &page.path(), &bearer(&jwt(&user.to_string())?), ""))
                 };
                 keys.iter().map(read).collect()
             }
@@ -192,6 +204,7 @@ impl Ask {
     fn stored(self, lab: &Lab, table: &Table, key: &str) -> Result<Value> {
         let rows = lab.sql.column(&match self {
             Self::Page | Self::PageWithJwt => Page::numbered(key.parse()?).sql(),
+            Self::TeamPage => team_page(key.parse()?).1.sql(),
             Self::Document => shop::document_sql(key),
             Self::List(lists) => {
                 format!("SELECT json_agg(list) FROM ({}) list", (lists.numbered)(key.parse()?).1)
@@ -200,6 +213,11 @@ impl Ask {
         })?;
         Ok(rows.first().map(|row| serde_json::from_str(row)).transpose()?.unwrap_or_default())
     }
+}
+
+/// The user and the page of a key of [`Ask::TeamPage`].
+fn team_page(key: usize) -> (usize, Page) {
+    ((key - 1) % USERS + 1, Page::numbered((key - 1) % CATEGORIES + 1 + (key - 1) / USERS * CATEGORIES))
 }
 
 pub fn gets(table: &Table, keys: &[String]) -> Vec<String> {
@@ -219,12 +237,12 @@ pub fn write(method: &str, path: &str, body: &Value) -> String {
     request(method, path, &headers, &body)
 }
 
-fn bearer(token: &str) -> String {
+pub fn bearer(token: &str) -> String {
     format!("Authorization: Bearer {token}\r\n")
 }
 
-fn jwt(subject: &str) -> Result<String> {
-    let expiry = jsonwebtoken::get_current_timestamp() + 3600;
-    let claims = json!({ "sub": subject, "iss": "bench", "aud": "bench", "exp": expiry });
+pub fn jwt(subject: &str) -> Result<String> {
+    static EXPIRY: LazyLock<u64> = LazyLock::new(|| jsonwebtoken::get_current_timestamp() + 24 * 3600);
+    let claims = json!({ "sub": subject, "iss": "bench", "aud": "bench", "exp": *EXPIRY });
     Ok(jsonwebtoken::encode(&Header::default(), &claims, &EncodingKey::from_secret(SECRET.as_bytes())?)?)
 }

@@ -109,7 +109,7 @@ pub struct Turn<'a> {
     keys: Vec<String>,
     pub requests: Vec<String>,
     /// Requests a second while it was warmed, when each was new to it.
-    first_rate: f64,
+    pub first_rate: f64,
 }
 
 impl<'a> Turn<'a> {
@@ -204,7 +204,7 @@ impl<'a> Turn<'a> {
                     [(QUERY_RATE, queries), (PAGE_LOADS, loads + queries), (POSTGRES_TIME, milliseconds)];
                 figures.extend(costs.map(|(measure, total)| (measure, total / tally.seconds())));
             }
-        } else if matches!(entry.ask, Ask::Page | Ask::Document) {
+        } else if matches!(entry.ask, Ask::Page | Ask::TeamPage | Ask::Document) {
             figures
                 .extend([(QUERIES, queries * 1e3 / tally.replies), (QUERY_RATE, queries / tally.seconds())]);
         } else if entry.source != Source::Memory {

@@ -109,7 +109,7 @@ impl Server {
             lab.sql.run("DROP SCHEMA IF EXISTS levee CASCADE")?;
         }
         let mut server = Self::listening(lab, setup)?;
-        if setup.program.is_levee() && !setup.table.has_views() {
+        if setup.program.is_levee() && !setup.table.has_views() && !setup.resource.contains("[policies]") {
             server.wait_for_gate()?;
         }
         Ok(server)
@@ -263,7 +263,9 @@ fn command(lab: &Lab, setup: &Setup, cores: &[u32], listen: SocketAddr, dir: &Pa
         Program::Textbook => {
             (driver.with_file_name("baseline"), format!("{baseline} --redis-url {}", lab.redis.url()))
         }
-        Program::Origin => (driver.with_file_name("baseline"), baseline),
+        Program::Origin => {
+            (driver.with_file_name("baseline"), format!("{baseline} --jwt-secret {}", *SECRET))
+        }
         Program::Bare => (driver, format!("--bare {listen}")),
     };
     let in_dir =

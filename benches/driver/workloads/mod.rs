@@ -6,6 +6,7 @@ mod faults;
 mod footprint;
 mod latency;
 mod lists;
+mod policies;
 mod protocols;
 mod reads;
 mod streams;
@@ -40,6 +41,8 @@ pub const ALL: &[Workload] = &[
     workload("documents", lists::documents, "Zipf reads of 100,000 products with their brand and reviews, under 200 SQL updates a second"),
     workload("views", views::views, "Product pages and category pages from views, beside the same pages made by embedding"),
     workload("members", lists::members, "Hits on rows and pages by 10,000 members of teams, beside public hits"),
+    workload("policies", policies::reads, "10,000 users read their teams' pages under row security, beside a transaction per request"),
+    workload("policy-streams", policies::streams, "10,000 users watch their teams' pages under row security, and each page changes twice a second"),
     workload("fan-out", streams::fan_out, "From an SQL update to its event, for one subscriber of a page and for 10,000"),
     workload("quiet-streams", streams::quiet, "What 10,000 streams of different pages cost while nothing changes"),
     workload("hits", reads::hits, "Hits over 10,000 keys"),
