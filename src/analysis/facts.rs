@@ -56,6 +56,8 @@ pub struct PolicyFacts {
     pub roles: Vec<Option<String>>,
     /// As Postgres prints it with only `pg_catalog` in its path.
     pub condition: String,
+    /// It has an operator that is not Postgres's own. In `USING` or `IS DISTINCT FROM`, that is printed as if it were.
+    pub has_own_operators: bool,
 }
 
 /// All that has one name.

@@ -108,7 +108,9 @@ impl Explanation {
             "churning" => {
                 "It keeps changing, so it is served from its last load, and loaded again within the bound."
             }
-            "own" => "This user has an entry of their own, as no pass opens all of its rows to them.",
+            "own" => {
+                "This user has an entry of their own, or shares it with users whose role and read claims are the same."
+            }
             "shared" => {
                 "This user has a pass for all of its rows, and shares one entry with all who have that."
             }

@@ -42,7 +42,7 @@ enum Command {
     Demo(demo::DemoOptions),
     /// Print a configuration for tables or views of the database at DATABASE_URL
     ///
-    /// Columns that look secret are left out. A table that cannot be served gets a comment with the cause.
+    /// Columns that look secret are left out, except with `--read policy`. A table that cannot be served gets a comment with the cause.
     /// With `>> levee.toml`, the tables that the file already serves are skipped.
     #[command(after_help = "Examples:\n  levee init products shop.reviews > levee.toml\n  \
                             levee init --all --read service >> levee.toml")]

@@ -1,13 +1,14 @@
 //! Who a request is to Postgres, under `read = "policy"`: its role, and the settings that PostgREST would give it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::http::HeaderMap;
-use serde_json::{Map, Value};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::auth::{User, bearer};
 use super::problem::Problem;
-use crate::config::Policies;
+use crate::config::{Policies, ResourceConfig};
 use crate::query::{CLAIMS, COOKIES, HEADERS, Identity, METHOD, PATH, ReadSettings};
 
 /// Supabase's clients send their project's key in it.
@@ -22,7 +23,8 @@ pub struct Sender<'a> {
     pub role: &'a str,
     pub user: Option<&'a User>,
     pub headers: &'a HeaderMap,
-    pub path: &'a str,
+    /// Its path is that of the resource, as PostgREST has none for one row.
+    pub resource: &'a ResourceConfig,
     pub method: &'a str,
 }
 
@@ -72,13 +74,15 @@ impl Sender<'_> {
         let is_read = |member: &str| members.is_none_or(|members| members.contains(member));
         match name {
             CLAIMS => {
-                let claims = self.user.iter().flat_map(|user| &user.claims).filter(|(name, _)| is_read(name));
-                let mut claims: Map<_, _> =
-                    claims.map(|(name, value)| (name.clone(), value.clone())).collect();
-                if is_read("role") {
-                    claims.entry("role").or_insert_with(|| self.role.into());
+                let claims =
+                    self.user.iter().flat_map(|user| &user.written_claims).filter(|(name, _)| is_read(name));
+                let mut claims: BTreeMap<_, &RawValue> =
+                    claims.map(|(name, json)| (name.as_str(), &**json)).collect();
+                let role = is_read("role").then(|| to_raw_value(self.role).ok()).flatten();
+                if let Some(role) = &role {
+                    claims.entry("role").or_insert(role);
                 }
-                Value::from(claims).to_string()
+                serde_json::to_string(&claims).unwrap_or_default()
             }
             HEADERS => {
                 let header = |name: &String| {
@@ -88,13 +92,14 @@ impl Sender<'_> {
                 Value::Object(policies.headers.iter().filter_map(header).collect()).to_string()
             }
             COOKIES => "{}".into(),
-            PATH => self.path.into(),
+            PATH => format!("/{}", self.resource.path()),
             METHOD => self.method.into(),
-            _ => match policies.settings.get(name).and_then(|claim| self.user?.claim(claim)) {
-                None | Some(Value::Null) => String::new(),
-                Some(Value::String(text)) => text.clone(),
-                Some(other) => other.to_string(),
-            },
+            _ => policies
+                .settings
+                .get(name)
+                .zip(self.user)
+                .map(|(claim, user)| user.setting(claim))
+                .unwrap_or_default(),
         }
     }
 }

@@ -306,6 +306,8 @@ fn one(reader: &mut Reader, function: &Arc<FunctionFacts>, arguments: Option<&[A
         let rows = Rows::blurred(reader.graph.computed(needs));
         return body::declared(reader, function, rows, false);
     }
+    let may_refuse_a_user = reader.facts.users.is_some() && function.language == "plpgsql";
+    reader.guards += usize::from(function.is_volatile || may_refuse_a_user);
     let Context { search_path, role, .. } = reader.context.clone();
     let mut open = OpenCall { oid: function.oid, search_path, role, is_general: true };
     if reader.calls.contains(&open) {
@@ -344,7 +346,10 @@ fn unsteadiness(reader: &mut Reader, function: &FunctionFacts) -> Option<NodeId>
     let reason = match name {
         _ if function.is_immutable || is_steady || is_text_search => return None,
         // A user's role is in the key of their entry, and its memberships are in the epoch.
-        "current_user" | "session_user" | "pg_has_role" if reader.facts.users.is_some() => return None,
+        "current_user" | "session_user" | "pg_has_role" if reader.facts.users.is_some() => {
+            reader.has_misdeclared_code |= reader.context.is_immutable;
+            return None;
+        }
         "age" | "clock_timestamp" | "timeofday" => Reason::Clock,
         _ if CLOCKS.contains(&name) => Reason::Clock,
         "current_setting" | "set_config" => Reason::Setting,

@@ -53,6 +53,8 @@ pub struct Reader<'a> {
     /// How many calls of aggregates, and of functions that return sets, have been met.
     aggregates: usize,
     set_calls: usize,
+    /// How many calls have been met that may raise an error even where their value is not used.
+    guards: usize,
     depth: usize,
     tokens: usize,
 }
@@ -170,6 +172,7 @@ impl<'a> Reader<'a> {
             hidden_calls: BTreeSet::new(),
             aggregates: 0,
             set_calls: 0,
+            guards: 0,
             depth: 0,
             tokens: 0,
         }

@@ -260,8 +260,9 @@ fn select(reader: &mut Reader, outer: &Scope, select: &Select, order: &[&Expr]) 
         conditions.push(test);
     }
 
-    let (aggregates, set_calls) = (reader.aggregates, reader.set_calls);
+    let (aggregates, set_calls, guards) = (reader.aggregates, reader.set_calls, reader.guards);
     let (columns, is_whole) = projection(reader, scope, &names, &select.projection, &mut needs);
+    let has_guard = reader.guards > guards;
     let mut named = |exprs: &mut dyn Iterator<Item = &Expr>| -> Vec<Option<NodeId>> {
         exprs.map(|expr| output_or_input(reader, scope, &columns, expr, &mut needs)).collect()
     };
@@ -271,7 +272,7 @@ fn select(reader: &mut Reader, outer: &Scope, select: &Select, order: &[&Expr]) 
         if let Some(Distinct::On(keys)) = &select.distinct { Some(named(&mut keys.iter())) } else { None };
     needs.extend(expression::parts(reader, scope, &select.having));
     needs.extend(expression::parts(reader, scope, &select.named_window));
-    if select.distinct == Some(Distinct::Distinct) || !is_whole {
+    if select.distinct == Some(Distinct::Distinct) || !is_whole || has_guard {
         needs.extend(columns.iter().map(|(_, node)| node));
     }
     if !is_whole {

@@ -98,6 +98,7 @@ fn meanings(reader: &mut Reader, word: &Word) -> Vec<NodeId> {
             return needs;
         }
         if reader.facts.users.is_some() && ROLES.contains(&name) {
+            reader.has_misdeclared_code |= reader.context.is_immutable;
             return needs;
         }
         needs.extend(reason(name).map(|reason| reader.unwatched(reason, name)));

@@ -33,7 +33,7 @@ fn check_reader(name: &str, table: &Table, dependencies: &ReadDependencies) {
         return report(&format!("{name}: every read"), Description::of_row(table, dependencies, ""));
     }
     if !dependencies.by_key.is_empty() {
-        report(&format!("{name}: a row"), Description::of_row(table, dependencies, "its id"));
+        report(&format!("{name}: a row"), Description::of_row(table, dependencies, "that is asked for"));
     }
     for (pin, description) in Description::of_lists(table, dependencies) {
         let kind = match (&table.signature, table.tags_its_rows()) {

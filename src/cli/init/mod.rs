@@ -72,7 +72,13 @@ pub async fn run(options: &InitOptions) -> anyhow::Result<()> {
             refusals.iter().map(|refusal| &*refusal.cause).collect::<Vec<_>>().join("\n")
         );
         notes.extend(other_schemas(options, &listing));
-        return print_policy_file(PolicyFile::new(&postgres.catalog, &config).await?, &tables, notes).await;
+        return print_policy_file(
+            PolicyFile::new(&postgres.catalog, &config).await?,
+            &tables,
+            notes,
+            options,
+        )
+        .await;
     }
     for (table, is_named) in tables {
         match Draft::of(&postgres.catalog, table).await {
@@ -127,11 +133,13 @@ async fn print_policy_file(
     mut file: PolicyFile<'_>,
     tables: &[Selected<'_>],
     notes: Vec<String>,
+    options: &InitOptions,
 ) -> anyhow::Result<()> {
     file.remarks = notes;
     file.add_tables(&Vec::from_iter(tables.iter().map(|(table, _)| *table))).await?;
-    let schemas = tables.iter().filter(|(_, is_named)| !is_named).map(|(table, _)| table.schema.as_str());
-    file.add_functions(&Vec::from_iter(schemas)).await?;
+    if options.all || options.tables.is_empty() {
+        file.add_functions(options.schema.as_deref()).await?;
+    }
     print!("{}", file.text()?);
     Ok(())
 }

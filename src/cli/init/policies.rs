@@ -73,11 +73,24 @@ impl<'a> PolicyFile<'a> {
         Ok(())
     }
 
-    pub async fn add_functions(&mut self, schemas: &[&str]) -> anyhow::Result<()> {
-        for (name, setting) in self.catalog.reading_functions(schemas).await? {
-            if spelled(&name) == name && !self.names.contains(&name) {
-                self.add(name, format!("function = {}\ncolumns = \"*\"\n", quoted(&setting))).await?;
+    pub async fn add_functions(&mut self, schema: Option<&str>) -> anyhow::Result<()> {
+        let mut volatile = Vec::new();
+        for function in self.catalog.functions(schema).await? {
+            if function.is_volatile {
+                volatile.push(function.name);
+            } else if spelled(&function.name) == function.name && !self.names.contains(&function.name) {
+                self.add(
+                    function.name,
+                    format!("function = {}\ncolumns = \"*\"\n", quoted(&function.setting)),
+                )
+                .await?;
             }
+        }
+        if !volatile.is_empty() {
+            self.remarks.push(format!(
+                "These are VOLATILE, and can be served once they are STABLE: {}.",
+                volatile.join(", ")
+            ));
         }
         Ok(())
     }

@@ -50,9 +50,11 @@ struct Sides<'a> {
 }
 
 impl Sides<'_> {
-    /// Plain SQL as whoever reads `path` of the resource with this `shape`.
-    fn plain<'a>(&'a self, shape: &'a Shape, path: &str) -> Plain<'a> {
-        self.postgres.plain().with_user(self.user.as_ref().map(|user| (user.identity(path), shape)))
+    /// Plain SQL as whoever reads the resource with this `shape`.
+    fn plain<'a>(&'a self, shape: &'a Shape) -> Plain<'a> {
+        self.postgres
+            .plain()
+            .with_user(self.user.as_ref().map(|user| (user.identity(&shape.table.resource), shape)))
     }
 }
 
@@ -90,6 +92,11 @@ pub async fn run(config: &Config, options: VerifyOptions) -> anyhow::Result<()> 
     let (mut rows, mut queries) = (0, 0);
     for (resource, rest) in targets {
         if resource.key.is_empty() {
+            ensure!(
+                options.targets.is_empty(),
+                "{} has no key, and verify compares only what has one",
+                resource.name
+            );
             println!("{}: left out, as verify compares only tables and views that have a key", resource.name);
             continue;
         }

@@ -214,7 +214,7 @@ impl<'a> QueryVerifier<'a> {
         let document = &read.query.document;
         let shapes: Vec<_> =
             document.configs().filter_map(|config| self.shapes.get(&config.name).cloned()).collect();
-        match self.sides.plain(self.shape, &read.path).answer(&read.query, &shapes).await {
+        match self.sides.plain(self.shape).answer(&read.query, &shapes).await {
             Err(error) if error.denial().is_some() && self.sides.user.is_some() => Ok(denied()),
             Err(error) if error.is_timeout() => bail!(NoAnswer(TOO_SLOW.into())),
             answer => answer?.ok_or_else(|| NoAnswer("several rows have one key".into()).into()),

@@ -125,7 +125,7 @@ impl RowVerifier<'_> {
 
     /// Here and in [`Self::served`], `None` says that the user is denied.
     async fn stored(&self, keys: &[String]) -> anyhow::Result<Option<Rows>> {
-        let rows = match self.sides.plain(self.shape, &self.resource.name).rows(self.shape, keys).await {
+        let rows = match self.sides.plain(self.shape).rows(self.shape, keys).await {
             Err(error) if error.denial().is_some() && self.sides.user.is_some() => return Ok(None),
             rows => rows?,
         };

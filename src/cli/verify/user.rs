@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use axum::http::HeaderMap;
 
-use crate::config::{Config, Policies};
+use crate::config::{Config, Policies, ResourceConfig};
 use crate::http::identity::{self, Sender};
 use crate::http::{Jwts, Problem, User};
 use crate::query::Identity;
@@ -33,14 +33,13 @@ impl<'a> TokenUser<'a> {
         self.role
     }
 
-    /// For a GET of `path`. It has every setting, whatever the gateway has found to be read.
-    pub fn identity(&self, path: &str) -> Identity {
-        let path = format!("/{}", path.split('?').next().unwrap_or_default());
+    /// For a GET of `resource`. It has every setting, whatever the gateway has found to be read.
+    pub fn identity(&self, resource: &ResourceConfig) -> Identity {
         let sender = Sender {
             role: self.role,
             user: Some(&self.user),
             headers: &HeaderMap::new(),
-            path: &path,
+            resource,
             method: "GET",
         };
         sender.identity(self.policies, None)

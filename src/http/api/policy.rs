@@ -10,6 +10,7 @@ use super::posted::PostedArguments;
 use crate::cache::{Failure, Subject};
 use crate::http::access::{Halt, Requester};
 use crate::http::identity::Sender;
+use crate::http::problem::Problem;
 use crate::membership::Right;
 use crate::model::{Consistency, Scope};
 use crate::query::Query;
@@ -31,7 +32,7 @@ pub fn users_query(
     let method =
         if head.extensions.get::<PostedArguments>().is_some() { "POST" } else { head.method.as_str() };
     let sender =
-        Sender { role, user: requester.user(), headers: &head.headers, path: head.uri.path(), method };
+        Sender { role, user: requester.user(), headers: &head.headers, resource: &resource.config, method };
     // The plan was made for this very state, unless the catalog has changed since.
     let is_current = parsed.is_current(&state) && state.least_need(&query.document.resources).is_some();
     let identity = sender.identity(policies, is_current.then_some(&plan.settings));
@@ -46,4 +47,15 @@ pub fn users_query(
         }
     }
     Ok(query.as_user(identity))
+}
+
+/// The refusal of a `role` that has no right to any of the resource.
+pub fn denial(call: ReadCall, role: Option<&str>) -> Option<Problem> {
+    let (config, state) = (&call.resource.config, call.resource.feed.state());
+    state.shape(config.id)?.table.roles.get(role?).filter(|rules| !rules.may_read)?;
+    let is_anonymous = config.policies.as_ref()?.anonymous_role.as_deref() == role;
+    Some(
+        Failure::Denied { detail: format!("permission denied for {}", config.name).into(), is_anonymous }
+            .into(),
+    )
 }

@@ -10,6 +10,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use axum::http::StatusCode;
 use axum::http::request::Parts;
 
 use super::asked::{Asked, ListOptions};
@@ -77,8 +78,24 @@ pub fn resolve(
     requester: &mut Requester,
     entries: Entries,
 ) -> Result<ReadPlan, Halt> {
+    requester.may_read(&call.resource.config)?;
+    match plan(call, read, head, requester, entries) {
+        // It would name the columns of a table that Postgres does not let this role read.
+        Err(Halt::Refused(problem)) if problem.status() == StatusCode::BAD_REQUEST => {
+            Err(policy::denial(call, requester.role(&call.resource.config)?).unwrap_or(problem).into())
+        }
+        other => other,
+    }
+}
+
+fn plan(
+    call: ReadCall,
+    read: &Read,
+    head: &Parts,
+    requester: &mut Requester,
+    entries: Entries,
+) -> Result<ReadPlan, Halt> {
     let config = &*call.resource.config;
-    requester.may_read(config)?;
     let (asked, query) = (Asked::of(call.resource, read, head)?, head.uri.query().unwrap_or_default());
     let own_consistency = consistency(config.consistency, &head.headers)?;
     let mut plan = ReadPlan {

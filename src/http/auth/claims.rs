@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 /// These hold several values in one string, with spaces between. `scp` is Microsoft's name for `scope`.
@@ -14,6 +16,26 @@ const SESSION_STATUS: &str = "sts";
 pub fn find<'a>(claims: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
     let inside = |(dot, _)| find(claims.get(&name[..dot])?.as_object()?, &name[dot + 1..]);
     claims.get(name).or_else(|| name.match_indices('.').find_map(inside))
+}
+
+/// Each claim's JSON, as the token has it.
+pub type Written = BTreeMap<String, Box<RawValue>>;
+
+/// `token` has been verified.
+pub fn written(token: &[u8]) -> Option<Written> {
+    let payload = token.split(|byte| *byte == b'.').nth(1)?;
+    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?).ok()
+}
+
+/// The claim that [`find`] gives, as the text of a setting.
+pub fn setting(claims: &Written, name: &str) -> Option<String> {
+    let inside =
+        |(dot, _)| setting(&serde_json::from_str(claims.get(&name[..dot])?.get()).ok()?, &name[dot + 1..]);
+    let Some(json) = claims.get(name) else { return name.match_indices('.').find_map(inside) };
+    Some(
+        serde_json::from_str::<Option<String>>(json.get())
+            .map_or(json.get().into(), Option::unwrap_or_default),
+    )
 }
 
 /// A text or a number, as an `owner` column would spell it.

@@ -37,6 +37,8 @@ pub struct User {
     /// Why they get a 403, though their JWT is valid.
     pub objection: Option<String>,
     pub claims: Map<String, Value>,
+    /// The same for Postgres, which keeps every digit of a number.
+    pub written_claims: claims::Written,
     /// In seconds of Unix time.
     pub expires_at: u64,
     /// Its expiry, or sooner; in seconds of Unix time.
@@ -44,9 +46,9 @@ pub struct User {
 }
 
 impl User {
-    /// `name` may be a path with dots.
-    pub fn claim(&self, name: &str) -> Option<&Value> {
-        claims::find(&self.claims, name)
+    /// As the text of a setting. `name` may be a path with dots.
+    pub fn setting(&self, name: &str) -> String {
+        claims::setting(&self.written_claims, name).unwrap_or_default()
     }
 
     /// The value or values of `claim`, or else the subject.
@@ -109,7 +111,7 @@ impl Jwts {
             validation,
             subject_claim: config.subject_claim.clone().unwrap_or("sub".into()),
             required: config.require_claims.clone(),
-            verified: verified.weigher(|token, _| 4 * token.len() as u32 + 400).build(),
+            verified: verified.weigher(|token, _| 6 * token.len() as u32 + 400).build(),
         }))
     }
 
@@ -146,6 +148,8 @@ impl Jwts {
             subject,
             objection,
             claims,
+            written_claims: claims::written(token)
+                .ok_or_else(|| Problem::unauthorized("the token is not valid"))?,
             expires_at: expiry,
             remember_until,
         });

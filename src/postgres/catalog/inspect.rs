@@ -162,14 +162,11 @@ impl Inspection<'_> {
         };
         let trial = format!("SELECT '' FROM {rows} AS trial LIMIT 0");
         let has_owner = resource.owner.iter().all(|owner| columns.iter().any(|column| column.name == *owner));
-        if may_read && has_owner {
-            proof::prove_readable(self, root, &trial).await?;
-        }
+        let is_readable = may_read && has_owner && proof::prove_readable(self, root, &trial).await?;
         let scan_order = proof::prove_unique(self, root, &target, dependencies.by_key.is_empty()).await?;
         // Its users do not read as Levee's own role.
         let is_harmless =
             |fault: &Fault| resource.policies.is_some() && matches!(fault, Fault::RowSecurity { .. });
-        let is_readable = !self.plan.faults.iter().any(is_harmless);
         self.plan.faults.retain(|fault| !is_harmless(fault));
         if !self.plan.faults.is_empty() {
             return Ok(None);

@@ -22,6 +22,14 @@ pub struct Listed {
     pub is_part: bool,
 }
 
+#[derive(Deserialize)]
+pub struct ListedFunction {
+    pub name: String,
+    /// What the setting `function` calls it.
+    pub setting: String,
+    pub is_volatile: bool,
+}
+
 impl Listed {
     /// What the setting `table` calls it.
     pub fn setting(&self) -> String {

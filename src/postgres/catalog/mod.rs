@@ -34,6 +34,7 @@ pub use self::column::Column;
 pub use self::facts::{Relation, RelationKind, TableIndex};
 pub use self::indexes::{create_index_sql, has_served_rows};
 use self::inspect::{Inspection, Purpose};
+use self::listing::ListedFunction;
 pub use self::listing::{Listed, TableListing};
 pub use self::outline::Outline;
 pub use self::partitions::Locking;
@@ -102,10 +103,10 @@ impl Catalog {
         self.upkeep.statement(|db| Login::read(&mut db.conn, name).boxed()).await
     }
 
-    /// The name of each function of `schemas` that only reads, and what the setting `function` calls it.
-    pub async fn reading_functions(&self, schemas: &[&str]) -> Result<Vec<(String, String)>, Error> {
+    /// Those of `schema`, or else of the search path.
+    pub async fn functions(&self, schema: Option<&str>) -> Result<Vec<ListedFunction>, Error> {
         self.upkeep
-            .statement(|db| facts::fetch(&mut db.conn, include_str!("sql/functions.sql"), schemas).boxed())
+            .statement(|db| facts::fetch(&mut db.conn, include_str!("sql/functions.sql"), schema).boxed())
             .await
     }
 

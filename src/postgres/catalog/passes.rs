@@ -36,7 +36,12 @@ pub async fn find(
     let (mut permissive, mut restrictive) = (Vec::new(), Vec::new());
     match role.policies_on(&table) {
         None => permissive.push("true"),
-        Some(policies) => {
+        Some(mut policies) => {
+            // The text of such a policy may mean something else, so a pass can neither hold it nor do without it.
+            policies.retain(|it| !it.is_permissive || !it.has_own_operators);
+            if policies.iter().any(|it| it.has_own_operators) {
+                return Ok(Default::default());
+            }
             permissive
                 .extend(policies.iter().filter(|it| it.is_permissive).flat_map(|it| arms(&it.condition)));
             restrictive

@@ -145,6 +145,11 @@ fn refuse_unpassed_inputs(inspection: &mut Inspection<'_>, found: &ReadDependenc
     if found.settings.named.contains_key(COOKIES) {
         inspection.refuse("its SQL reads a cookie, and Levee passes none to Postgres".into());
     }
+    if found.settings.named.get(HEADERS) == Some(&None) && policies.headers.is_empty() {
+        inspection.refuse(
+            "its SQL reads request.headers as a whole: name all that it needs in policies.headers".into(),
+        );
+    }
     let is_draft = inspection.purpose == Purpose::Draft;
     let headers = found.settings.named.get(HEADERS).into_iter().flatten().flatten();
     for name in headers.filter(|name| !is_draft && !policies.headers.contains(name)) {

@@ -72,18 +72,21 @@ pub async fn prove_filter(
     }
 }
 
-/// The load must run. With `row_security` off it fails if any policy applies, also under a view.
+/// The load must run, and this says whether it has. With `row_security` off it fails if any policy applies, also under a
+/// view. Where users read as themselves, it may fail for that or for the lack of a user.
 pub async fn prove_readable(
     inspection: &mut Inspection<'_>,
     root: &Relation,
     trial: &str,
-) -> Result<(), Error> {
-    let Err(error) = rehearse(inspection.conn, &[trial.to_owned()]).await? else { return Ok(()) };
-    match rights::obstacles(inspection.conn, root).await? {
-        none if none.is_empty() => inspection.refuse(format!("it cannot be read: {error}")),
-        obstacles => inspection.plan.faults.extend(obstacles),
+) -> Result<bool, Error> {
+    let Err(error) = rehearse(inspection.conn, &[trial.to_owned()]).await? else { return Ok(true) };
+    let (obstacles, has_users) =
+        (rights::obstacles(inspection.conn, root).await?, inspection.resource.policies.is_some());
+    if obstacles.is_empty() && (!has_users || root.is_table()) {
+        inspection.refuse(format!("it cannot be read: {error}"));
     }
-    Ok(())
+    inspection.plan.faults.extend(obstacles);
+    Ok(false)
 }
 
 /// A view has no index to show, and a partitioned table's unique ones must include its

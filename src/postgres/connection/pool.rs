@@ -215,8 +215,13 @@ impl Pool {
         }
 
         let mut sql = format!("BEGIN ISOLATION LEVEL {transaction};");
-        if matches!(mode, Mode::Guarded(_, UserCode::Misdeclared) | Mode::AsUser(_, UserCode::Misdeclared, _))
-        {
+        // A function's plans keep the policies of a role that was revoked since, and no epoch ends a pooler's session.
+        let has_doubtful_plans = match mode {
+            Mode::Guarded(_, code) => code == UserCode::Misdeclared,
+            Mode::AsUser(_, code, _) => code == UserCode::Misdeclared || is_shared,
+            _ => false,
+        };
+        if has_doubtful_plans {
             sql += "DISCARD PLANS;";
         }
         if is_shared {

@@ -16,7 +16,7 @@ use crate::admission::{Charge, Ticket};
 use crate::analysis::Watched;
 use crate::config::Access;
 use crate::model::{Key, Position};
-use crate::query::{Answer, Assembly, Query, Unanswerable, UserCode, parts};
+use crate::query::{Answer, Assembly, Identity, Query, Unanswerable, UserCode, parts};
 
 /// What became of a query that Postgres took.
 pub enum Queried {
@@ -125,7 +125,7 @@ impl Queries {
                 let runs_code =
                     root.signature.is_some() || query.identity.is_some() && !error.is_unknown_name();
                 let of_function = error.failure_of_function(may_quote).filter(|_| runs_code);
-                self.find_bad_value(ticket, &statement)
+                self.find_bad_value(ticket, &statement, query.identity.as_ref().zip(shapes.first()))
                     .await
                     .or(of_function.map(Queried::FunctionFailed))
                     .ok_or(error)
@@ -169,12 +169,25 @@ impl Queries {
     }
 
     /// Has Postgres read each doubtful value by itself, as the error may also have come from a row.
-    async fn find_bad_value(&self, ticket: &Arc<Ticket>, statement: &Statement) -> Option<Queried> {
+    ///
+    /// A domain's check may read a table, so a user's value is read as that user.
+    async fn find_bad_value(
+        &self,
+        ticket: &Arc<Ticket>,
+        statement: &Statement,
+        user: Option<(&Identity, &Arc<Shape>)>,
+    ) -> Option<Queried> {
+        let as_user = user.map(|(identity, shape)| self.impersonation(identity, shape)).transpose().ok()?;
+        let (pool, mode) = match &as_user {
+            Some((pool, statements)) => {
+                (*pool, Mode::AsUser(Tuning::default(), UserCode::Misdeclared, statements))
+            }
+            None => (&self.pool, Mode::Statement(Tuning::default())),
+        };
         for doubtful in &statement.doubtful {
             let reading = bind(sqlx::query(AssertSqlSafe(doubtful.sql.as_str())), &doubtful.value);
-            let read = self.pool.run(ticket, Mode::Statement(Tuning::default()), |db| {
-                async { Ok(reading.execute(&mut db.conn).await?) }.boxed()
-            });
+            let read =
+                pool.run(ticket, mode, |db| async { Ok(reading.execute(&mut db.conn).await?) }.boxed());
             if read.await.is_err_and(|error| error.is_about_value()) {
                 return Some(Queried::BadValue { column: doubtful.column.clone() });
             }

@@ -41,7 +41,9 @@ impl Queries {
             set("role", &quote::text(&identity.role)),
         ];
         for (name, value) in &identity.settings {
-            calls.push(if value.is_empty() && name.starts_with("request.") {
+            let is_declared =
+                shape.table.resource.policies.iter().any(|policies| policies.settings.contains_key(name));
+            calls.push(if value.is_empty() && !is_declared {
                 // It stays NULL, unless another client of a pooler has left something there.
                 let left = format!("pg_catalog.current_setting({}, true)", quote::text(name));
                 format!("CASE WHEN {left} <> '' THEN {} END", set(name, "''"))

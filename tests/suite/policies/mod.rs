@@ -7,6 +7,7 @@ mod reads;
 mod rights;
 mod sessions;
 mod sharing;
+mod traps;
 
 use crate::harness::*;
 use crate::users::access::{SECRET, claims, sign};

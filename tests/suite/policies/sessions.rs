@@ -68,6 +68,24 @@ fn it_works_behind_a_pooler_whose_other_clients_leave_claims_behind() {
     world.sql("DELETE FROM members WHERE person = auth.person(2)");
     assert_eq!(seen(&levee, by(2, TEAM)), [0; 0]);
 
+    // Postgres keeps a function's plans when a role loses another, though they hold that one's policies.
+    world.sql(
+        "CREATE ROLE staff; GRANT staff TO authenticated; CREATE POLICY all_rows ON todos TO staff USING (true);
+         CREATE OR REPLACE FUNCTION count_todos(of_team int) RETURNS bigint LANGUAGE plpgsql STABLE
+             AS 'BEGIN RETURN (SELECT count(*) FROM todos); END'",
+    );
+    let counts = || {
+        [1, 2, 3, 4]
+            .map(|team| levee.send(by(99, &format!("/rpc/count_todos?of_team={team}")).strict()).json())
+    };
+    assert_eq!(counts(), [4; 4]);
+    world.sql("REVOKE staff FROM authenticated");
+    levee.send(Request::get("/rpc/count_todos?of_team=1").authorised().strict()).is(200);
+    eventually("it has been inspected again", || {
+        levee.send(Request::get("/rpc/count_todos?of_team=1").authorised()).source() == Source::Local
+    });
+    assert_eq!(counts(), [0; 4]);
+
     let left = "SELECT concat(current_user, current_setting('request.jwt.claims', true), count(*)) FROM pg_prepared_statements";
     assert_eq!(in_each_session(left), ["authenticator0"; 12]);
 }

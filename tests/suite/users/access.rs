@@ -20,7 +20,7 @@ pub fn claims(subject: Value, changes: Value) -> Value {
     claims
 }
 
-pub fn sign(claims: &Value, secret: &str) -> String {
+pub fn sign(claims: &impl serde::Serialize, secret: &str) -> String {
     jsonwebtoken::encode(&Header::default(), claims, &EncodingKey::from_secret(secret.as_bytes()).unwrap())
         .unwrap()
 }

@@ -64,6 +64,10 @@ SELECT json_build_array(pair, json_build_object(
             ),
             'policies', CASE WHEN relrowsecurity THEN ARRAY(
                 SELECT json_build_object(
+                    'has_own_operators', EXISTS (
+                        SELECT FROM pg_depend
+                        WHERE classid = 'pg_policy'::regclass AND objid = pg_policy.oid AND refclassid = 'pg_operator'::regclass
+                    ),
                     'name', polname, 'is_permissive', polpermissive, 'condition', pg_get_expr(polqual, polrelid),
                     'roles', ARRAY(SELECT CASE WHEN listed <> 0 THEN pg_get_userbyid(listed) END FROM unnest(polroles) listed)
                 )
