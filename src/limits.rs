@@ -11,6 +11,8 @@ pub const DEEPEST_JSON: usize = 64;
 pub const LONGEST_TEXT_KEY: usize = 512;
 pub const MOST_KEY_COLUMNS: usize = 8;
 pub const MOST_IDS: usize = 250;
+/// In one `POST /_live`.
+pub const MOST_WATCHES: usize = 1000;
 
 // A query and its reply.
 

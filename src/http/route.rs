@@ -16,6 +16,8 @@ pub enum Route<'a> {
     Read(&'a Arc<Resource>, Read),
     /// A read of a function that has its arguments in the body.
     PostedCall(&'a Arc<Resource>),
+    /// Many watches on one stream, which the body names.
+    Live,
     Write(&'a Arc<Resource>, Write),
     Queue(Queue),
     Docs(Docs),
@@ -23,7 +25,7 @@ pub enum Route<'a> {
     Unserved(Option<&'a Arc<Resource>>, Unserved),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Read {
     Row(Segment),
     /// A batch, a list, or the call of a function.
@@ -107,6 +109,7 @@ impl<'a> Route<'a> {
             ["openapi.json"] => (Self::Docs(Docs::OpenApi), &["GET", "HEAD"]),
             ["docs"] => (Self::Docs(Docs::Page), &["GET", "HEAD"]),
             ["docs", file] => (Self::Docs(Docs::Asset(file.into())), &["GET", "HEAD"]),
+            ["_live"] => (Self::Live, &["POST"]),
             ["_writes"] => (Self::Queue(Queue::List), &["GET", "HEAD"]),
             ["_writes", id] => (Self::Queue(Queue::Show(id.into())), &["GET", "HEAD"]),
             ["_writes", id, "retry"] => (Self::Queue(Queue::Retry(id.into())), &["POST"]),
@@ -124,7 +127,7 @@ impl<'a> Route<'a> {
         match self {
             Self::Read(resource, _) | Self::PostedCall(resource) | Self::Write(resource, _) => Some(resource),
             Self::Unserved(resource, _) => *resource,
-            Self::Queue(_) | Self::Docs(_) => None,
+            Self::Live | Self::Queue(_) | Self::Docs(_) => None,
         }
     }
 }

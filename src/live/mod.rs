@@ -130,6 +130,11 @@ impl Live {
         known_until + self.feed.max_lag() - self.margin()
     }
 
+    /// If not, every watcher is in doubt, or is about to be.
+    pub fn sees_changes(&self) -> bool {
+        self.vouches(&self.feed.state())
+    }
+
     fn vouches(&self, state: &FeedState) -> bool {
         Instant::now() < self.due(state.proven_at)
     }

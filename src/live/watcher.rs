@@ -155,7 +155,8 @@ impl Watcher {
     /// There is no entry where the gate knows that there is no such row.
     fn message(&self, entry: Option<&Entry>, basis: Arc<Basis>) -> Result<Message, Failure> {
         let Watched { subject, framing, .. } = &self.watched;
-        let found = entry.filter(|entry| entry.body().is_some());
+        // The body is empty where one object was asked for, and not exactly one row matches.
+        let found = entry.filter(|entry| entry.body().is_some_and(|body| !body.is_empty()));
         let etag = found.map_or_else(|| ETag::of(b"null"), |entry| entry.etag);
         let query_bytes = if let Subject::Query(query) = subject { query.weight() } else { 0 };
         let more_bytes = query_bytes + basis.tags.len() * BYTES_PER_TAG;

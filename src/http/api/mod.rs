@@ -81,6 +81,9 @@ impl Service<Request<Call<'_>>> for Dispatch {
                 head,
                 Body::new(body),
             )),
+            Route::Live => {
+                later(stream::many::open(api.clone(), state.clone(), client, head, Body::new(body)))
+            }
             Route::Write(resource, write) => {
                 later(write::handle(state.clone(), resource.clone(), write, head, Body::new(body)))
             }
@@ -89,7 +92,8 @@ impl Service<Request<Call<'_>>> for Dispatch {
             }
             Route::Docs(page) => later(docs::handle(state.clone(), page, head)),
             Route::Unserved(resource, unserved) => {
-                later(refuse(state.clone(), resource.cloned(), unserved, head))
+                let (state, resource) = (state.clone(), resource.cloned());
+                later(async move { Err(refuse(&state, resource.as_ref(), unserved, &head).await) })
             }
         }
     }
@@ -97,25 +101,26 @@ impl Service<Request<Call<'_>>> for Dispatch {
 
 fn read_or_watch(api: &Arc<Api>, call: ReadCall, read: Read, head: Parts) -> Reply {
     match media::accepted(&head.headers) {
-        Ok(Media::Stream) => later(stream::open(api.clone(), call.keep(), read, head)),
+        Ok(Media::Stream) => later(stream::single::open(api.clone(), call.keep(), read, head)),
         _ => read::handle(call, read, head),
     }
 }
 
 /// Whoever may not read a resource is refused first. A 404 or 405 would tell which counters it has.
 async fn refuse(
-    state: Arc<ApiState>,
-    resource: Option<Arc<Resource>>,
+    state: &ApiState,
+    resource: Option<&Arc<Resource>>,
     unserved: Unserved,
-    head: Parts,
-) -> Result<Response, Problem> {
-    if let Some(resource) = resource {
-        Requester::new(&state, &head.headers)
-            .settle(|requester| requester.may_read(&resource.config))
-            .await?;
+    head: &Parts,
+) -> Problem {
+    let mut requester = Requester::new(state, &head.headers);
+    if let Some(resource) = resource
+        && let Err(refusal) = requester.settle(|requester| requester.may_read(&resource.config)).await
+    {
+        return refusal;
     }
-    Err(match unserved {
+    match unserved {
         Unserved::Path => Problem::no_route(),
         Unserved::Method(allowed) => Problem::method_not_allowed(&allowed),
-    })
+    }
 }

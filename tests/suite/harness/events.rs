@@ -8,6 +8,8 @@ use super::{Client, PATIENCE, Request, Value};
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Event {
+    /// Its number, on a stream of many watches.
+    pub watch: Option<usize>,
     pub kind: String,
     pub id: Option<String>,
     pub data: Value,
@@ -77,7 +79,14 @@ impl Events {
                 |name| block.lines().find_map(|line| Some(line.strip_prefix(name)?.trim_start().to_owned()));
             if let Some(data) = field("data:") {
                 let kind = field("event:").unwrap_or("message".into());
-                return Some(Event { kind, id: field("id:"), data: serde_json::from_str(&data).unwrap() });
+                let watch =
+                    block.strip_prefix("watch: ").map(|rest| rest.lines().next().unwrap().parse().unwrap());
+                return Some(Event {
+                    watch,
+                    kind,
+                    id: field("id:"),
+                    data: serde_json::from_str(&data).unwrap(),
+                });
             }
         }
     }

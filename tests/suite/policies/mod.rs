@@ -8,6 +8,7 @@ mod rights;
 mod sessions;
 mod sharing;
 mod traps;
+mod watches;
 
 use crate::harness::*;
 use crate::users::access::{SECRET, claims, sign};

@@ -1,4 +1,5 @@
 //! Live streams.
 
 mod access;
+pub mod many;
 pub mod values;

@@ -259,7 +259,7 @@ fn a_quiet_stream_is_kept_alive_past_the_idle_timeout() {
     let levee = world.levee(&format!("server.idle_timeout = '1s'\n{LIVE}"));
     let mut events = levee.watch("/products/1");
     events.value();
-    assert_eq!(events.next(), Some(Event { kind: "alive".into(), id: None, data: json!({}) }));
+    assert_eq!(events.next(), Some(Event { watch: None, kind: "alive".into(), id: None, data: json!({}) }));
 }
 
 #[test]

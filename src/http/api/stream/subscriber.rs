@@ -1,4 +1,4 @@
-//! One client's stream: which event it gets next, and when it ends.
+//! One client's watch of one read: which event it gets next, and when it ends.
 //!
 //! It is asked for an event only when its connection has room for one. So a slow client gets the
 //! latest value then, and none of those in between.
@@ -12,9 +12,10 @@ use bytes::Bytes;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::StreamPlace;
+use super::not_live;
 use super::permit::Permit;
 use crate::admission::Client;
+use crate::cache::Failure;
 use crate::http::Api;
 use crate::http::api::call::ReadCall;
 use crate::http::problem::Problem;
@@ -22,8 +23,6 @@ use crate::http::route::Read;
 use crate::live::{Doubt, Value};
 use crate::model::ETag;
 
-const ALIVE: Bytes = Bytes::from_static(b"event: alive\ndata: {}\n\n");
-const ALIVE_INTERVAL: Duration = Duration::from_secs(15);
 /// A stale stream is authorised again this often, as its tables may have changed their definition.
 const STALE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -38,9 +37,27 @@ pub struct Subscriber {
     /// The error is one that may pass.
     permit: Result<Permit, Problem>,
     told: Told,
+    /// It has given an event. Until then, the value in `told` is only what the client says that it has.
+    has_spoken: bool,
     renew_at: Instant,
-    alive_at: Instant,
-    _place: StreamPlace,
+}
+
+pub enum Event {
+    /// With its lines, in the buffer that all subscribers share.
+    Value(Bytes),
+    /// The value that the client had at the start is confirmed.
+    Current,
+    Stale(Bytes),
+    /// The reader may no longer watch this. No event follows.
+    Refused(Problem),
+    Shutdown,
+}
+
+impl Event {
+    /// The empty id makes a client that reconnects ask for the value, even if that has not changed.
+    pub fn stale(problem: &Problem) -> Self {
+        Self::Stale(format!("event: stale\nid:\ndata: {}\n\n", problem.to_json()).into())
+    }
 }
 
 /// What the client was last told.
@@ -61,7 +78,6 @@ impl Subscriber {
         read: Read,
         head: Parts,
         last_event: Option<ETag>,
-        place: StreamPlace,
     ) -> Result<Self, Problem> {
         let (arrival, mut news) = (Instant::now(), api.news.subscribe());
         if !Arc::ptr_eq(call.state, &api.state.load()) {
@@ -82,9 +98,8 @@ impl Subscriber {
             resource: call.resource.config.name.clone(),
             told: last_event.map_or(Told::Nothing, Told::Value),
             renew_at: renewal(&permit),
-            alive_at: Instant::now() + ALIVE_INTERVAL,
+            has_spoken: false,
             client: call.client,
-            _place: place,
             api,
             read,
             head,
@@ -93,31 +108,42 @@ impl Subscriber {
         })
     }
 
-    /// `None` ends the stream. A client that reconnects is then told why.
-    pub async fn next_event(&mut self) -> Option<Bytes> {
+    /// Its client has been told meanwhile that the value is stale.
+    pub fn note_stale(&mut self) {
+        self.told = Told::Stale;
+    }
+
+    pub async fn next_event(&mut self) -> Event {
         loop {
-            if self.api.is_draining.load(Relaxed) || self.permit.as_ref().is_ok_and(Permit::is_denied) {
-                return None;
+            if self.api.is_draining.load(Relaxed) {
+                return Event::Shutdown;
+            }
+            if let Ok(permit) = &mut self.permit
+                && permit.is_denied()
+                && let Ok(Value::Doubted(denial @ Doubt::Failed(Failure::Denied { .. }))) = permit.value()
+            {
+                return Event::Refused(denial.into());
             }
             let is_outdated = self.permit.as_mut().is_ok_and(Permit::is_outdated);
-            if is_outdated || self.news.has_changed().ok()? || Instant::now() >= self.renew_at {
+            if is_outdated || self.news.has_changed().unwrap_or(false) || Instant::now() >= self.renew_at {
                 // The box spares a quiet stream the memory that checking a token takes.
-                Box::pin(self.renew()).await?;
+                if let Err(refusal) = Box::pin(self.renew()).await {
+                    return Event::Refused(refusal);
+                }
                 continue;
             }
-            if let Some(event) = self.news_for_client() {
-                return Some(event);
-            }
-            if Instant::now() >= self.alive_at {
-                self.alive_at = Instant::now() + ALIVE_INTERVAL;
-                return Some(ALIVE);
+            let news = self.news_for_client();
+            let is_confirmed = !self.has_spoken && matches!(self.told, Told::Value(_));
+            if let Some(event) = news.or(is_confirmed.then_some(Event::Current)) {
+                self.has_spoken = true;
+                return event;
             }
             self.wait().await;
         }
     }
 
     async fn wait(&mut self) {
-        let mut deadline = self.renew_at.min(self.alive_at);
+        let mut deadline = self.renew_at;
         if let Told::Replacing(_, until) = self.told {
             deadline = deadline.min(until);
         }
@@ -134,19 +160,24 @@ impl Subscriber {
         }
     }
 
-    /// Authorises the stream again. `None` if the reader may no longer watch it.
-    async fn renew(&mut self) -> Option<()> {
+    /// Authorises the stream again. It fails if the reader may no longer watch it.
+    async fn renew(&mut self) -> Result<(), Problem> {
         self.news.mark_unchanged();
         let state = self.api.state.load_full();
-        let resource =
-            state.registry.get(&self.resource).filter(|resource| resource.config.is_watchable())?;
+        let resource = state.registry.get(&self.resource).ok_or_else(Problem::no_route)?;
+        if !resource.config.is_watchable() {
+            return Err(not_live());
+        }
         let call = ReadCall { state: &state, resource, client: self.client };
-        self.permit = Permit::new(&self.api.live, call, None, &self.read, &self.head).await;
+        self.permit = match Permit::new(&self.api.live, call, None, &self.read, &self.head).await {
+            Err(problem) if !problem.status().is_server_error() => return Err(problem),
+            permit => permit,
+        };
         self.renew_at = renewal(&self.permit);
-        self.permit.as_ref().err().is_none_or(|problem| problem.status().is_server_error()).then_some(())
+        Ok(())
     }
 
-    fn news_for_client(&mut self) -> Option<Bytes> {
+    fn news_for_client(&mut self) -> Option<Event> {
         let (now, live) = (Instant::now(), &self.api.live);
         let value = match self.permit.as_mut().map(Permit::value) {
             Ok(Ok(value)) => value,
@@ -157,7 +188,7 @@ impl Subscriber {
                 return self.news_for_client();
             }
             Err(problem) => {
-                let event = stale(problem);
+                let event = Event::stale(problem);
                 return (std::mem::replace(&mut self.told, Told::Stale) != Told::Stale).then_some(event);
             }
         };
@@ -170,7 +201,7 @@ impl Subscriber {
             }
             (Value::Current(message), _) => {
                 self.told = Told::Value(message.etag);
-                return Some(message.event);
+                return Some(Event::Value(message.event));
             }
             (Value::Pending, Told::Value(etag)) => {
                 self.told = Told::Replacing(*etag, now + live.margin());
@@ -181,7 +212,7 @@ impl Subscriber {
             (Value::Doubted(doubt), _) => doubt,
         };
         self.renew_at = self.renew_at.min(now + STALE_INTERVAL);
-        (std::mem::replace(&mut self.told, Told::Stale) != Told::Stale).then(|| stale(&doubt.into()))
+        (std::mem::replace(&mut self.told, Told::Stale) != Told::Stale).then(|| Event::stale(&doubt.into()))
     }
 }
 
@@ -192,9 +223,4 @@ fn renewal(permit: &Result<Permit, Problem>) -> Instant {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let left = permit.expires_at.map_or(INTERVAL, |expiry| Duration::from_secs(expiry).saturating_sub(now));
     Instant::now() + left.min(INTERVAL)
-}
-
-/// The empty id makes a client that reconnects ask for the value, even if that has not changed.
-fn stale(problem: &Problem) -> Bytes {
-    format!("event: stale\nid:\ndata: {}\n\n", problem.to_json()).into()
 }
