@@ -1,49 +1,51 @@
 // A page of products: all of them, a category's, or those that a search finds.
 
-import { asked, copy, fill, find, follow, link, replace, showOffer } from "./page.js";
+import { follow } from "./follow.js";
+import { asked, copy, fill, find, setText, showLink, showOffer, showRows } from "./page.js";
+import { firstPage, pageOf, pageQuery } from "./paging.js";
 import { draw } from "./pictures.js";
 
-const PAGE_SIZE = 12;
-const ORDERS = { "": "Featured", price: "Cheapest", "price.desc": "Dearest", name: "A to Z" };
+/** @import { Product } from "./page.js" */
 
-/** @param {Record<string, string>} filters */
-export function showListing(filters) {
+/** @type {(import("./paging.js").Order & {id: string, label: string})[]} */
+const ORDERS = [
+  { id: "", label: "Featured", column: "id", isDescending: false },
+  { id: "price", label: "Cheapest", column: "price", isDescending: false },
+  { id: "price.desc", label: "Dearest", column: "price", isDescending: true },
+  { id: "name", label: "A to Z", column: "name", isDescending: false },
+];
+
+/** @param {string} source The path of a view or a function. @param {Record<string, string>} parameters */
+export function showListing(source, parameters) {
   find("main").append(copy("listing"));
-  const order = asked.get("order") ?? "";
-  const page = Math.max(1, Number.parseInt(asked.get("page") ?? "", 10) || 1);
-  const orders = Object.entries(ORDERS).map(([value, label]) => link(label, address(value, 1), value === order));
-  find("#orders").append(...orders);
+  const order = ORDERS.find(({ id }) => id === asked.get("order")) ?? ORDERS[0];
+  showRows(find("#orders"), ORDERS, "link", (link, { id, label }) => {
+    showLink(link, label, firstPage({ order: id }), id === order.id);
+  });
 
-  const query = new URLSearchParams({
-    ...filters,
-    ...(order && { order }),
-    select: "id,name,price,stock,brand",
-    offset: String((page - 1) * PAGE_SIZE),
-    // A stream carries no count, so one more row tells whether there is a next page.
-    limit: String(PAGE_SIZE + 1),
-  });
-  follow(`/cards?${query}`, (/** @type {import("./page.js").Product[]} */ products) => {
-    replace(find("#products"), products.slice(0, PAGE_SIZE).map(card));
-    find("#nothing").hidden = products.length > 0;
-    replace(find("#pages"), [
-      ...(page > 1 ? [link("← Previous", address(order, page - 1))] : []),
-      ...(products.length > 0 ? [new Text(`Page ${page}`)] : []),
-      ...(products.length > PAGE_SIZE ? [link("Next →", address(order, page + 1))] : []),
-    ]);
-  });
+  const query = new URLSearchParams({ ...parameters, ...pageQuery(order), select: "id,name,price,stock,brand" });
+  /** @param {Product[]} found */
+  const show = (found) => {
+    const { rows, number, previous, next } = pageOf(found, order);
+    showRows(find("#products"), rows, "card", showCard);
+    find("#nothing").hidden = rows.length > 0;
+    setText(find("#page"), rows.length > 0 ? `Page ${number}` : "");
+    offerPage(find("#previous"), previous);
+    offerPage(find("#next"), next);
+  };
+  follow(`${source}?${query}`, show, find("#placeholder"));
 }
 
-/** @param {import("./page.js").Product} product */
-function card(product) {
-  const card = copy("card");
+/** @param {HTMLElement} card @param {Product} product */
+function showCard(card, product) {
   fill(card, { name: product.name });
   find(".name", card).setAttribute("href", `?product=${product.id}`);
   showOffer(card, product);
   draw(find(".picture", card), product.name);
-  return card;
 }
 
-/** This listing in another order, or at another page. @param {string} order @param {number} page */
-function address(order, page) {
-  return `?${new URLSearchParams({ ...Object.fromEntries(asked), order, page: String(page) })}`;
+/** @param {HTMLElement} link @param {string | undefined} address */
+function offerPage(link, address) {
+  link.hidden = address === undefined;
+  link.setAttribute("href", address ?? "./");
 }

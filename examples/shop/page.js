@@ -1,12 +1,11 @@
 // What all pages share. Data reaches the page only as text, so no name or review is ever parsed as HTML.
 
-import { watch } from "./levee.js";
-
 /** @typedef {{id: number, name: string, price: number, stock: number, brand: string | null}} Product */
 
 export const asked = new URLSearchParams(location.search);
 
-const euros = new Intl.NumberFormat("en", { style: "currency", currency: "EUR" });
+export const euros = new Intl.NumberFormat("en", { style: "currency", currency: "EUR" });
+export const dates = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium" });
 
 /** @param {string} selector @param {ParentNode} [parent] */
 export function find(selector, parent = document) {
@@ -21,27 +20,54 @@ export function copy(id) {
   return document.importNode(find("*", template.content), true);
 }
 
+/**
+ * Setting the same text again would clear a selection, and a screen reader would repeat a notice.
+ * @param {Element} element @param {string} text
+ */
+export function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
 /** Sets the text of the element with each class. @param {ParentNode} parent @param {Record<string, string>} texts */
 export function fill(parent, texts) {
-  for (const [name, text] of Object.entries(texts)) find(`.${name}`, parent).textContent = text;
+  for (const [name, text] of Object.entries(texts)) setText(find(`.${name}`, parent), text);
 }
 
-/** @param {string} text @param {string} href @param {boolean} [isCurrent] */
-export function link(text, href, isCurrent = false) {
-  return Object.assign(document.createElement("a"), { textContent: text, href, ariaCurrent: String(isCurrent) });
+/**
+ * Shows each row in a copy of `template`. A row keeps its element for as long as it is listed, because a click is
+ * lost if its element is replaced between the press and the release.
+ * @template {{id: number | string}} Row
+ * @param {HTMLElement} list @param {Row[]} rows @param {string} template
+ * @param {(element: HTMLElement, row: Row) => void} show
+ */
+export function showRows(list, rows, template, show) {
+  const focused = document.activeElement;
+  const children = /** @type {HTMLElement[]} */ ([...list.children]);
+  const known = new Map(children.map((child) => [child.dataset.id, child]));
+  const elements = rows.map((row) => {
+    const element = known.get(String(row.id)) ?? copy(template);
+    element.dataset.id = String(row.id);
+    show(element, row);
+    return element;
+  });
+  for (const child of children) if (!elements.includes(child)) child.remove();
+  for (const [place, element] of elements.entries()) {
+    if (list.children[place] !== element) list.insertBefore(element, list.children[place] ?? null);
+  }
+  // An element that has moved has lost the keyboard.
+  if (focused instanceof HTMLElement && list.contains(focused)) focused.focus({ preventScroll: true });
 }
 
-/** Replaces the children, and keeps the keyboard on the same link. @param {Element} parent @param {Node[]} children */
-export function replace(parent, children) {
-  const focused = parent.querySelector("a:focus")?.getAttribute("href");
-  parent.replaceChildren(...children);
-  const same = [...parent.querySelectorAll("a")].find((anchor) => anchor.getAttribute("href") === focused);
-  same?.focus({ preventScroll: true });
+/** @param {HTMLElement} link @param {string} text @param {string} href @param {boolean} isCurrent */
+export function showLink(link, text, href, isCurrent) {
+  setText(link, text);
+  link.setAttribute("href", href);
+  link.ariaCurrent = String(isCurrent);
 }
 
 /** @param {string} title */
 export function showTitle(title) {
-  find("h1").textContent = title;
+  setText(find("h1"), title);
   document.title = `${title} · Polder Home`;
 }
 
@@ -50,35 +76,4 @@ export function showOffer(parent, { brand, price, stock }) {
   const supply = stock === 0 ? "Sold out" : stock < 10 ? `Only ${stock} left` : `${stock} in stock`;
   fill(parent, { brand: brand ?? "", price: euros.format(price), stock: supply });
   find(".stock", parent).classList.toggle("low", stock < 10);
-}
-
-/** The label and the notice of each state, from the worst to the best. */
-const STATES = {
-  refused: ["Error", "This page cannot be shown."],
-  lost: ["Offline", "The connection is lost, so this page may be out of date. Trying again."],
-  stale: ["Not current", "Prices and stock cannot be checked just now, so this page may be out of date."],
-  connecting: ["Connecting", ""],
-  live: ["Live", ""],
-};
-
-/** @type {Map<string, import("./levee.js").State>} */
-const streams = new Map();
-
-/**
- * Watches `path`, and shows the worst state among the page's streams.
- * @param {string} path
- * @param {(value: any) => void} show
- */
-export function follow(path, show) {
-  watch(path, show, (state) => {
-    streams.set(path, state);
-    const order = Object.keys(STATES);
-    const [worst] = [...streams.values()].sort((a, b) => order.indexOf(a.name) - order.indexOf(b.name));
-    const [label, notice] = STATES[worst.name];
-    document.body.dataset.state = worst.name;
-    find("#state").textContent = label;
-    const text = worst.detail ? `${notice} Levee says: ${worst.detail}.` : notice;
-    // A screen reader would read the same notice again.
-    if (find("#notice").textContent !== text) find("#notice").textContent = text;
-  });
 }

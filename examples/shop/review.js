@@ -1,94 +1,77 @@
-// Signing in, and the review form. Levee takes the author from the token, and Postgres checks the rest.
+// The review form. Levee takes the author from the token, and Postgres checks the rest. The product's watch then
+// brings the new review, to this page as to everyone else's.
 
-import { Problem, post, request } from "./levee.js";
-import { find } from "./page.js";
+import { post, Refusal } from "./api.js";
+import { find, setText } from "./page.js";
+import { currentUser, endSession, say } from "./session.js";
 
-/** @returns {{token: string, name: string} | null} */
-const currentUser = () => JSON.parse(sessionStorage.getItem("user") ?? "null");
+/** What to tell the shopper about each field that Postgres can refuse. */
+const ADVICE = { stars: "Choose a rating.", body: "Write a few words, and no more than 2,000 characters." };
 
 /** @param {string} product */
 export function offerReviewForm(product) {
   const form = /** @type {HTMLFormElement} */ (find("#review-form"));
-  find("#sign-in").addEventListener("click", () => attempt(signIn));
-  find("#sign-out").addEventListener("click", () => attempt(signOut));
-  form.addEventListener("submit", (event) => {
+  const button = find("[type=submit]", form);
+  // It changes only once a review is known to be stored, so trying again cannot store a second one.
+  let key = crypto.randomUUID();
+  let isPosting = false;
+  let hasPosted = false;
+
+  form.addEventListener("submit", async (event) => {
     event.preventDefault();
-    attempt(() => send(form, product));
+    const review = draftIn(form);
+    // The second click of a double click comes during the post, or finds the form that the post has emptied.
+    if (isPosting || (hasPosted && review.stars === null && review.body === "")) return;
+    isPosting = true;
+    // A button that is really disabled would lose the keyboard.
+    button.ariaDisabled = "true";
+    showFaults([]);
+    say("Posting your review…");
+    try {
+      await post("/reviews", { ...review, product_id: product }, { token: currentUser()?.token ?? "", key });
+      key = crypto.randomUUID();
+      hasPosted = true;
+      const { stars, body } = draftIn(form);
+      if (stars === review.stars && body === review.body) form.reset();
+      say("Thank you. Your review is posted.");
+    } catch (error) {
+      if (error instanceof Refusal && error.code === "idempotency_key_reused") {
+        key = crypto.randomUUID();
+        say("Your review was posted before you changed it. Post again to add this version too.");
+      } else {
+        explain(error);
+      }
+    }
+    isPosting = false;
+    button.ariaDisabled = "false";
   });
-  showUser();
 }
 
-// The demo hands a token to whoever asks. A real shop gets one from its identity provider here.
-async function signIn() {
-  const { id, token } = await (await fetch("sign-in", { method: "POST" })).json();
-  const { name } = await request(`/users/${id}`);
-  sessionStorage.setItem("user", JSON.stringify({ token, name }));
-  showUser();
-  find("#stars").focus();
-}
-
-function signOut() {
-  sessionStorage.removeItem("user");
-  showUser();
-  find("#sign-in").focus();
-}
-
-function showUser() {
-  const user = currentUser();
-  find("#sign-in").hidden = user !== null;
-  find("#review-form").hidden = user === null;
-  find("#user").textContent = user?.name ?? "";
-}
-
-/**
- * The product's stream brings the new review, to this page as to everyone else's.
- * @param {HTMLFormElement} form
- * @param {string} product
- */
-async function send(form, product) {
+/** @param {HTMLFormElement} form */
+function draftIn(form) {
   const fields = new FormData(form);
-  const review = { product_id: product, stars: Number(fields.get("stars")) || null, body: fields.get("body") };
-  await post("/reviews", review, currentUser()?.token ?? "");
-  form.reset();
-  find("#outcome").textContent = "Thank you. Your review is posted.";
-}
-
-let isBusy = false;
-
-/** Runs one action at a time, so that a double click posts one review. @param {() => unknown} action */
-async function attempt(action) {
-  if (isBusy) return;
-  isBusy = true;
-  showErrors([]);
-  find("#outcome").textContent = "";
-  try {
-    await action();
-  } catch (error) {
-    find("#outcome").textContent = explain(error);
-  }
-  isBusy = false;
+  return { stars: Number(fields.get("stars")) || null, body: String(fields.get("body")).trim() };
 }
 
 /** @param {unknown} error */
 function explain(error) {
-  if (!(error instanceof Problem)) return "The shop did not answer.";
-  if (error.status === 401) {
-    signOut();
-    return "Your session has ended. Please sign in again.";
+  if (!(error instanceof Refusal) || error.status >= 500) {
+    say("We could not confirm that your review was posted. Please try again: it will not appear twice.");
+  } else if (error.status === 401) {
+    endSession();
+  } else {
+    const hasAdvice = showFaults(error.status === 413 ? ["body"] : error.fields);
+    say(hasAdvice ? "Your review was not posted." : "Your review was not posted. Please try again later.");
   }
-  return showErrors(error.errors) ? "Your review was not posted." : `That did not work: ${error.message}.`;
 }
 
-/** Puts each error under its input, and says whether any had one. @param {Problem["errors"]} errors */
-function showErrors(errors) {
-  const faulty = [];
-  for (const name of ["stars", "body"]) {
-    const error = errors.find(({ field }) => field === name);
-    // Levee's detail continues the field's name, as in "is required".
-    find(`#${name}-error`).textContent = error ? `${find(`[for=${name}]`).textContent} ${error.detail}.` : "";
-    find(`#${name}`).ariaInvalid = String(error !== undefined);
-    if (error) faulty.push(find(`#${name}`));
+/** Puts the advice under each input that is at fault, and says whether any is. @param {string[]} fields */
+function showFaults(fields) {
+  for (const [name, advice] of Object.entries(ADVICE)) {
+    setText(find(`#${name}-error`), fields.includes(name) ? advice : "");
+    find(`#${name}`).ariaInvalid = String(fields.includes(name));
   }
-  faulty[0]?.focus();
-  return faulty.length > 0;
+  const first = Object.keys(ADVICE).find((name) => fields.includes(name));
+  if (first) find(`#${first}`).focus();
+  return first !== undefined;
 }

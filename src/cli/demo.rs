@@ -57,6 +57,7 @@ pub fn run(options: DemoOptions) -> anyhow::Result<()> {
         // In place of the real environment, which may name a real database.
         let variables = [
             ("DATABASE_URL", postgres.url()),
+            ("LEVEE_POLICIES__URL", postgres.url_of("authenticator")),
             ("REDIS_URL", redis.as_ref().map(PrivateRedis::url).unwrap_or_default()),
             ("LEVEE_AUTH__TOKEN", token.clone()),
             ("LEVEE_AUTH__JWT_SECRET", jwt_secret.clone()),
@@ -158,6 +159,11 @@ Sell one. The stock never goes below zero.
 
 Post a review as user {USER}, whose JWT this is. They may change only their own reviews.
   curl {url}/reviews {as_user} -d '{{"product_id": 42, "stars": 5, "body": "It keeps the water out."}}'
+
+List their orders. The request names no user: a policy in Postgres decides.
+Then deliver them, with http://{shop}/?orders in view.
+  curl '{url}/orders?select=user_id,item,status' {as_user}
+  {psql} -c "UPDATE orders SET status = 'delivered' WHERE user_id = {USER}"
 
 Read several rows at once.
   curl '{url}/users?ids=3,1,9'

@@ -1,4 +1,5 @@
-//! The demo's shop front: the files of `examples/shop`, on a port of their own, as a web server would serve them.
+//! The demo's shop front: the files of `examples/shop` and of the client, on a port of their own, as a web server
+//! would serve them.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -16,17 +17,27 @@ const USUAL_PORT: u16 = 8082;
 const POLICY: &str = "default-src 'self'; connect-src http:; base-uri 'none'; form-action 'self'; \
                       frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-const FILES: [(&str, &str, &str); 10] = [
+const FILES: [(&str, &str, &str); 20] = [
     ("/", "text/html; charset=utf-8", include_str!("../../examples/shop/index.html")),
     ("/icon.svg", "image/svg+xml", include_str!("../../examples/shop/icon.svg")),
     ("/style.css", "text/css; charset=utf-8", include_str!("../../examples/shop/style.css")),
-    ("/levee.js", SCRIPT, include_str!("../../examples/shop/levee.js")),
+    ("/api.js", SCRIPT, include_str!("../../examples/shop/api.js")),
+    ("/follow.js", SCRIPT, include_str!("../../examples/shop/follow.js")),
     ("/listing.js", SCRIPT, include_str!("../../examples/shop/listing.js")),
     ("/main.js", SCRIPT, include_str!("../../examples/shop/main.js")),
+    ("/orders.js", SCRIPT, include_str!("../../examples/shop/orders.js")),
     ("/page.js", SCRIPT, include_str!("../../examples/shop/page.js")),
+    ("/paging.js", SCRIPT, include_str!("../../examples/shop/paging.js")),
     ("/pictures.js", SCRIPT, include_str!("../../examples/shop/pictures.js")),
     ("/product.js", SCRIPT, include_str!("../../examples/shop/product.js")),
     ("/review.js", SCRIPT, include_str!("../../examples/shop/review.js")),
+    ("/scroll.js", SCRIPT, include_str!("../../examples/shop/scroll.js")),
+    ("/session.js", SCRIPT, include_str!("../../examples/shop/session.js")),
+    ("/clients/js/fetch.js", SCRIPT, include_str!("../../clients/js/fetch.js")),
+    ("/clients/js/index.js", SCRIPT, include_str!("../../clients/js/index.js")),
+    ("/clients/js/source.js", SCRIPT, include_str!("../../clients/js/source.js")),
+    ("/clients/js/stream.js", SCRIPT, include_str!("../../clients/js/stream.js")),
+    ("/clients/js/watch.js", SCRIPT, include_str!("../../clients/js/watch.js")),
 ];
 
 pub struct Shop {

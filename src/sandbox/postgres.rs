@@ -51,6 +51,11 @@ impl PrivatePostgres {
         format!("postgres://postgres:{}@{}/postgres", self.password, self.port.address())
     }
 
+    /// For another role than the superuser, which needs no password here.
+    pub fn url_of(&self, role: &str) -> String {
+        format!("postgres://{role}@{}/postgres", self.port.address())
+    }
+
     /// Runs a script as the superuser, up to its first error. Returns a line per row, with `|` between columns.
     pub fn psql(&self, script: &str) -> Result<String> {
         self.psql_in("postgres", script)

@@ -1,6 +1,7 @@
 //! `levee demo`, used as a newcomer uses it.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
@@ -45,6 +46,16 @@ impl Demo {
         log.split_once("serving http://").and_then(|(_, rest)| rest.split_once(". ")).unwrap().0.into()
     }
 
+    pub fn admin_address(&self) -> SocketAddr {
+        let log = self.process.log();
+        log.split_once("status page is http://")
+            .and_then(|(_, rest)| rest.split_once('/'))
+            .unwrap()
+            .0
+            .parse()
+            .unwrap()
+    }
+
     /// The first address that the demo prints.
     pub fn shop(&self) -> String {
         self.process.log().split_whitespace().find(|word| word.starts_with("http://")).unwrap().into()
@@ -65,6 +76,11 @@ impl Demo {
         let pid_file = self.sql("SELECT pg_read_file('postmaster.pid')");
         let pid = Pid::from_raw(pid_file.lines().next().unwrap().parse().unwrap()).unwrap();
         kill_process(pid, Signal::INT).unwrap();
+    }
+
+    /// Only the gateway and the shop's web server get it.
+    pub fn signal(&self, signal: Signal) {
+        self.process.signal(signal).unwrap();
     }
 
     pub fn stop(&mut self) {
@@ -93,6 +109,13 @@ fn every_line_that_the_demo_prints_does_what_it_says() {
     assert_eq!(demo.paste("decrement").matches(r#"{"stock":28}"#).count(), 1);
     assert!(demo.paste("\"stars\": 5").contains(r#""product_id":42,"user_id":7,"stars":5"#));
     assert!(demo.paste("reviews(").contains("It keeps the water out."));
+    let orders = demo.paste("/orders");
+    assert_eq!(
+        [r#""user_id":"#, r#""user_id":7,"#, "delivered"].map(|text| orders.matches(text).count()),
+        [4, 4, 2]
+    );
+    assert!(demo.paste("UPDATE orders").contains("UPDATE 4"));
+    eventually("all are delivered", || demo.paste("/orders").matches("delivered").count() == 4);
     let users = demo.paste("/users");
     assert!(users.contains("city") && !users.contains("password"), "{users}");
 

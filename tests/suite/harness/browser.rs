@@ -63,6 +63,36 @@ impl Browser {
         self.post("/back", json!({}));
     }
 
+    pub fn reload(&self) {
+        self.post("/refresh", json!({}));
+    }
+
+    /// Opens another window beside those that it has, and acts on that one from now on.
+    pub fn open_window(&self, page: &str) {
+        let window = self.post("/window/new", json!({ "type": "window" }));
+        self.post("/window", json!({ "handle": window["handle"] }));
+        self.visit(page);
+    }
+
+    /// Presses the mouse's button on the element, and keeps it down until [`Self::release`].
+    #[track_caller]
+    pub fn press(&self, selector: &str) {
+        let element = self.evaluate(&self.await_element(selector));
+        let onto = json!({ "type": "pointerMove", "origin": element, "x": 0, "y": 0 });
+        self.use_mouse(json!([onto, { "type": "pointerDown", "button": 0 }]));
+    }
+
+    pub fn release(&self) {
+        self.use_mouse(json!([{ "type": "pointerUp", "button": 0 }]));
+    }
+
+    fn use_mouse(&self, actions: Value) {
+        self.post(
+            "/actions",
+            json!({ "actions": [{ "type": "pointer", "id": "mouse", "actions": actions }] }),
+        );
+    }
+
     #[track_caller]
     pub fn evaluate(&self, expression: &str) -> Value {
         self.post("/execute/sync", json!({ "script": format!("return {expression}"), "args": [] }))

@@ -20,11 +20,12 @@ fn every_shipped_config_passes_levee_check_on_the_demos_tables() {
     let configs: Vec<_> = paths.filter(|path| path.ends_with(".toml")).collect();
     assert!(configs.len() >= folders.len());
     for path in &configs {
-        let url = postgres.url();
+        let (url, login) = (postgres.url(), postgres.url_of("authenticator"));
         let mut variables =
             vec![("LEVEE_CONFIG", &**path), ("DATABASE_URL", &url), ("LEVEE_AUTH__TOKEN", TOKEN)];
         if path.ends_with("demo.toml") {
             variables.push(("LEVEE_AUTH__JWT_SECRET", "a-secret-that-is-at-least-32-bytes-long"));
+            variables.push(("LEVEE_POLICIES__URL", &login));
         }
         let output = run(&["check"], &variables).succeeds();
         assert!(!output.contains("no index"), "{path}: {output}");

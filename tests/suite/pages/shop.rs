@@ -1,5 +1,7 @@
 //! The demo's shop front, in a browser.
 
+use std::time::{Duration, Instant};
+
 use crate::commands::demo::Demo;
 use crate::harness::*;
 
@@ -12,8 +14,53 @@ fn open(demo: &Demo, query: &str, width: u32) -> Browser {
     browser
 }
 
-fn click(browser: &Browser, selector: &str) {
-    browser.evaluate(&format!("document.querySelector({selector:?}).click()"));
+const POST: &str = "#review-form [type=submit]";
+
+/// The page of product 42, signed in.
+fn open_review_form(demo: &Demo) -> Browser {
+    let browser = open(demo, "?product=42", PHONE);
+    browser.click("#sign-in");
+    browser.await_text("#user", &demo.sql("SELECT name FROM users WHERE id = 7"));
+    browser
+}
+
+fn post_review(browser: &Browser, stars: &str, body: &str) {
+    enter(browser, "#stars", stars);
+    enter(browser, "#body", body);
+    browser.click(POST);
+}
+
+/// The texts of those that were posted in this test.
+fn new_reviews(demo: &Demo) -> String {
+    demo.sql("SELECT body FROM reviews WHERE created > now() - interval '1 hour' ORDER BY id")
+}
+
+/// The next review reaches Levee. Its `reply` then passes through these statements, as through a bad network.
+fn disturb_next_reply(browser: &Browser, statements: &str) {
+    browser.evaluate(&format!(
+        "((real) => {{ window.fetch = async (url, options) => {{
+             if (!url.endsWith('/reviews')) return real(url, options);
+             window.fetch = real;
+             const reply = await real(url, options);
+             {statements};
+             return reply;
+         }} }})(fetch)"
+    ));
+}
+
+fn search(browser: &Browser, words: &str) {
+    enter(browser, "#search", words);
+    browser.click("search button");
+    browser.await_text("h1", words);
+    browser.await_text("#state", "Live");
+}
+
+fn value_of(browser: &Browser, selector: &str) -> Value {
+    browser.evaluate(&format!("document.querySelector({selector:?}).value"))
+}
+
+fn is_shown(browser: &Browser, selector: &str) -> bool {
+    browser.evaluate(&format!("document.querySelector({selector:?}).checkVisibility()")) == true
 }
 
 fn enter(browser: &Browser, selector: &str, text: &str) {
@@ -23,6 +70,12 @@ fn enter(browser: &Browser, selector: &str, text: &str) {
 fn names(browser: &Browser) -> String {
     let names = "[...document.querySelectorAll('.card .name')].map((name) => name.textContent).join('\\n')";
     browser.evaluate(names).as_str().unwrap().into()
+}
+
+#[track_caller]
+fn await_names(browser: &Browser, expected: &str) {
+    assert!(!expected.is_empty());
+    eventually(&format!("the page shows {expected}"), || names(browser) == expected);
 }
 
 #[track_caller]
@@ -58,11 +111,20 @@ fn the_shop_reorders_when_a_price_changes_and_says_when_it_may_be_out_of_date() 
     assert_eq!(names(&browser), after);
 
     // A page that is opened in the outage shows what is cached, under the same notice.
-    browser.visit(&format!("{}?category=2&order=price&page=1", demo.shop()));
+    browser.visit(&format!("{}?category=2&order=price", demo.shop()));
     browser.await_text(".card .price", "€1.25");
     browser.await_text("h1", "Tables");
     assert!(browser.text("#notice").contains("cannot be checked just now"));
     assert_fits_without_complaints(&browser, DESKTOP);
+
+    // One that is not cached says so, and no notice has Levee's words for developers.
+    for page in ["?category=3", "?product=77"] {
+        browser.visit(&format!("{}{page}", demo.shop()));
+        browser.await_text("#placeholder", "We cannot load this page just now");
+        assert!(is_shown(&browser, "#placeholder"));
+        let notice = "Prices and stock cannot be checked just now, so this page may be out of date.";
+        assert_eq!(browser.text("#notice"), notice);
+    }
 
     demo.stop();
     browser.await_text("#notice", "The connection is lost");
@@ -72,28 +134,29 @@ fn the_shop_reorders_when_a_price_changes_and_says_when_it_may_be_out_of_date() 
 fn a_shopper_searches_sorts_and_pages_on_a_phone() {
     let demo = Demo::start(&[]);
     let browser = open(&demo, "", PHONE);
-    enter(&browser, "#search", "copper kettle");
-    click(&browser, "search button");
-    browser.await_text("h1", "copper kettle");
-    click(&browser, "#orders [href*='price.desc']");
-    // Each page has two streams, so these would use up the browser's six connections if any stayed open.
+    search(&browser, "copper kettle");
+    browser.click("#orders [href*='price.desc']");
     for page in 0..4 {
         let expected = demo.sql(&format!(
             "SELECT name FROM products WHERE name LIKE '%copper kettle' \
              ORDER BY price DESC, id LIMIT 12 OFFSET {page} * 12"
         ));
-        eventually(&format!("the page shows {expected}"), || names(&browser) == expected);
+        await_names(&browser, &expected);
         if page < 3 {
-            click(&browser, "#pages a:last-child");
+            browser.click("#next");
         }
     }
-    assert_eq!(browser.text("#pages"), "← PreviousPage 4");
+    assert_eq!(browser.text("#page"), "Page 4");
+    assert!(is_shown(&browser, "#previous") && !is_shown(&browser, "#next"));
     assert_fits_without_complaints(&browser, PHONE);
 
     browser.visit(&format!("{}?product=1000000", demo.shop()));
     browser.await_text("h1", "No such product");
-    browser.visit(&format!("{}?category=lamps", demo.shop()));
-    browser.await_text("#notice", "This page cannot be shown. Levee says:");
+    for page in ["?category=lamps", "?product=lamp"] {
+        browser.visit(&format!("{}{page}", demo.shop()));
+        browser.await_text("#placeholder", "Its address may be wrong");
+        assert_eq!(browser.text("#notice"), "This page cannot be shown.");
+    }
 }
 
 #[test]
@@ -103,13 +166,13 @@ fn a_review_that_holds_html_is_shown_as_text_and_a_fault_at_its_input() {
     demo.sql("UPDATE products SET stock = 2 WHERE id = 42");
     browser.await_text(".stock", "Only 2 left");
 
-    click(&browser, "#sign-in");
+    browser.click("#sign-in");
     let name = demo.sql("SELECT name FROM users WHERE id = 7");
     browser.await_text("#user", &name);
     let html = format!("<img src=x onerror=alert(1)><b>{}</b>", "wide".repeat(40));
     enter(&browser, "#stars", "4");
     enter(&browser, "#body", &html);
-    click(&browser, "#review-form [type=submit]");
+    browser.click(POST);
     browser.await_text("#reviews .body", &html);
     browser.await_text("#outcome", "Thank you");
     assert!(browser.text("#reviews .author").starts_with(&name));
@@ -118,9 +181,227 @@ fn a_review_that_holds_html_is_shown_as_text_and_a_fault_at_its_input() {
     assert_fits_without_complaints(&browser, PHONE);
 
     enter(&browser, "#body", "I gave no rating.");
-    click(&browser, "#review-form [type=submit]");
+    browser.click(POST);
     browser.await_text("#outcome", "not posted");
-    assert_eq!(browser.text("#stars-error"), "Rating is required.");
+    assert_eq!(browser.text("#stars-error"), "Choose a rating.");
     assert_eq!(browser.text("#body-error"), "");
     assert_eq!(browser.evaluate("document.querySelector('[aria-invalid=true]:focus').id"), "stars");
+}
+
+#[test]
+fn a_review_is_stored_once_after_a_double_click_or_a_lost_reply() {
+    let demo = Demo::start(&[]);
+    let browser = open_review_form(&demo);
+    enter(&browser, "#stars", "5");
+    enter(&browser, "#body", "Clicked twice.");
+    // One more click comes before the reply, and another after it.
+    browser.evaluate(&format!("[1, 2].forEach(() => document.querySelector({POST:?}).click())"));
+    browser.await_text("#outcome", "Thank you");
+    browser.click(POST);
+    assert_eq!(browser.text("#outcome"), "Thank you. Your review is posted.");
+
+    for (first, again, outcome) in
+        [("Lost.", "Lost.", "Thank you"), ("Draft.", "Edited.", "before you changed it")]
+    {
+        disturb_next_reply(&browser, "throw new TypeError('Failed to fetch')");
+        post_review(&browser, "4", first);
+        browser.await_text("#outcome", "We could not confirm");
+        assert_eq!(value_of(&browser, "#body"), first);
+        post_review(&browser, "4", again);
+        browser.await_text("#outcome", outcome);
+    }
+    assert_eq!(new_reviews(&demo), "Clicked twice.\nLost.\nDraft.");
+}
+
+#[test]
+fn a_blank_or_endless_review_is_refused_and_a_slow_one_shows_progress_and_erases_nothing() {
+    let demo = Demo::start(&[]);
+    let browser = open_review_form(&demo);
+    for body in [String::new(), " \n ".into(), "x".repeat(2001), "x".repeat(100_000), "x".repeat(2 << 20)] {
+        post_review(&browser, "3", &body);
+        browser.await_text("#outcome", "Your review was not posted.");
+        assert_eq!(browser.text("#body-error"), "Write a few words, and no more than 2,000 characters.");
+    }
+
+    disturb_next_reply(&browser, "await new Promise((resolve) => { window.deliver = resolve })");
+    post_review(&browser, "3", "Slow.");
+    eventually("the reply is held", || browser.evaluate("'deliver' in window") == true);
+    assert_eq!(browser.text("#outcome"), "Posting your review…");
+    enter(&browser, "#body", "Typed meanwhile.");
+    browser.evaluate("deliver()");
+    browser.await_text("#outcome", "Thank you");
+    assert_eq!(
+        (value_of(&browser, "#body"), new_reviews(&demo)),
+        ("Typed meanwhile.".into(), "Slow.".into())
+    );
+}
+
+#[test]
+fn a_page_stops_saying_live_within_three_seconds_of_a_hung_gateway_and_then_catches_up() {
+    let demo = Demo::start(&[]);
+    let browser = open(&demo, "?product=42", DESKTOP);
+    demo.signal(Signal::STOP);
+    let bound = Instant::now() + Duration::from_secs(3);
+    let mut last_live = Instant::now();
+    eventually("the page notices", || {
+        let (asked, is_live) = (Instant::now(), browser.text("#state") == "Live");
+        last_live = if is_live { asked } else { last_live };
+        !is_live
+    });
+    demo.sql("UPDATE products SET price = 1.25 WHERE id = 42");
+    demo.signal(Signal::CONT);
+    assert!(last_live < bound, "it said Live for {:?} too long", last_live - bound);
+    browser.await_text(".price", "€1.25");
+    browser.await_text("#state", "Live");
+}
+
+#[test]
+fn five_visible_windows_are_all_live_and_leave_a_connection_for_a_review() {
+    let demo = Demo::start(&[]);
+    let browser = open(&demo, "?product=42", DESKTOP);
+    for _ in 1..5 {
+        browser.open_window(&format!("{}?product=42", demo.shop()));
+        browser.await_text("#state", "Live");
+    }
+    browser.click("#sign-in");
+    eventually("the form is offered", || is_shown(&browser, "#review-form"));
+    post_review(&browser, "5", "From the fifth window.");
+    browser.await_text("#reviews .body", "From the fifth window.");
+    let metrics = Client::connect(demo.admin_address()).unwrap().send("/metrics").body;
+    let watches =
+        metrics.lines().find_map(|line| line.strip_prefix(r#"levee_streams{resource="products"} "#));
+    assert!(watches.unwrap().parse::<f64>().unwrap() >= 5.0, "{watches:?}");
+}
+
+#[test]
+fn a_click_survives_an_update_between_its_press_and_its_release() {
+    let demo = Demo::start(&[]);
+    let browser = open(&demo, "", DESKTOP);
+    browser.evaluate("void (window.before = [...document.querySelectorAll('a')])");
+    browser.press(".card .name");
+    demo.sql("UPDATE products SET stock = 3, category = 2 WHERE id = 1");
+    browser.await_text(".card .stock", "Only 3 left");
+    assert_eq!(browser.evaluate("before.every((link) => link.isConnected)"), true);
+    browser.release();
+    eventually("the product opens", || browser.evaluate("location.search") == "?product=1");
+}
+
+#[test]
+fn a_reload_and_back_keep_the_scroll_position_and_the_words_of_the_results() {
+    let demo = Demo::start(&[]);
+    let browser = open(&demo, "", PHONE);
+    search(&browser, "teapot");
+    let await_scroll = |position: u32| {
+        browser.await_text("#state", "Live");
+        eventually("the page is where it was", || browser.evaluate("scrollY") == position);
+    };
+    browser.evaluate("scrollTo(0, 600)");
+    browser.reload();
+    await_scroll(600);
+    search(&browser, "mirror");
+    await_scroll(0);
+
+    browser.back();
+    browser.await_text("h1", "teapot");
+    await_scroll(600);
+    assert_eq!(value_of(&browser, "#search"), "teapot");
+    // This browser keeps no page for the Back button. One that does shows the page again with this event.
+    enter(&browser, "#search", "mirror");
+    browser.evaluate("dispatchEvent(new PageTransitionEvent('pageshow', { persisted: true }))");
+    assert_eq!(value_of(&browser, "#search"), "teapot");
+}
+
+#[test]
+fn a_search_takes_curly_quotes_hyphens_brands_and_categories() {
+    let demo = Demo::start(&[]);
+    let browser = open(&demo, "", DESKTOP);
+    let placeholder = browser.evaluate("document.querySelector('#search').placeholder");
+    for (words, condition) in [
+        (placeholder.as_str().unwrap().trim_start_matches("Try "), "name LIKE '%copper kettle'"),
+        ("cast-iron", "name LIKE '%cast iron%'"),
+        ("Polder & Co", "brand = 1"),
+        ("lighting", "category = 7"),
+        ("Marsk kitchen -steel", "brand = 3 AND category = 4 AND name NOT LIKE '%steel%'"),
+    ] {
+        search(&browser, words);
+        await_names(
+            &browser,
+            &demo.sql(&format!("SELECT name FROM products WHERE {condition} ORDER BY id LIMIT 12")),
+        );
+    }
+    search(&browser, "\"(\\ & !");
+    assert!(is_shown(&browser, "#nothing"));
+}
+
+#[test]
+fn paging_reaches_products_past_the_largest_offset_in_each_order_and_comes_back() {
+    let demo = Demo::start(&[]);
+    demo.sql(r#"INSERT INTO products (name, price) SELECT 'Zuider "jug", (no\' || n / 5, n % 2 * 9000 FROM generate_series(1, 60) n"#);
+    let browser = open(&demo, "", DESKTOP);
+    for (order, column, sorted) in [
+        ("", "id", "id"),
+        ("price", "price", "price, id"),
+        ("price.desc", "price", "price DESC, id"),
+        ("name", "name", "name, id"),
+    ] {
+        // The link that page 834 has to the next, after 10,008 products.
+        let edge = demo.sql(&format!(
+            "SELECT json_build_object('order', '{order}', 'page', 835, 'after', id, 'at', {column})
+             FROM products ORDER BY {sorted} OFFSET 10007 LIMIT 1"
+        ));
+        let query = browser.evaluate(&format!("String(new URLSearchParams({edge}))"));
+        browser.visit(&format!("{}?{}", demo.shop(), query.as_str().unwrap()));
+        for (page, link) in
+            [(835, "#next"), (836, "#next"), (837, "#previous"), (836, "#previous"), (835, "")]
+        {
+            browser.await_text("#page", &format!("Page {page}"));
+            let ids = browser.evaluate(
+                "[...document.querySelectorAll('.card')].map((card) => card.dataset.id).join('\\n')",
+            );
+            assert_eq!(
+                ids,
+                demo.sql(&format!(
+                    "SELECT id FROM products ORDER BY {sorted} OFFSET ({page} - 1) * 12 LIMIT 12"
+                ))
+            );
+            if !link.is_empty() {
+                browser.click(link);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_shopper_sees_only_the_orders_that_the_policy_gives_them_and_only_while_signed_in() {
+    let demo = Demo::start(&[]);
+    let browser = open(&demo, "?orders", PHONE);
+    let items = || {
+        browser
+            .evaluate("[...document.querySelectorAll('.item')].map((item) => item.textContent).join('\\n')")
+    };
+    let await_own = || {
+        let own = demo.sql("SELECT item FROM orders WHERE user_id = 7 ORDER BY placed DESC");
+        eventually(&format!("the page shows {own}"), || items() == own);
+    };
+    browser.click("#sign-in");
+    browser.await_text(".status", "paid");
+    await_own();
+    demo.sql("UPDATE orders SET status = 'delivered' WHERE user_id = 7");
+    browser.await_text(".status", "delivered");
+    demo.sql("UPDATE orders SET user_id = 8 WHERE id = (SELECT max(id) FROM orders WHERE user_id = 7)");
+    await_own();
+    demo.sql("ALTER POLICY own ON orders USING (false)");
+    eventually("the new policy holds", || is_shown(&browser, "#no-purchases"));
+    demo.sql("ALTER POLICY own ON orders USING (user_id = 7)");
+    await_own();
+    browser.click("#sign-out");
+    assert_eq!(items(), "");
+    browser.await_text("#state", "Live");
+    assert_fits_without_complaints(&browser, PHONE);
+
+    browser.evaluate("sessionStorage.setItem('user', JSON.stringify({ name: 'Earlier', token: 'expired' }))");
+    browser.reload();
+    browser.await_text("#outcome", "Your session has ended");
+    browser.await_text("#state", "Live");
+    assert!(is_shown(&browser, "#sign-in"));
 }
