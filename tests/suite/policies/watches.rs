@@ -9,7 +9,7 @@ fn the_watches_of_a_stream_follow_its_users_rights_one_by_one() {
     let levee = Levee::start(config(&world).with("resources.count_todos.live = true"));
     let watches = json!([
         { "path": "/todos?team=eq.1&select=id" },
-        { "path": "/todos?title=eq.test&select=id", "accept": OBJECT },
+        { "path": "/todos?id=eq.3&select=id", "accept": OBJECT },
         { "path": "/rpc/count_todos", "arguments": { "of_team": 1 } },
         { "path": "/teams?select=name" },
     ]);

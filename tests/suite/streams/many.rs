@@ -74,10 +74,9 @@ fn each_watch_gets_what_its_read_would_and_then_only_its_own_changes() {
 #[test]
 fn an_object_is_null_unless_exactly_one_row_matches() {
     let world = shop();
-    let levee = world.levee(&format!("{LIVE}\n[resources.products]\nfilter = ['id', 'stock']"));
+    let levee = world.levee(LIVE);
     let object = |filter| json!({ "path": format!("/products?{filter}&select=id"), "accept": OBJECT });
-    let mut events =
-        levee.watch(live(["stock=eq.777", "id=eq.1&stock=gte.0", "id=eq.0&stock=gte.0"].map(object).into()));
+    let mut events = levee.watch(live(["stock=eq.777", "id=eq.1", "id=eq.0"].map(object).into()));
     let first: Vec<_> = answers(&mut events, 3).iter().map(gist).collect();
     assert_eq!(first, [Value::Null, json!({ "id": 1 }), Value::Null]);
     for (id, value) in [(8, json!({ "id": 8 })), (9, Value::Null)] {

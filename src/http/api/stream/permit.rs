@@ -76,7 +76,8 @@ impl Permit {
         let bytes = query_bytes + header_bytes + posted_bytes + head.uri.query().map_or(0, str::len);
         let share =
             bytes.checked_sub(FREE_BYTES).map(|more| BUDGET.spare(more).ok_or_else(Problem::out_of_memory));
-        let framing = if plan.as_list.is_some() { Framing::InArray } else { Framing::Bare };
+        let is_listed = plan.as_list.is_some_and(|options| !options.wants_object);
+        let framing = if is_listed { Framing::InArray } else { Framing::Bare };
         Ok(Self {
             _share: share.transpose()?,
             value: live.subscribe(
