@@ -10,6 +10,7 @@
 export const SILENCE_MS = 2400;
 export const SILENT = { code: "unreachable", message: "Levee does not answer" };
 const PAUSED = { code: "paused", message: "the page was hidden" };
+const PAGE_EVENTS = ["pagehide", "pageshow"];
 const TICK_MS = 200;
 /** On a slow network, connecting takes longer than a silence may. */
 const CONNECT_MS = 10_000;
@@ -29,10 +30,17 @@ export class Streams {
   #url;
   #send;
   #isPaused;
+  #isPageLeft = false;
+
+  /** A page that is kept for the Back button runs no timers, and would hold its connections. @param {Event} event */
+  #followPage = ({ type }) => {
+    this.#isPageLeft = type === "pagehide";
+    this.#tick();
+  };
 
   /** @param {string} gateway @param {typeof fetch} send @param {() => boolean} isPaused */
   constructor(gateway, send, isPaused) {
-    this.#isPaused = isPaused;
+    this.#isPaused = () => this.#isPageLeft || isPaused();
     this.#url = `${gateway}/_live`;
     this.#send = send;
   }
@@ -40,10 +48,14 @@ export class Streams {
   /** @param {Watch} watch */
   add(watch) {
     this.#watches.add(watch);
-    this.#ticker ??= setInterval(() => {
-      const now = performance.now();
-      for (const each of [...this.#watches, ...this.#streams.values()]) each.tick(now);
-    }, TICK_MS);
+    if (this.#watches.size > 1) return;
+    this.#ticker = setInterval(() => this.#tick(), TICK_MS);
+    for (const type of PAGE_EVENTS) globalThis.addEventListener?.(type, this.#followPage);
+  }
+
+  #tick() {
+    const now = performance.now();
+    for (const each of [...this.#watches, ...this.#streams.values()]) each.tick(now);
   }
 
   /** @param {Watch} watch */
@@ -51,7 +63,8 @@ export class Streams {
     this.#watches.delete(watch);
     if (this.#watches.size > 0) return;
     clearInterval(this.#ticker);
-    this.#ticker = undefined;
+    for (const type of PAGE_EVENTS) globalThis.removeEventListener?.(type, this.#followPage);
+    this.#isPageLeft = false;
   }
 
   /** @param {Watch} watch @param {string} credentials @param {Headers} given */

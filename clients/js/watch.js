@@ -64,8 +64,8 @@ export class Watch {
   /** @param {Problem} error */
   doubt(error) {
     this.#become("stale", error);
-    const isBusy = error.status === 429 || error.code === "overloaded" || error.code === "loading";
-    if (!this.value && !isBusy) this.#readOnce();
+    const isOutage = error.status !== 429 && !["overloaded", "loading", "paused"].includes(error.code);
+    if (!this.value && isOutage) this.#readOnce();
   }
 
   /** @param {Problem} error */
