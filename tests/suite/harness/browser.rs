@@ -24,6 +24,15 @@ impl Browser {
 
     /// Any certificate is accepted.
     pub fn open_url(page: &str, width: u32) -> Self {
+        Self::launch(page, width, &["disable-back-forward-cache"])
+    }
+
+    /// This one keeps the pages that it leaves, frozen, for the Back button.
+    pub fn open_with_page_cache(page: &str, width: u32) -> Self {
+        Self::launch(page, width, &[])
+    }
+
+    fn launch(page: &str, width: u32, more_arguments: &[&str]) -> Self {
         let (home, port) = (Home::new("browser").unwrap(), Port::reserve().unwrap());
         let mut command = home.command(tool("chromedriver"));
         command.arg(format!("--port={port}")).env("TMPDIR", home.path());
@@ -34,7 +43,7 @@ impl Browser {
         let mut arguments = vec!["headless", "remote-debugging-pipe", "disable-gpu", "no-proxy-server"];
         arguments.extend(["disable-quic", "disable-background-networking", "disable-component-update"]);
         arguments.extend(["disable-dev-shm-usage", "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]);
-        arguments.push("disable-back-forward-cache");
+        arguments.extend(more_arguments);
         arguments.extend(rustix::process::geteuid().is_root().then_some("no-sandbox"));
         let options = json!({
             "binary": tool("chromium"),

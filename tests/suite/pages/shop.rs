@@ -55,6 +55,12 @@ fn search(browser: &Browser, words: &str) {
     browser.await_text("#state", "Live");
 }
 
+fn watches_of(demo: &Demo, resource: &str) -> u32 {
+    let metrics = Client::connect(demo.admin_address()).unwrap().send("/metrics").body;
+    let series = format!("levee_streams{{resource={resource:?}}} ");
+    metrics.lines().find_map(|line| line.strip_prefix(&series)).unwrap().parse().unwrap()
+}
+
 fn value_of(browser: &Browser, selector: &str) -> Value {
     browser.evaluate(&format!("document.querySelector({selector:?}).value"))
 }
@@ -267,10 +273,7 @@ fn five_visible_windows_are_all_live_and_leave_a_connection_for_a_review() {
     eventually("the form is offered", || is_shown(&browser, "#review-form"));
     post_review(&browser, "5", "From the fifth window.");
     browser.await_text("#reviews .body", "From the fifth window.");
-    let metrics = Client::connect(demo.admin_address()).unwrap().send("/metrics").body;
-    let watches =
-        metrics.lines().find_map(|line| line.strip_prefix(r#"levee_streams{resource="products"} "#));
-    assert!(watches.unwrap().parse::<f64>().unwrap() >= 5.0, "{watches:?}");
+    eventually("all five are watching", || watches_of(&demo, "products") == 5);
 }
 
 #[test]
@@ -305,10 +308,26 @@ fn a_reload_and_back_keep_the_scroll_position_and_the_words_of_the_results() {
     browser.await_text("h1", "teapot");
     await_scroll(600);
     assert_eq!(value_of(&browser, "#search"), "teapot");
-    // This browser keeps no page for the Back button. One that does shows the page again with this event.
-    enter(&browser, "#search", "mirror");
-    browser.evaluate("dispatchEvent(new PageTransitionEvent('pageshow', { persisted: true }))");
-    assert_eq!(value_of(&browser, "#search"), "teapot");
+}
+
+#[test]
+fn pages_that_are_kept_for_back_hold_no_connection_and_come_back_current() {
+    let demo = Demo::start(&[]);
+    let browser = Browser::open_with_page_cache(&demo.shop(), DESKTOP);
+    for words in ["stool", "desk", "crate", "ladle", "mug", "throw", "teapot"] {
+        search(&browser, words);
+        eventually("only this page is watching", || watches_of(&demo, "departments") == 1);
+    }
+    browser.evaluate("window.isKept = true");
+    search(&browser, "mirror");
+    demo.sql("UPDATE products SET price = 1.25 WHERE name LIKE '%teapot'");
+
+    browser.back();
+    browser.await_text(".card .price", "€1.25");
+    assert_eq!(
+        (browser.evaluate("window.isKept"), value_of(&browser, "#search")),
+        (true.into(), "teapot".into())
+    );
 }
 
 #[test]
