@@ -68,6 +68,10 @@ pub enum Doubt {
 }
 
 impl Message {
+    pub fn read_at(&self) -> Instant {
+        self.basis.read_at
+    }
+
     /// Its buffer, with `more_bytes`, takes a share of the memory that nothing else needs. So however much is
     /// watched, ordinary reads have theirs.
     pub(super) fn new(

@@ -18,6 +18,26 @@ fn one_change_costs_a_team_of_a_hundred_watchers_one_load() {
 }
 
 #[test]
+fn a_stream_does_not_show_a_removed_member_what_was_written_with_their_removal() {
+    let world = application(World::new());
+    let levee = Levee::start(config(&world));
+    let [mut staying, mut leaving] = [2, 3].map(|user| levee.watch(by(user, TEAM)));
+    assert_eq!([ids(&staying.value()), ids(&leaving.value())], [[1, 2], [1, 2]]);
+
+    // The lock keeps the pass from being loaded before the shared list is.
+    let mut session = world.session();
+    session.run(&format!(
+        "BEGIN; DELETE FROM members WHERE person = auth.person(3); {RENAME}; COMMIT AND CHAIN; LOCK members"
+    ));
+    staying.await_value(|rows| rows[0]["title"] == "new");
+    session.run("COMMIT");
+    leaving.await_value(|rows| {
+        assert_ne!(rows[0]["title"], "new");
+        ids(rows).is_empty()
+    });
+}
+
+#[test]
 fn a_list_is_shared_only_if_the_pass_holds_for_each_of_its_values() {
     let world = application(World::new());
     world.sql("INSERT INTO members VALUES (2, auth.person(1)), (2, auth.person(2))");

@@ -35,6 +35,8 @@ pub struct Permit {
     client: Option<Client>,
     /// A large value counts against each client who watches it.
     held: Option<Ticket>,
+    /// Its value is newer than its rights, which are being loaded again.
+    is_withheld: bool,
     _share: Option<Share>,
 }
 
@@ -88,6 +90,7 @@ impl Permit {
             expires_at: requester.user().map(|user| user.expires_at),
             client: plan.client,
             held: None,
+            is_withheld: false,
             groups,
         })
     }
@@ -104,14 +107,26 @@ impl Permit {
         })
     }
 
-    /// Whether Postgres no longer lets its reader read this.
-    pub fn is_denied(&self) -> bool {
-        matches!(*self.value.borrow(), Value::Doubted(Doubt::Failed(Failure::Denied { .. })))
+    /// What Postgres has said, if it no longer lets its reader read this.
+    pub fn denial(&self) -> Option<Failure> {
+        match &*self.value.borrow() {
+            Value::Doubted(Doubt::Failed(denial @ Failure::Denied { .. })) => Some(denial.clone()),
+            _ => None,
+        }
     }
 
-    pub fn value(&mut self) -> Result<Value, Problem> {
+    /// The commit that changed the value may have withdrawn the right to it. So it is pending until that is known.
+    pub fn value(&mut self, live: &Live) -> Result<Value, Problem> {
         let value = self.value.borrow_and_update().clone();
         self.held = None;
+        let holds_for = |message: &Message, (subscription, then): &(Subscription, Scope)| {
+            matches!(&*subscription.borrow(), Value::Current(right)
+                if right.groups.as_ref() == Some(then) && live.confirm(right, message.read_at()))
+        };
+        self.is_withheld = matches!(&value, Value::Current(message) if !self.groups.iter().all(|right| holds_for(message, right)));
+        if self.is_withheld {
+            return Ok(Value::Pending);
+        }
         if let Value::Current(Message { event, .. }) = &value
             && event.len() >= HELD_FROM
         {
@@ -125,7 +140,8 @@ impl Permit {
     pub async fn changed(&mut self) {
         let all = self.groups.iter_mut().map(|(groups, _)| groups).chain([&mut self.value]);
         // A watcher outlives its subscriptions.
-        let _ = select_all(all.map(|subscription| subscription.changed().boxed())).await;
+        let changed = select_all(all.map(|subscription| subscription.changed().boxed()));
+        if self.is_withheld { drop(timeout(LOOK_INTERVAL, changed).await) } else { drop(changed.await) }
     }
 }
 

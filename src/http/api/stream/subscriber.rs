@@ -15,7 +15,6 @@ use tokio::time::{Instant, sleep_until};
 use super::not_live;
 use super::permit::Permit;
 use crate::admission::Client;
-use crate::cache::Failure;
 use crate::http::Api;
 use crate::http::api::call::ReadCall;
 use crate::http::problem::Problem;
@@ -118,10 +117,7 @@ impl Subscriber {
             if self.api.is_draining.load(Relaxed) {
                 return Event::Shutdown;
             }
-            if let Ok(permit) = &mut self.permit
-                && permit.is_denied()
-                && let Ok(Value::Doubted(denial @ Doubt::Failed(Failure::Denied { .. }))) = permit.value()
-            {
+            if let Some(denial) = self.permit.as_ref().ok().and_then(Permit::denial) {
                 return Event::Refused(denial.into());
             }
             let is_outdated = self.permit.as_mut().is_ok_and(Permit::is_outdated);
@@ -179,7 +175,7 @@ impl Subscriber {
 
     fn news_for_client(&mut self) -> Option<Event> {
         let (now, live) = (Instant::now(), &self.api.live);
-        let value = match self.permit.as_mut().map(Permit::value) {
+        let value = match self.permit.as_mut().map(|permit| permit.value(live)) {
             Ok(Ok(value)) => value,
             // Its client holds too much. Without the permit, the value is let go.
             Ok(Err(problem)) => {
