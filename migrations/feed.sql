@@ -247,11 +247,20 @@ BEGIN
     );
 END $$;
 
+-- It changes with any configuration or dictionary of text search.
+CREATE OR REPLACE FUNCTION levee.text_search_version() RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT concat('s', count(*), '.', sum(xmin::text::bigint)) FROM (
+        SELECT xmin FROM pg_ts_config UNION ALL SELECT xmin FROM pg_ts_config_map UNION ALL SELECT xmin FROM pg_ts_dict
+    ) AS search);
+END $$;
+
 DROP FUNCTION IF EXISTS levee.fingerprint(oid[], oid[]);
 
 -- A digest of the catalog rows that define a resource. `relations` are its tables, partitions and
 -- views; `objects` are the schemas, types, collations, operators and functions that it uses, and whatever has
--- columns. The catalog pg_constraint among them stands for the tables' keys, and pg_ts_config for all of text search.
+-- columns. The catalog pg_constraint among them stands for the tables' keys.
 -- pg_policy stands for the tables' policies, and for all that decides which rights a role has.
 -- `names` are the pairs of a schema and a name that its SQL could mean, so a new object that captures one counts too.
 CREATE OR REPLACE FUNCTION levee.fingerprint(relations oid[], objects oid[], names json) RETURNS text
@@ -284,9 +293,6 @@ BEGIN
             -- pg_constraint has no index by the referenced table, but a foreign key has triggers there.
             UNION ALL SELECT concat('f', tgconstraint) FROM pg_trigger
                 WHERE 'pg_constraint'::regclass = ANY (objects) AND tgrelid = ANY (relations) AND tgconstraint <> 0
-            UNION ALL SELECT concat('s', count(*), '.', sum(xmin::text::bigint)) FROM (
-                SELECT xmin FROM pg_ts_config UNION ALL SELECT xmin FROM pg_ts_config_map UNION ALL SELECT xmin FROM pg_ts_dict
-            ) AS search HAVING 'pg_ts_config'::regclass = ANY (objects)
             UNION ALL SELECT concat('d', oid, '.', xmin) FROM pg_constraint WHERE names IS NOT NULL AND contypid = ANY (objects)
             UNION ALL SELECT concat('w', kind, named.oid, '.', version, has_schema_privilege(n.oid, 'USAGE'))
                 FROM json_array_elements(names) pair JOIN pg_namespace n ON nspname = (pair ->> 0)::name, LATERAL (
@@ -304,7 +310,11 @@ BEGIN
                 SELECT string_agg(concat(oid, '.', nspowner, nspacl), ' ' ORDER BY oid) FROM pg_namespace
                 WHERE oid = ANY (objects || ARRAY(SELECT to_regnamespace(quote_ident(pair ->> 0))::oid FROM json_array_elements(names) pair))
             ), (
-                SELECT sum(xmin::text::bigint) FROM pg_db_role_setting WHERE setconfig::text LIKE '%pgrst.db_pre_request%'
+                SELECT sum(xmin::text::bigint) FROM pg_db_role_setting WHERE setconfig::text ~* 'pgrst.db_|timezone='
+            ), (
+                -- PostgREST gives a meaning to functions that take a table's row.
+                SELECT sum(objid::bigint) FROM pg_class c JOIN pg_depend ON refobjid = c.reltype
+                WHERE c.oid = ANY (relations) AND refclassid = 'pg_type'::regclass AND classid = 'pg_proc'::regclass
             ), (
                 SELECT datdba FROM pg_database WHERE datname = current_database()
             )) WHERE 'pg_policy'::regclass = ANY (objects)

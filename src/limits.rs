@@ -23,7 +23,11 @@ pub const MOST_VALUES: usize = 250;
 pub const LONGEST_PATTERN: usize = 1000;
 pub const MOST_ITEMS: usize = 250;
 pub const MOST_EMBEDDED: usize = 16;
-pub const DEEPEST_EMBEDDING: usize = 2;
+pub const DEEPEST_EMBEDDING: usize = 4;
+/// Each test of an embedding, and each order by one, is a subquery that repeats those of the embedded rows.
+pub const MOST_SUBQUERIES: usize = 128;
+pub const MOST_SORTS: usize = 32;
+pub const LONGEST_JSON_PATH: usize = 8;
 /// As long as a name in Postgres, in bytes. Every row of a reply repeats it.
 pub const LONGEST_ALIAS: usize = 63;
 pub const MOST_OFFSET: u32 = 10_000;

@@ -43,7 +43,7 @@ impl Membership {
         {
             return Ok(Subject::Query(query.within(vec![user])));
         }
-        let request = QueryRequest { parameters: "", posted: None, form: Form::List, is_counted: false };
+        let request = QueryRequest::new("", Form::List);
         let query = Arc::new(query::bind(request, table, &|_| None).map_err(|_| Failure::Schema)?);
         self.query.store(Some(query.clone()));
         Ok(Subject::Query(query.within(vec![user])))

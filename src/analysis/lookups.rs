@@ -19,7 +19,7 @@ use super::plan::{Crossing, Dependencies, Pin};
 use super::settings::Settings;
 use super::solve::{Origin, Step, Values};
 use crate::limits::{LONGEST_TEXT_KEY, MOST_PIN_VALUES};
-use crate::model::{Key, Moment, ResourceTags, Tag};
+use crate::model::{Key, Moment, ResourceTags, Tag, TagFamily};
 
 /// The values of each argument and pin, as a trigger prints them. One that is NULL or left out has none.
 pub type Inputs = Vec<Vec<String>>;
@@ -50,6 +50,15 @@ pub struct Part<'a> {
     pub dependencies: &'a Dependencies,
     pub inputs: Inputs,
     pub settings: &'a Settings,
+    pub joined: Option<JoinedRows>,
+}
+
+/// Rows of the resource's own table that a request reaches by a join. `family` tells them apart by the values that
+/// `steps` make of `values`.
+pub struct JoinedRows {
+    pub family: TagFamily,
+    pub values: Vec<String>,
+    pub steps: Vec<Step>,
 }
 
 /// The changes and the moment that end one entry.
@@ -85,15 +94,12 @@ impl Lookups {
                 }
                 Pin::None(_) => None,
             };
-            let widest = mention.family(tags, None).only_tag();
-            let group = watched.groups.entry(widest).or_default();
-            match pinned {
-                Some((column, values)) => {
-                    let family = mention.family(tags, Some(column));
-                    group.extend(values.iter().map(|value| family.tag(&Key::printed(value))));
-                }
-                None => drop(group.insert(widest)),
-            }
+            let pinned = pinned.map(|(column, values)| (mention.family(tags, Some(column)), values));
+            watched.add(mention.family(tags, None).only_tag(), pinned);
+        }
+        if let Some(JoinedRows { family, values, steps }) = &part.joined {
+            let values = self.take_all(steps, values.iter().cloned().collect());
+            watched.add(tags.any_row(), values.ok().map(|values| (*family, values)));
         }
         for crossing in &dependencies.crossings {
             watched.ends_at = watched.ends_at.min(self.next_crossing(crossing, part).unwrap_or_default());
@@ -127,14 +133,17 @@ impl Lookups {
                 Origin::UnlessGiven(place) if given(place).is_empty() => return Err(Unknown::Ever),
                 Origin::UnlessGiven(_) => continue,
             };
-            let take = |values, step: &Step| self.take(step, values).and_then(within_limits);
-            match within_limits(first).and_then(|first| source.steps.iter().try_fold(first, take)) {
+            match self.take_all(&source.steps, first) {
                 Ok(values) => all.extend(values),
                 Err(Unknown::Yet) => is_open = true,
                 Err(Unknown::Ever) => return Err(Unknown::Ever),
             }
         }
         if is_open { Err(Unknown::Yet) } else { within_limits(all) }
+    }
+
+    fn take_all(&mut self, steps: &[Step], first: BTreeSet<String>) -> Result<BTreeSet<String>, Unknown> {
+        steps.iter().try_fold(within_limits(first)?, |values, step| within_limits(self.take(step, values)?))
     }
 
     fn take(&mut self, step: &Step, mut values: BTreeSet<String>) -> Result<BTreeSet<String>, Unknown> {
@@ -190,6 +199,17 @@ fn within_limits(values: BTreeSet<String>) -> Result<BTreeSet<String>, Unknown> 
 }
 
 impl Watched {
+    /// Adds the tags of a family for some values, or else `widest`, which stands for all of those.
+    fn add(&mut self, widest: Tag, pinned: Option<(TagFamily, BTreeSet<String>)>) {
+        let group = self.groups.entry(widest).or_default();
+        match pinned {
+            Some((family, values)) => {
+                group.extend(values.iter().map(|value| family.tag(&Key::printed(value))))
+            }
+            None => drop(group.insert(widest)),
+        }
+    }
+
     /// No more than `most`, if making the largest mentions table-wide can get there.
     pub fn tags(self, most: usize) -> Vec<Tag> {
         let mut groups: Vec<_> = self.groups.into_iter().collect();

@@ -32,7 +32,7 @@ mod text;
 
 pub use self::facts::{Facts, FunctionFacts, Name, Named, RelationFacts, TableKind, UserFacts};
 pub use self::graph::{Cause, Operation, Reason};
-pub use self::lookups::{Inputs, Lookups, Part, Question, Watched};
+pub use self::lookups::{Inputs, JoinedRows, Lookups, Part, Question, Watched};
 pub use self::plan::{Analysis, Dependencies, Level, Mention, Pin, Root};
 pub use self::settings::{SettingRead, Settings};
 pub use self::solve::Step;

@@ -92,6 +92,10 @@ pub enum Failure {
         MOST_REPLY_BYTES >> 20
     )]
     TooLarge,
+    #[error(
+        "a list in this reply has more than max_rows, and PostgREST would not stop there: give it a limit"
+    )]
+    CutShort,
     #[error("{0}: Postgres cannot read the value of this filter or argument")]
     BadValue(Arc<str>),
     #[error("{0}")]
@@ -103,7 +107,10 @@ pub enum Failure {
 impl Failure {
     /// Postgres has answered, and the request has to change for that to succeed.
     pub fn is_of_request(&self) -> bool {
-        matches!(self, Self::TooLarge | Self::BadValue(_) | Self::Function(_) | Self::Denied { .. })
+        matches!(
+            self,
+            Self::TooLarge | Self::CutShort | Self::BadValue(_) | Self::Function(_) | Self::Denied { .. }
+        )
     }
 }
 

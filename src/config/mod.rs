@@ -29,6 +29,7 @@ pub use self::resource::{
     Access, CachePolicy, Dependency, MemberTable, Method, ResourceConfig, WritePolicy, is_star,
 };
 pub use self::secrets::Secrets;
+pub use self::validate::is_resource_name;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

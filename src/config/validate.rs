@@ -181,12 +181,16 @@ pub(super) fn why_nothing_is_served(config: &Config) -> Option<&'static str> {
     }
 }
 
+pub fn is_resource_name(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter))
+        && name != "docs"
+}
+
 fn check_reads(config: &Config, resource: &ResourceConfig, faults: &mut ConfigFaults) {
     let ResourceConfig { name, columns, cache, read, .. } = resource;
-    let spelled = name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
     faults.require(
-        spelled && name != "docs",
+        is_resource_name(name),
         "a name is letters, digits, _ and -, starts with a letter or digit, and is not \"docs\"; \
          rename the section and name the table with `table`",
     );

@@ -50,6 +50,10 @@ impl Problem {
         Self::bad_request("invalid_header", detail)
     }
 
+    pub fn incompatible(detail: impl Into<Cow<'static, str>>) -> Self {
+        Self::bad_request("incompatible", detail)
+    }
+
     pub fn unauthorized(detail: impl Into<Cow<'static, str>>) -> Self {
         Self::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
             .with_header(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
@@ -180,6 +184,7 @@ impl From<Failure> for Problem {
     fn from(failure: Failure) -> Self {
         let code = match failure {
             Failure::TooLarge => return Self::bad_request("reply_too_large", failure.to_string()),
+            Failure::CutShort => return Self::incompatible(failure.to_string()),
             Failure::TooManyGroups => {
                 return Self::new(StatusCode::FORBIDDEN, "forbidden", failure.to_string());
             }

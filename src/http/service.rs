@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use tower::Service;
 
 use super::Response;
-use super::api::{Call, Dispatch, ParsedQueries};
+use super::api::{COMPATIBLE, Call, Dispatch, ParsedQueries};
 use super::auth::Auth;
 use super::layers::{ConnectionMeters, Layers, Observation, Observed, Stack};
 use super::route::Route;
@@ -51,6 +51,7 @@ pub struct ApiState {
     pub layers: Arc<Layers>,
     pub(super) queries: ParsedQueries,
     pub(super) most_streams: usize,
+    max_lag_millis: u64,
 }
 
 impl ApiState {
@@ -66,7 +67,8 @@ impl ApiState {
         // Each stream may take a connection, and ordinary reads need some too.
         let most_streams = config.server.max_streams.min(transport.most_connections * 3 / 4);
         let queries = ParsedQueries::new(started.cache.local_size);
-        Self { config: config.clone(), registry, auth, layers, queries, most_streams }
+        let max_lag_millis = started.feed.max_lag.as_millis() as u64;
+        Self { config: config.clone(), registry, auth, layers, queries, most_streams, max_lag_millis }
     }
 }
 
@@ -140,6 +142,7 @@ impl Service<Request<Incoming>> for ConnectionService {
         let mut observation =
             Observation::begin(&state.config, self.peer, &request, self.meters.switch_to(meters));
         observation.closes_connection = api.is_draining.load(Relaxed);
+        observation.max_lag = request.headers().contains_key(COMPATIBLE).then(|| state.max_lag_millis.into());
         let call = request.map(|body| Call { route, state: &state, api, client: None, body });
         observation.of(self.stack.call(call))
     }

@@ -69,7 +69,8 @@ impl ResourceTags {
         TagFamily(self.0.wrapping_add(2))
     }
 
-    /// Inserts, deletes, and changes to the key, to a column of `where` or to `pin`, by the value of `pin`.
+    /// Inserts, deletes, and changes to the key, to a column of `where` or to `pin`, by the value of `pin`. A change
+    /// to a joined column counts too, unless that is in a group.
     pub fn arrivals(self, pin: Option<&str>) -> TagFamily {
         self.family(&["arrivals", pin.unwrap_or_default()])
     }

@@ -87,6 +87,11 @@ impl Postgres {
             Some(url) => Some(beside("policies.url", url).await?),
             None => None,
         };
+        let mut users_login = None;
+        if let Some(login) = &login {
+            let is_in_utc = login.application_settings(purpose::USERS.application_name).await?.is_in_utc;
+            users_login = Some(catalog::UsersLogin { role: login.role.clone(), is_in_utc });
+        }
         let primary = Arc::default();
         let reads = Pool::new(&main, &primary, purpose::READS, Shares::new(database.pool_size));
         let queries =
@@ -108,10 +113,7 @@ impl Postgres {
                 pruning: Default::default(),
                 timeouts: Default::default(),
             }),
-            catalog: Arc::new(Catalog {
-                upkeep: upkeep.clone(),
-                login: login.map(|login| login.role.clone()),
-            }),
+            catalog: Arc::new(Catalog { upkeep: upkeep.clone(), login: users_login }),
             installer: Arc::new(Installer { upkeep, role: main.role.clone() }),
             is_pooled: main.is_pooled(),
         })

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::document::Content;
 use super::tags::{all_tags, row_tags};
-use super::{Form, Query};
+use super::{Form, Node, Presence, Query};
 use crate::limits::{MOST_REPLY_BYTES, MOST_ROWS};
 use crate::model::{Key, Page, Row, Tag, TagFamily};
 
@@ -20,8 +20,8 @@ pub struct Answer {
     pub row: Option<Row>,
     /// All but those that its [`super::parts`] lead to.
     pub tags: Vec<Tag>,
-    /// For the first node, the keys of the rows that a list over a view shows. For each other node of a user's query,
-    /// the values that its parents join on.
+    /// For the first node, the keys of the rows that a list over a view shows. For each other node that a user
+    /// reads or whose embeddings decide its rows, the values that its parents join on.
     pub shown: Vec<Vec<Key>>,
     /// How many rows it holds, embedded ones included.
     pub rows: usize,
@@ -33,6 +33,8 @@ pub enum Unanswerable {
     TooLarge,
     /// Several rows have one of its keys.
     Ambiguous,
+    /// A list that must be whole has more than `max_rows`.
+    CutShort,
 }
 
 pub struct Assembly<'a> {
@@ -44,13 +46,14 @@ pub struct Assembly<'a> {
     shown: Vec<Vec<Key>>,
     rows: usize,
     has_more: bool,
+    is_cut_short: bool,
 }
 
 #[derive(Default)]
 struct NodeRows {
-    /// Each family of tags that a row adds, with the node that it is for and the places of its columns among the
-    /// logged values.
-    families: Vec<(usize, TagFamily, Vec<usize>)>,
+    /// Each family of tags that a row adds, with the node that needs its values, if any, and the places of its columns
+    /// among the logged values.
+    families: Vec<(Option<usize>, TagFamily, Vec<usize>)>,
     /// Where the values of each row are in the text.
     values: Vec<Range<usize>>,
     /// The rows of each parent, in order.
@@ -59,11 +62,16 @@ struct NodeRows {
 
 impl<'a> Assembly<'a> {
     pub fn new(query: &'a Query) -> Self {
+        let needs_values = |node: &usize| match node {
+            0 => !query.document.tables[0].is_precise,
+            _ => query.identity.is_some() || !query.document.nodes[*node].deciding().is_empty(),
+        };
         let node_rows = |place| {
             let mut places = 0..;
             let families = row_tags(query, place).into_iter();
-            let families = families
-                .map(|(node, family, columns)| (node, family, places.by_ref().take(columns.len()).collect()));
+            let families = families.map(|(node, family, columns)| {
+                (Some(node).filter(needs_values), family, places.by_ref().take(columns.len()).collect())
+            });
             NodeRows { families: families.collect(), ..NodeRows::default() }
         };
         let nodes = (0..query.document.nodes.len()).map(node_rows).collect();
@@ -75,6 +83,7 @@ impl<'a> Assembly<'a> {
             shown: vec![Vec::new(); query.document.nodes.len()],
             rows: 0,
             has_more: false,
+            is_cut_short: false,
         }
     }
 
@@ -82,8 +91,11 @@ impl<'a> Assembly<'a> {
     /// asked for, from 0. `logged` has the columns of [`row_tags`], as a trigger would log them.
     pub fn push(&mut self, place: usize, parent: usize, values: &str, logged: &str) {
         let (document, Some(node)) = (&self.query.document, self.nodes.get_mut(place)) else { return };
-        if place == 0 && document.is_list() && node.values.len() == document.root().limit as usize {
-            self.has_more = true;
+        let Node { limit, must_be_whole, .. } = document.nodes[place];
+        let is_listed = place > 0 || document.is_list();
+        if is_listed && node.by_parent.get(parent).map_or(0, Vec::len) == limit as usize {
+            self.has_more |= place == 0;
+            self.is_cut_short |= must_be_whole;
             return;
         }
         self.rows += 1;
@@ -100,9 +112,7 @@ impl<'a> Assembly<'a> {
         for (of_node, family, places) in &node.families {
             let values = Key::of_logged(logged, places);
             self.tags.push(family.tag(&values));
-            let is_needed =
-                if *of_node == 0 { !document.tables[0].is_precise } else { self.query.identity.is_some() };
-            if is_needed {
+            if let Some(of_node) = of_node {
                 self.shown[*of_node].push(values);
             }
         }
@@ -111,6 +121,9 @@ impl<'a> Assembly<'a> {
     pub fn finish(self, total: Option<u64>) -> Result<Answer, Unanswerable> {
         if self.rows > MOST_ROWS {
             return Err(Unanswerable::TooLarge);
+        }
+        if self.is_cut_short {
+            return Err(Unanswerable::CutShort);
         }
         let (mut body, rows) = (Vec::with_capacity(2 * self.text.len()), self.nodes[0].values.len());
         let mut page = Some(Page { rows: rows as u32, has_more: self.has_more, total });
@@ -157,14 +170,20 @@ impl<'a> Assembly<'a> {
 
     fn write_row(&self, body: &mut Vec<u8>, place: usize, row: usize) -> Result<(), Unanswerable> {
         let nodes = &self.query.document.nodes;
+        if nodes[place].presence == Presence::PassedThrough {
+            return self.write_only_row(body, place + 1, row);
+        }
         let values: Vec<_> =
             self.text[self.nodes[place].values[row].clone()].split(FIELD_SEPARATOR).collect();
         if self.query.document.table(&nodes[place]).gives_bare_values() {
             body.extend_from_slice(values.concat().as_bytes());
             return Ok(());
         }
+        body.push(b'{');
         for (nth, member) in nodes[place].members.iter().enumerate() {
-            body.push(if nth == 0 { b'{' } else { b',' });
+            if nth > 0 {
+                body.push(b',');
+            }
             body.extend_from_slice(member.name.as_bytes());
             body.push(b':');
             match member.content {

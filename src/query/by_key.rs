@@ -32,7 +32,8 @@ pub fn row_of_list(query: &str, resource: &ResourceConfig) -> Option<(Key, Strin
 }
 
 fn addresses_embedding(name: &str) -> bool {
-    name.contains('.') && syntax::path(name).is_ok_and(|path| path.len() > 1 && path[0] != "not")
+    name.contains('.')
+        && syntax::path(name).is_ok_and(|(path, _)| path.first().is_some_and(|first| first != "not"))
 }
 
 /// The one value that a filter lets through.

@@ -7,15 +7,17 @@
 //! | which rows a list has, and their order | those of its pin, for each column in its filters and order |
 //! | a list without keys, or a function's result | those of its pin and arguments, for all columns |
 //! | embedded rows | those of the column that is joined, or of no pin |
+//! | an embedding that decides its parent's rows | those of no pin, and what `joins.rs` carries to it |
 //! | a pass | those of its part of the policies |
 //!
 //! For a plain table all of these are empty. Under `read = "policy"`, each role has its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::joins::{PinSource, deciding_nodes};
 use super::tags::pin_and_columns;
-use super::{Form, Join, Query, ReadSettings, Table};
-use crate::analysis::{Cause, Dependencies, Inputs, Mention, Part};
+use super::{Form, Join, Presence, Query, ReadSettings, Table};
+use crate::analysis::{Cause, Dependencies, Inputs, JoinedRows, Mention, Part};
 use crate::model::Key;
 
 #[derive(Debug, Default)]
@@ -77,13 +79,19 @@ impl ReadDependencies {
                 let parts = key.parts(inputs.len());
                 inputs.iter_mut().zip(parts).for_each(|(values, part)| values.push(part.into()));
             }
-            Part { tags: table.resource.tags, dependencies: &self.by_key, inputs, settings: &[] }
+            Part {
+                tags: table.resource.tags,
+                dependencies: &self.by_key,
+                inputs,
+                settings: &[],
+                joined: None,
+            }
         })
     }
 
     /// What decides which rows the list `query` has, with its inputs.
     pub(super) fn of_list(&self, query: &Query) -> (Vec<&Dependencies>, Inputs) {
-        let (pin, columns) = pin_and_columns(query);
+        let (pin, columns) = pin_and_columns(query, 0);
         let (pin, values) = pin.unzip();
         let Some(list) = self.lists.get(&pin).or(self.lists.get(&None)) else { return Default::default() };
         let resource = &query.document.tables[0].resource;
@@ -107,7 +115,7 @@ impl ReadDependencies {
     }
 
     pub(super) fn of_pass(&self, query: &Query) -> Option<&Dependencies> {
-        self.passes.get(&query.document.root().columns.first().cloned())
+        self.passes.get(&query.document.root().columns.first().map(|operand| operand.column.clone()))
     }
 }
 
@@ -120,6 +128,7 @@ pub fn parts<'a>(query: &'a Query, of_tables: &[&'a ReadDependencies], shown: &[
         dependencies,
         inputs,
         settings,
+        joined: None,
     };
     let as_input = |keys: &[Key]| vec![keys.iter().map(ToString::to_string).collect()];
     if document.form == Form::Pass {
@@ -127,16 +136,31 @@ pub fn parts<'a>(query: &'a Query, of_tables: &[&'a ReadDependencies], shown: &[
     }
     let keys = Vec::from_iter(query.ids.iter().chain(&shown[0]));
     parts.extend(own.of_rows(root, &keys).map(|part| Part { settings, ..part }));
-    if document.is_list() && own.lists.values().any(|list| !list.rows.is_empty() || !list.by_group.is_empty())
-    {
+    let deciding = deciding_nodes(query, shown);
+    let has_sql = own.lists.values().any(|list| !list.rows.is_empty() || !list.by_group.is_empty());
+    if document.is_list() && has_sql && deciding.iter().all(|(place, _)| *place != 0) {
         let (found, inputs) = own.of_list(query);
         parts.extend(found.into_iter().map(|dependencies| part(root, dependencies, inputs.clone())));
     }
-    for (node, joined) in document.nodes.iter().zip(shown) {
+    for (node, joined) in
+        document.nodes.iter().zip(shown).filter(|(node, _)| node.presence != Presence::Hidden)
+    {
         let table = document.table(node);
         let found = node.join.as_ref().and_then(|join| of_tables[node.table].of_embedded(table, join));
         if let Some((dependencies, is_pinned)) = found.filter(|(dependencies, _)| !dependencies.is_empty()) {
             parts.push(part(table, dependencies, if is_pinned { as_input(joined) } else { Inputs::new() }));
+        }
+    }
+    for (place, pin) in deciding {
+        let node = &document.nodes[place];
+        let table = document.table(node);
+        let joined = pin.filter(|pin| pin.source != PinSource::Own).map(|pin| JoinedRows {
+            family: table.resource.tags.joined(&[pin.column]),
+            values: pin.values,
+            steps: pin.steps,
+        });
+        if let Some(dependencies) = of_tables[node.table].embedded.get(&None) {
+            parts.push(Part { joined, ..part(table, dependencies, Inputs::new()) });
         }
     }
     parts

@@ -1,7 +1,8 @@
 //! Says in words what the tags of a read stand for.
 
+use super::joins::{PinSource, deciding_nodes};
 use super::tags::pin_and_columns;
-use super::{Form, Query, ReadDependencies, Table};
+use super::{Form, Presence, Query, ReadDependencies, Table};
 use crate::analysis::{Dependencies, Level};
 
 #[derive(Default)]
@@ -25,15 +26,24 @@ impl Description {
             return all;
         }
         let (table, own) = (document.table(document.root()), of_tables[0]);
+        let deciding = deciding_nodes(query, &[]);
         match (document.form, &query.ids[..]) {
+            _ if deciding.iter().any(|(place, _)| *place == 0) => {}
             _ if document.is_list() && table.resource.freshness.polls_show_all() => {
                 all.add_list(query, table, own)
             }
-            (Form::Row, [key]) if !table.is_case_blind => all.add_row(table, own, key.as_str()),
-            (Form::Batch, _) if !table.is_case_blind => all.add_row(table, own, "one of these ids"),
+            (Form::Row, [key]) if !table.is_case_blind => all.add_row(table, own, [key.as_str(); 2]),
+            (Form::Batch, _) if !table.is_case_blind => {
+                all.add_row(table, own, ["with one of these ids", "one of these ids"])
+            }
             _ => all.add(Level::TableWide, format!("any change to {}", table.resource.name)),
         }
-        for (node, join) in document.nodes.iter().filter_map(|node| Some((node, node.join.as_ref()?))) {
+        for (place, pin) in deciding {
+            all.add_deciding(query, place, pin.map(|pin| pin.source));
+            all.add_found(of_tables[document.nodes[place].table].embedded.get(&None), &[]);
+        }
+        let shown = document.nodes.iter().filter(|node| node.presence != Presence::Hidden);
+        for (node, join) in shown.filter_map(|node| Some((node, node.join.as_ref()?))) {
             let (table, parent) =
                 (document.table(node), &document.table(&document.nodes[join.parent]).resource.name);
             let (name, columns) = (&table.resource.name, join.columns.join(", "));
@@ -54,12 +64,12 @@ impl Description {
         all
     }
 
-    /// `key` is what the phrases call the key.
-    pub fn of_row(table: &Table, dependencies: &ReadDependencies, key: &str) -> Self {
+    /// Of the row with this `key`, or of any row.
+    pub fn of_row(table: &Table, dependencies: &ReadDependencies, key: Option<&str>) -> Self {
         let mut all = Self::default();
         all.add_unwatched(dependencies);
         if all.level != Level::Unwatched {
-            all.add_row(table, dependencies, key);
+            all.add_row(table, dependencies, key.map_or(["that is asked for", "its id"], |key| [key; 2]));
         }
         all
     }
@@ -94,10 +104,11 @@ impl Description {
         self.add_found([&Dependencies { unwatched, ..Dependencies::default() }], &[]);
     }
 
-    fn add_row(&mut self, table: &Table, dependencies: &ReadDependencies, key: &str) {
+    /// The phrases name the `row` and its `key` with these words.
+    fn add_row(&mut self, table: &Table, dependencies: &ReadDependencies, [row, key]: [&str; 2]) {
         let resource = &table.resource;
         if table.is_precise || !resource.freshness.polls_show_all() {
-            self.add(Level::Pinned, format!("a change to the row {key} of {}", resource.name));
+            self.add(Level::Pinned, format!("a change to the row {row} of {}", resource.name));
         }
         let inputs: Vec<_> = match &resource.key[..] {
             [_] => vec![key.into()],
@@ -108,11 +119,12 @@ impl Description {
 
     fn add_list(&mut self, query: &Query, table: &Table, dependencies: &ReadDependencies) {
         if query.has_own_list_tags() {
-            self.add_list_of_table(query, &table.resource.name);
+            self.add(Level::Pinned, format!("a change to a row of {} that it shows", table.resource.name));
+            self.add_list_of_table(query, 0, &table.resource.name);
         } else if table.is_precise {
             self.add(Level::Pinned, format!("a change to a row of {} that it shows", table.resource.name));
         } else if table.tags_its_rows() {
-            self.add_row(table, dependencies, "the id of a row that it shows");
+            self.add_row(table, dependencies, ["that it shows", "the id of a row that it shows"]);
         }
         let (found, inputs) = dependencies.of_list(query);
         let spell =
@@ -123,15 +135,33 @@ impl Description {
         self.add_found([&settled], &Vec::from_iter(inputs.iter().map(spell)));
     }
 
-    fn add_list_of_table(&mut self, query: &Query, name: &str) {
-        let (pin, columns) = pin_and_columns(query);
+    fn add_deciding(&mut self, query: &Query, place: usize, source: Option<PinSource>) {
+        let nodes = &query.document.nodes;
+        let (table, name) = (query.document.table(&nodes[place]), |place: usize| {
+            &query.document.table(&nodes[place]).resource.name
+        });
+        let neighbour = match source {
+            Some(PinSource::Child(child)) => child,
+            Some(PinSource::Parent) => nodes[place].join.as_ref().map_or(0, |join| join.parent),
+            _ if table.is_precise && table.resource.has_lists() => {
+                return self.add_list_of_table(query, place, name(place));
+            }
+            _ => return self.add(Level::TableWide, format!("any change to {}", name(place))),
+        };
+        self.add(
+            Level::Pinned,
+            format!("a change to a row of {} that joins a pinned row of {}", name(place), name(neighbour)),
+        );
+    }
+
+    fn add_list_of_table(&mut self, query: &Query, place: usize, name: &str) {
+        let (pin, columns) = pin_and_columns(query, place);
         let (level, rows) = match pin {
             Some((column, values)) => {
                 (Level::Pinned, format!("a row of {name} whose {column} is {}", values.join(" or ")))
             }
             None => (Level::TableWide, format!("any row of {name}, as no filter pins the list to a value")),
         };
-        self.add(Level::Pinned, format!("a change to a row of {name} that it shows"));
         self.add(level, format!("the coming or going of {rows}"));
         if !columns.is_empty() {
             self.add(level, format!("a change of {} in {rows}", columns.join(" or ")));

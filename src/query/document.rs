@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Argument, Condition, Table};
+use super::{Argument, Condition, Operand, Table};
 use crate::admission::TableId;
 use crate::config::{Access, CachePolicy, ResourceConfig};
 use crate::model::{Consistency, Freshness, ResourceId, Tag};
@@ -71,14 +71,27 @@ pub struct Node {
     /// `None` for the first node.
     pub join: Option<Join>,
     pub members: Vec<Member>,
-    /// The columns that its members show, each once.
-    pub columns: Vec<String>,
+    /// What its members show, each once.
+    pub columns: Vec<Operand>,
+    pub presence: Presence,
     /// All must hold.
     pub conditions: Vec<Condition>,
     /// It ends with the columns of the key, so pages neither overlap nor skip.
     pub order: Vec<Sort>,
     pub limit: u32,
     pub offset: u32,
+    /// Its limit is `max_rows`, and its client would take a list that stops there for the whole.
+    pub must_be_whole: bool,
+}
+
+/// How the rows of a node appear in the reply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub enum Presence {
+    Shown,
+    /// It is a join table. Each of its rows is shown as the row of the next node that it leads to.
+    PassedThrough,
+    /// They are not loaded, and can only decide the rows or the order of their parent.
+    Hidden,
 }
 
 /// How the rows of a node belong to those of its parent.
@@ -113,7 +126,9 @@ pub enum Content {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Sort {
-    pub column: String,
+    /// The embedded node whose one row has the operand, unless the sorted row has it itself.
+    pub embedded: Option<usize>,
+    pub operand: Operand,
     pub is_descending: bool,
     pub has_nulls_first: bool,
 }
@@ -121,7 +136,32 @@ pub struct Sort {
 impl Node {
     pub(super) fn new(table: usize, join: Option<Join>, limit: u32) -> Self {
         let (members, columns, conditions, order) = Default::default();
-        Self { table, join, members, columns, conditions, order, limit, offset: 0 }
+        let presence = Presence::Shown;
+        Self {
+            table,
+            join,
+            members,
+            columns,
+            presence,
+            conditions,
+            order,
+            limit,
+            offset: 0,
+            must_be_whole: false,
+        }
+    }
+
+    /// The embedded nodes that its conditions test. Each comes as often as it is tested.
+    pub fn tested(&self) -> impl Iterator<Item = usize> {
+        self.conditions.iter().flat_map(Condition::tests).filter_map(|test| match test {
+            Condition::Embeds(child) => Some(*child),
+            _ => None,
+        })
+    }
+
+    /// The same with those that decide its order.
+    pub fn deciding(&self) -> Vec<usize> {
+        self.tested().chain(self.order.iter().filter_map(|sort| sort.embedded)).collect()
     }
 }
 
@@ -171,14 +211,14 @@ impl Document {
         self.tables.iter().map(|table| &table.resource)
     }
 
-    /// The nodes that are embedded in the one at `parent`, each with its place and its join.
+    /// The nodes whose rows are loaded for those of the one at `parent`, each with its place and its join.
     pub fn children(&self, parent: usize) -> impl Iterator<Item = (usize, &Node, &Join)> {
         let joined = self
             .nodes
             .iter()
             .enumerate()
             .filter_map(|(place, node)| Some((place, node, node.join.as_ref()?)));
-        joined.filter(move |(_, _, join)| join.parent == parent)
+        joined.filter(move |(_, node, join)| join.parent == parent && node.presence != Presence::Hidden)
     }
 
     /// Whether its rows are found by what they hold, and not by their keys.

@@ -16,6 +16,8 @@ mod describe;
 mod document;
 mod embedding;
 mod identity;
+mod joins;
+mod operand;
 mod parameters;
 #[cfg(test)]
 mod properties;
@@ -37,9 +39,10 @@ pub use self::by_key::row_of_list;
 pub use self::condition::{Comparison, Condition, Search, Test, Truth};
 pub use self::dependencies::{ListDependencies, ReadDependencies, UserCode, parts};
 pub use self::describe::Description;
-pub use self::document::{Content, Document, Form, Join, Node, Sort};
+pub use self::document::{Content, Document, Form, Join, Node, Presence, Sort};
 pub use self::embedding::{spelled, ways_to_embed};
 pub use self::identity::{CLAIMS, COOKIES, HEADERS, Identity, METHOD, PATH, ReadSettings, RoleRules};
+pub use self::operand::{JsonStep, Operand};
 pub use self::parameters::{Parameter, is_plain, parameters};
 pub use self::sharing::RolePlan;
 pub use self::signature::{Argument, FunctionParameter, Signature};
@@ -143,11 +146,6 @@ impl Query {
             scopes,
             identity: None,
         })
-    }
-
-    /// The reader's scope in the resource that the path names.
-    pub fn scope(&self) -> &Scope {
-        &self.scopes[0]
     }
 
     /// Whether a change to a row that its reader may not see can drop its entry, by a value that they chose.

@@ -80,6 +80,11 @@ const PIECES: &[&str] = &[
     "in.(",
     "things(",
     "things.",
+    "!inner",
+    "->",
+    "->>0",
+    "(any)",
+    "things()",
     "e9999",
     "99999999999999999999",
     "-",
@@ -108,6 +113,8 @@ fn things() -> Arc<Table> {
         constraint: "up".into(),
         end,
         columns: vec![column.into()],
+        is_in_primary_key: false,
+        is_unique_by_part: false,
         has_one_spelling: true,
     };
     Arc::new(Table {
@@ -117,6 +124,8 @@ fn things() -> Arc<Table> {
         locked: Vec::new(),
         is_case_blind: false,
         is_precise: true,
+        facts: None,
+        unlike_postgrest: None,
         fields: kinds
             .map(|(name, kind)| Field { name: name.into(), kind, has_one_spelling: name == "n" })
             .into(),
@@ -128,7 +137,7 @@ fn things() -> Arc<Table> {
 }
 
 fn parse(table: &Arc<Table>, parameters: &str, form: Form) -> Result<Query, Flaw> {
-    let request = QueryRequest { parameters, posted: None, form, is_counted: false };
+    let request = QueryRequest::new(parameters, form);
     bind(request, table, &|_| Some(table.clone())).map_err(|rejection| rejection.flaw)
 }
 
@@ -223,6 +232,9 @@ fn the_time_to_parse_does_not_explode_with_the_length() {
         ("select=", "a:n,"),
         ("select=things", "!left"),
         ("select=", " "),
+        ("select=text", "->a"),
+        ("select=text->", "a-"),
+        ("select=", "things!inner(),"),
         ("order=", "n,"),
         ("or=(", "or("),
         ("or=(", "n.eq.1,"),

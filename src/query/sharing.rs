@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Document, Form, Node, Query, ReadSettings, RoleRules};
+use super::{Document, Form, Node, Operand, Query, ReadSettings, RoleRules};
 use crate::model::Key;
 
 pub struct RolePlan {
@@ -34,7 +34,8 @@ fn pass(document: &Document, rules: &RoleRules) -> Option<Query> {
     let pinned = pins.map(|(field, values)| (Some(field.name.clone()), values));
     let (column, values) =
         pinned.chain([(None, &[][..])]).find(|(column, _)| rules.passes.contains_key(column))?;
-    let node = Node { columns: Vec::from_iter(column), ..Node::new(0, None, 1) };
+    let node =
+        Node { columns: Vec::from_iter(column.as_deref().map(Operand::of_column)), ..Node::new(0, None, 1) };
     let document = Document::new(Form::Pass, false, Vec::new(), vec![node], vec![Arc::clone(table)]);
     Some(Query::new(document).with_ids(values.iter().map(|value| Key::printed(value)).collect()))
 }

@@ -2,25 +2,26 @@
 //!
 //! Each function gives either what it read, or a sentence that says where it stopped and what is allowed.
 
-use winnow::ascii::space0;
-use winnow::combinator::{alt, cut_err, delimited, fail, opt, peek, preceded, repeat, separated, terminated};
+use winnow::ascii::{digit1, space0};
+use winnow::combinator::{
+    alt, cut_err, delimited, eof, fail, not, opt, peek, preceded, repeat, separated, terminated,
+};
 use winnow::error::{ContextError, ErrMode};
 use winnow::token::{any, none_of, one_of, rest, take_till, take_while};
 use winnow::{ModalResult, Parser};
 
-use super::Sort;
-use crate::limits::{DEEPEST_EMBEDDING, DEEPEST_GROUP};
+use super::{JsonStep, Operand};
+use crate::limits::{DEEPEST_EMBEDDING, DEEPEST_GROUP, LONGEST_JSON_PATH};
 
-const SELECT: &str = "It takes *, columns, alias:column and alias:resource(...), two levels deep. \
-                      Casts, JSON paths, spreads and aggregates are not offered";
-const ORDER: &str =
-    "It takes columns, each with an optional .asc or .desc, and then .nullsfirst or .nullslast";
+const SELECT: &str = "It takes *, columns, column->key, alias:column and alias:resource(...), four levels deep. \
+                      Casts, spreads and aggregates are not offered";
+const ORDER: &str = "It takes columns, column->key and embedded(column), each with an optional .asc or .desc, and \
+                     then .nullsfirst or .nullslast";
 const FILTER: &str = "A filter is written as column=operator.value, such as price=lt.50 or id=not.in.(1,2)";
 const GROUP: &str = "A group is written as or=(price.lt.5,and(stock.gt.0,name.eq.\"a,b\")), at most 8 deep";
-const NAME: &str =
-    "A name is a column, or an embedded resource, a dot and a name. JSON paths are not offered";
+const NAME: &str = "A name is a column, or an embedded resource, a dot and a name. A JSON path such as ->a->>b may \
+                    follow, with at most 8 steps";
 
-/// All that PostgREST has, whether or not Levee offers it.
 const OPERATORS: &[&str] = &[
     "eq",
     "neq",
@@ -53,7 +54,7 @@ const OPERATORS: &[&str] = &[
 #[derive(Debug, Clone)]
 pub enum Item {
     All,
-    Column { alias: Option<String>, name: String },
+    Column { alias: Option<String>, operand: Operand },
     Embedded(Embedding),
 }
 
@@ -66,9 +67,26 @@ pub struct Embedding {
     pub items: Vec<Item>,
 }
 
+impl Embedding {
+    /// Whether it shows nothing, however deep.
+    pub fn is_empty(&self) -> bool {
+        self.items.iter().all(|item| matches!(item, Item::Embedded(inner) if inner.is_empty()))
+    }
+}
+
+/// An item of `order`.
+#[derive(Debug)]
+pub struct SortItem {
+    /// The embedding whose column it is.
+    pub embedding: Option<String>,
+    pub operand: Operand,
+    pub is_descending: bool,
+    pub has_nulls_first: bool,
+}
+
 #[derive(Debug)]
 pub enum Filter {
-    Test { column: String, operation: Operation },
+    Test { operand: Operand, operation: Operation },
     Group { is_negated: bool, is_or: bool, parts: Vec<Filter> },
 }
 
@@ -87,7 +105,7 @@ pub fn select(text: &str) -> Result<Vec<Item>, String> {
     whole(text, |input: &mut &str| items(input, 0), SELECT)
 }
 
-pub fn order(text: &str) -> Result<Vec<Sort>, String> {
+pub fn order(text: &str) -> Result<Vec<SortItem>, String> {
     whole(text, separated(1.., sort, ','), ORDER)
 }
 
@@ -101,9 +119,9 @@ pub fn group(text: &str) -> Result<Vec<Filter>, String> {
     whole(text, |input: &mut &str| filters(input, 1), GROUP)
 }
 
-/// The name of a parameter, split at its dots.
-pub fn path(text: &str) -> Result<Vec<String>, String> {
-    whole(text, separated(1.., name, '.'), NAME)
+/// The name of a parameter: the names before its last dot, and what follows that.
+pub fn path(text: &str) -> Result<(Vec<String>, Operand), String> {
+    whole(text, (repeat(0.., terminated(name, '.')), operand), NAME)
 }
 
 pub fn is_filter(name: &str, value: &str) -> bool {
@@ -124,9 +142,39 @@ fn whole<'a, T>(
 }
 
 fn name(input: &mut &str) -> ModalResult<String> {
-    let is_in_name = |letter: char| letter.is_alphanumeric() || "_$- ".contains(letter);
-    let bare = take_while(1.., is_in_name).map(|name: &str| name.trim().to_owned());
-    delimited(space0, alt((quoted, bare)), space0).parse_next(input)
+    let letters = take_while(1.., |letter: char| letter.is_alphanumeric() || "_$ ".contains(letter));
+    let bare = repeat::<_, _, (), _, _>(1.., alt((letters.void(), dash))).take();
+    delimited(space0, alt((quoted, bare.map(|name: &str| name.trim().to_owned()))), space0).parse_next(input)
+}
+
+/// One that starts no arrow.
+fn dash(input: &mut &str) -> ModalResult<()> {
+    terminated('-', not('>')).void().parse_next(input)
+}
+
+fn operand(input: &mut &str) -> ModalResult<Operand> {
+    let inner = repeat(0..LONGEST_JSON_PATH, preceded(("->", not('>')), json_step));
+    let last = opt(alt((
+        preceded("->>", json_step).map(|step| (step, true)),
+        preceded("->", json_step).map(|step| (step, false)),
+    )));
+    let (column, mut steps, last): (_, Vec<_>, _) =
+        terminated((name, inner, last), space0).parse_next(input)?;
+    let is_text = last.as_ref().is_some_and(|(_, is_text)| *is_text);
+    steps.extend(last.map(|(step, _)| step));
+    Ok(Operand { column, steps, is_text })
+}
+
+/// As in PostgREST, digits before a closing parenthesis are a key.
+fn json_step(input: &mut &str) -> ModalResult<JsonStep> {
+    let digits = terminated((opt('-'), digit1).take(), peek(alt(("->", ".", ",", eof))));
+    let word = take_till(1.., ['(', '-', ':', '.', ',', '>', ')']).map(str::trim);
+    let bare = separated(1.., word, dash).map(|words: Vec<_>| words.join("-"));
+    let key = alt((quoted, bare)).verify(|key: &str| !key.contains('\0'));
+    match opt(digits).parse_next(input)? {
+        Some(digits) => digits.parse().map(JsonStep::Index).or_else(|_| cut_err(fail).parse_next(input)),
+        None => key.map(JsonStep::Key).parse_next(input),
+    }
 }
 
 /// Within double quotes, a backslash stands for the character after it.
@@ -141,28 +189,33 @@ fn items(input: &mut &str, depth: usize) -> ModalResult<Vec<Item>> {
 }
 
 fn named_item(input: &mut &str, depth: usize) -> ModalResult<Item> {
-    let (first, second) = (name, opt(preceded(':', name))).parse_next(input)?;
-    let (alias, target) = match second {
-        Some(target) => (Some(first), target),
-        None => (None, first),
-    };
-    if !input.starts_with(['(', '!']) {
-        return Ok(Item::Column { alias, name: target });
+    let (alias, operand) = (opt(terminated(name, (':', not(':')))), operand).parse_next(input)?;
+    if !input.starts_with(['(', '!']) || !operand.steps.is_empty() {
+        return Ok(Item::Column { alias, operand });
     }
     if depth == DEEPEST_EMBEDDING {
         return cut_err(fail).parse_next(input);
     }
-    let inner = delimited('(', |input: &mut &str| items(input, depth + 1), (')', space0));
+    let none = (space0, peek(')')).map(|_| Vec::new());
+    let inner = delimited('(', alt((none, |input: &mut &str| items(input, depth + 1))), (')', space0));
     let (hints, items) = cut_err((repeat(0.., preceded('!', name)), inner)).parse_next(input)?;
-    Ok(Item::Embedded(Embedding { alias, name: target, hints, items }))
+    Ok(Item::Embedded(Embedding { alias, name: operand.column, hints, items }))
 }
 
-fn sort(input: &mut &str) -> ModalResult<Sort> {
+fn sort(input: &mut &str) -> ModalResult<SortItem> {
     let direction = alt((".asc".value(false), ".desc".value(true)));
     let nulls = alt((".nullsfirst".value(true), ".nullslast".value(false)));
-    let (column, is_descending, has_nulls_first) = (name, opt(direction), opt(nulls)).parse_next(input)?;
+    let embedded = (name.map(Some), delimited('(', operand, ')'));
+    let sorted = alt((embedded, operand.map(|own| (None, own))));
+    let ((embedding, operand), is_descending, has_nulls_first) =
+        (sorted, opt(direction), terminated(opt(nulls), space0)).parse_next(input)?;
     let is_descending = is_descending.unwrap_or(false);
-    Ok(Sort { column, is_descending, has_nulls_first: has_nulls_first.unwrap_or(is_descending) })
+    Ok(SortItem {
+        embedding,
+        operand,
+        is_descending,
+        has_nulls_first: has_nulls_first.unwrap_or(is_descending),
+    })
 }
 
 fn filters(input: &mut &str, depth: usize) -> ModalResult<Vec<Filter>> {
@@ -179,9 +232,9 @@ fn filter(input: &mut &str, depth: usize) -> ModalResult<Filter> {
         let parts = filters(input, depth + 1)?;
         return Ok(Filter::Group { is_negated: not.is_some(), is_or: word == "or", parts });
     }
-    let column = terminated(name, '.').parse_next(input)?;
+    let operand = terminated(operand, '.').parse_next(input)?;
     let braced = ('{', take_till(0.., ['{', '}']), '}').take().map(String::from);
-    Ok(Filter::Test { column, operation: operation(input, alt((braced, listed_value)))? })
+    Ok(Filter::Test { operand, operation: operation(input, alt((braced, listed_value)))? })
 }
 
 fn operation<'a>(

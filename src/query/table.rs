@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::{RoleRules, Signature, ValueKind};
 use crate::admission::TableId;
+use crate::analysis::RelationFacts;
 use crate::config::ResourceConfig;
 
 #[derive(Debug)]
@@ -22,15 +23,19 @@ pub struct Table {
     /// Its own trigger says which of its rows and columns have changed. That is not so for a view or a
     /// function, without a key, or without capture.
     pub is_precise: bool,
+    /// What lookups in it need. Only one that is precise has them.
+    pub facts: Option<Arc<RelationFacts>>,
     /// The columns of `filter`, and the `owner`.
     pub fields: Vec<Field>,
     pub links: Vec<Link>,
-    /// The text search configurations. Empty unless a field is a `tsvector`.
+    /// The text search configurations. Empty unless a field can be searched.
     pub languages: Vec<String>,
     /// Only a function has one.
     pub signature: Option<Signature>,
     /// Only a resource with `read = "policy"` has any.
     pub roles: BTreeMap<String, RoleRules>,
+    /// Why PostgREST might answer a read of it otherwise, if it might.
+    pub unlike_postgrest: Option<String>,
 }
 
 /// A column that a condition can test.
@@ -51,6 +56,10 @@ pub struct Link {
     pub constraint: String,
     pub end: End,
     pub columns: Vec<String>,
+    /// The primary key holds all of its columns, as that of a join table does.
+    pub is_in_primary_key: bool,
+    /// It is unique by only some of its columns, which PostgREST does not notice.
+    pub is_unique_by_part: bool,
     #[serde(skip)]
     pub has_one_spelling: bool,
 }

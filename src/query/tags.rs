@@ -12,9 +12,11 @@
 //! any row. So `category=eq.7&order=price` outlasts a change of stock in a row that it does not show, and
 //! any change in category 8.
 //!
-//! That is all for a plain table. What SQL adds to it, or has in its place, is in `dependencies.rs`.
+//! That is all for a plain table. What SQL adds to it, or has in its place, is in `dependencies.rs`. What an
+//! embedding adds if it decides its parent's rows is in `joins.rs`.
 
-use super::{Condition, Field, Form, Query, ValueKind};
+use super::joins::{PinSource, deciding_nodes};
+use super::{Condition, Field, Form, Node, Query, ValueKind};
 use crate::limits::MOST_TAGS;
 use crate::model::{Key, KeyKind, Scope, Tag, TagFamily};
 
@@ -38,7 +40,20 @@ pub fn row_tags(query: &Query, place: usize) -> Vec<(usize, TagFamily, &[String]
 /// All of its tags, given those that its rows added.
 pub(super) fn all_tags(query: &Query, mut tags: Vec<Tag>) -> Vec<Tag> {
     let document = &query.document;
-    tags.extend(root_tags(query));
+    let deciding = deciding_nodes(query, &[]);
+    if deciding.iter().all(|(place, _)| *place != 0) {
+        tags.extend(root_tags(query));
+    }
+    for (place, _) in
+        deciding.iter().filter(|(_, pin)| pin.as_ref().is_none_or(|pin| pin.source == PinSource::Own))
+    {
+        let table = document.table(&document.nodes[*place]);
+        tags.extend(if table.resource.has_lists() {
+            list_tags(query, *place)
+        } else {
+            vec![table.resource.tags.any_row()]
+        });
+    }
     for node in &document.nodes {
         let table = document.table(node);
         if node.join.as_ref().is_some_and(|join| !table.is_precise || !join.has_one_spelling) {
@@ -55,7 +70,7 @@ fn root_tags(query: &Query) -> Vec<Tag> {
     let table = query.document.table(query.document.root());
     let tags = table.resource.tags;
     match &query.document.form {
-        Form::List | Form::OnlyMatch if query.has_own_list_tags() => list_tags(query),
+        Form::List | Form::OnlyMatch if query.has_own_list_tags() => list_tags(query, 0),
         Form::Pass => Vec::new(),
         Form::List | Form::OnlyMatch | Form::Result if table.resource.freshness.polls_show_all() => {
             Vec::new()
@@ -65,9 +80,9 @@ fn root_tags(query: &Query) -> Vec<Tag> {
     }
 }
 
-fn list_tags(query: &Query) -> Vec<Tag> {
-    let resource = &query.document.table(query.document.root()).resource;
-    let (tags, (pin, columns)) = (resource.tags, pin_and_columns(query));
+fn list_tags(query: &Query, place: usize) -> Vec<Tag> {
+    let resource = &query.document.table(&query.document.nodes[place]).resource;
+    let (tags, (pin, columns)) = (resource.tags, pin_and_columns(query, place));
     let pinned = pin.as_ref().map(|(column, _)| column.as_str());
     let updates = columns.iter().map(|column| tags.updates(pinned, resource.update_group(column)));
     let families = updates.chain([tags.arrivals(pinned)]);
@@ -79,26 +94,43 @@ fn list_tags(query: &Query) -> Vec<Tag> {
     }
 }
 
-/// A list's pin with its values, and the other columns whose updates can change which rows it has.
-pub(super) fn pin_and_columns(query: &Query) -> (Option<(String, Vec<String>)>, Vec<String>) {
-    let root = query.document.root();
-    let (table, conditions) = (query.document.table(root), query.conditions(root));
+/// The best pin among the filters of `node`, with its values.
+pub(super) fn own_pin<'a>(query: &'a Query, node: &Node) -> Option<(&'a Field, Vec<String>)> {
+    let (table, conditions) = (query.document.table(node), query.conditions(node));
     // A user's list is pinned to their scope alone. Otherwise its misses would tell them what others write.
-    let candidates =
-        if *query.scope() == Scope::All { &conditions[..] } else { &conditions[root.conditions.len()..] };
-    let pins = candidates.iter().filter_map(|condition| Condition::pin(condition, table));
-    let pin = pins.min_by_key(|(field, values)| (coarseness(field), values.len()));
+    let skipped = if query.scopes[node.table] == Scope::All { 0 } else { node.conditions.len() };
+    let pins = conditions[skipped..].iter().filter_map(|condition| condition.pin(table));
+    let (field, values) = pins.min_by_key(|(field, values)| (coarseness(field), values.len()))?;
+    Some((field, values.to_vec()))
+}
 
-    let mut columns: Vec<_> = root.order.iter().map(|sort| sort.column.as_str()).collect();
-    columns.extend(conditions.iter().flat_map(Condition::tests).map(|(column, _)| column));
-    let mut columns: Vec<_> = columns.into_iter().map(String::from).collect();
+/// The pin of the node at `place` with its values, and the other columns whose updates can change which rows it has.
+pub(super) fn pin_and_columns(query: &Query, place: usize) -> (Option<(String, Vec<String>)>, Vec<String>) {
+    let (nodes, node) = (&query.document.nodes, &query.document.nodes[place]);
+    let (table, conditions, pin) = (query.document.table(node), query.conditions(node), own_pin(query, node));
+
+    let own_sorts = node.order.iter().filter(|sort| sort.embedded.is_none());
+    let parents_sorts = nodes.iter().flat_map(|it| &it.order).filter(|sort| sort.embedded == Some(place));
+    let mut columns: Vec<_> = own_sorts.chain(parents_sorts).map(|sort| &sort.operand.column).collect();
+    for test in conditions.iter().flat_map(Condition::tests) {
+        if let Condition::Test { operand, .. } = test {
+            columns.push(&operand.column);
+        }
+    }
+    columns.extend(node.join.iter().flat_map(|join| &join.columns));
+    let joins = node.deciding().into_iter().filter_map(|child| nodes[child].join.as_ref());
+    columns.extend(joins.flat_map(|join| &join.parent_columns));
     // The arrivals stand for changes to these.
     columns.retain(|column| {
-        pin.is_none_or(|(field, _)| field.name != *column) && !table.resource.key.contains(column)
+        pin.as_ref().is_none_or(|(field, _)| field.name != **column) && !table.resource.key.contains(column)
     });
     columns.sort();
     columns.dedup();
-    (pin.map(|(field, values)| (field.name.clone(), values.to_vec())), columns)
+    (pin.map(|(field, values)| (field.name.clone(), values)), columns.into_iter().cloned().collect())
+}
+
+pub(super) fn is_coarse(field: &Field) -> bool {
+    coarseness(field) > 1
 }
 
 /// The fewer values a type has, the more rows share one, and the worse a pin it makes.

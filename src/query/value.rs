@@ -29,7 +29,11 @@ pub enum ValueKind {
     Timestamp,
     ZonedTimestamp,
     Jsonb,
+    /// It has no equality, and keeps its text as it was written.
+    Json,
     Tsvector,
+    /// A range or a multirange.
+    Range,
     Array(Box<ValueKind>),
     /// It can be compared, and only Postgres can tell whether a value is valid.
     Other,
@@ -38,6 +42,8 @@ pub enum ValueKind {
 }
 
 impl ValueKind {
+    pub const TEXT: Self = Self::Text { has_patterns: true, is_padded: false };
+
     /// The canonical spelling of `text`, or else what the value must be.
     pub(super) fn check(&self, text: &str) -> Result<String, String> {
         self.canonical(text).map_err(|expected| {
@@ -75,9 +81,7 @@ impl ValueKind {
             Self::Jsonb => {
                 (serde_json::from_str::<&RawValue>(text).ok().map(|json| json.get().into()), "JSON")
             }
-            Self::Text { .. } | Self::Tsvector | Self::Array(_) | Self::Other | Self::Opaque => {
-                return Ok(text.into());
-            }
+            _ => return Ok(text.into()),
         };
         checked.ok_or_else(|| expected.into())
     }
@@ -86,23 +90,32 @@ impl ValueKind {
     pub fn is_fully_checked(&self) -> bool {
         match self {
             Self::Array(element) => element.is_fully_checked(),
-            Self::Float | Self::Jsonb | Self::Tsvector | Self::Other | Self::Opaque => false,
+            Self::Float
+            | Self::Jsonb
+            | Self::Json
+            | Self::Tsvector
+            | Self::Range
+            | Self::Other
+            | Self::Opaque => false,
             _ => true,
         }
     }
 
     /// The operators that a filter on it may use.
-    pub fn operators(&self) -> &'static [&'static str] {
-        match self {
-            Self::Text { has_patterns: true, .. } => {
-                &["eq", "neq", "gt", "gte", "lt", "lte", "in", "is", "like", "ilike"]
-            }
-            Self::Jsonb => &["eq", "neq", "is", "cs"],
-            Self::Array(_) => &["eq", "neq", "is", "cs", "ov"],
-            Self::Tsvector => &["fts", "plfts", "phfts", "wfts", "is"],
-            Self::Opaque => &["is"],
-            _ => &["eq", "neq", "gt", "gte", "lt", "lte", "in", "is"],
-        }
+    pub fn operators(&self) -> Vec<&'static str> {
+        const COMPARISONS: &[&str] = &["eq", "neq", "gt", "gte", "lt", "lte", "isdistinct"];
+        const PATTERNS: &[&str] = &["like", "ilike", "match", "imatch"];
+        const SEARCHES: &[&str] = &["fts", "plfts", "phfts", "wfts"];
+        let groups: &[&[&str]] = match self {
+            Self::Text { has_patterns: true, .. } => &[COMPARISONS, &["in"], PATTERNS, SEARCHES],
+            Self::Jsonb => &[COMPARISONS, &["in", "cs", "cd"], SEARCHES],
+            Self::Array(_) => &[COMPARISONS, &["cs", "cd", "ov"]],
+            Self::Range => &[COMPARISONS, &["in", "cs", "cd", "ov", "sl", "sr", "nxl", "nxr", "adj"]],
+            Self::Tsvector | Self::Json => &[SEARCHES],
+            Self::Opaque => &[],
+            _ => &[COMPARISONS, &["in"]],
+        };
+        groups.concat().into_iter().chain(["is"]).collect()
     }
 }
 

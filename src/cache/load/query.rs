@@ -87,6 +87,7 @@ async fn send(
         Ok(Queried::Redefined) => Err(Failure::Redefined),
         Ok(Queried::Unanswerable(Unanswerable::TooLarge)) => Err(Failure::TooLarge),
         Ok(Queried::Unanswerable(Unanswerable::Ambiguous)) => Err(Failure::Ambiguous),
+        Ok(Queried::Unanswerable(Unanswerable::CutShort)) => Err(Failure::CutShort),
         Ok(Queried::BadValue { column }) => Err(Failure::BadValue(column.into())),
         Err(error) => {
             loader.meters.errors.increment(1);

@@ -63,6 +63,8 @@ impl Resource {
             locked: Vec::new(),
             is_case_blind: false,
             is_precise: true,
+            facts: None,
+            unlike_postgrest: None,
             fields: vec![Field { name: "category".into(), kind, has_one_spelling: true }],
             links: Vec::new(),
             languages: Vec::new(),
@@ -71,7 +73,7 @@ impl Resource {
         });
         let list = |category| {
             let parameters = &format!("category=eq.{category}&order=price&limit=1");
-            let request = QueryRequest { parameters, posted: None, form: Form::List, is_counted: false };
+            let request = QueryRequest::new(parameters, Form::List);
             Subject::Query(Arc::new(bind(request, &table, &|_| None).ok().unwrap()))
         };
         let lists = (0..CATEGORIES).filter(|_| self.has_lists).map(list);

@@ -30,10 +30,10 @@ fn check_reader(name: &str, table: &Table, dependencies: &ReadDependencies) {
         ));
     }
     if !dependencies.unwatched.is_empty() {
-        return report(&format!("{name}: every read"), Description::of_row(table, dependencies, ""));
+        return report(&format!("{name}: every read"), Description::of_row(table, dependencies, None));
     }
     if !dependencies.by_key.is_empty() {
-        report(&format!("{name}: a row"), Description::of_row(table, dependencies, "that is asked for"));
+        report(&format!("{name}: a row"), Description::of_row(table, dependencies, None));
     }
     for (pin, description) in Description::of_lists(table, dependencies) {
         let kind = match (&table.signature, table.tags_its_rows()) {

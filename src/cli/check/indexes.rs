@@ -93,7 +93,7 @@ fn missing_indexes<'a>(
     for field in resource.filter.iter().filter(is_chosen).filter_map(|name| table.field(name)) {
         let (column, purpose) = (field.name.as_str(), format!("the filter on {:?}", field.name));
         match field.kind {
-            ValueKind::Opaque => {}
+            ValueKind::Opaque | ValueKind::Json | ValueKind::Range => {}
             ValueKind::Tsvector | ValueKind::Array(_) | ValueKind::Jsonb => {
                 if !in_gin.contains(&field.name) {
                     add(&mut missing, purpose, [column], true);

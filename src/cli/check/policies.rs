@@ -9,7 +9,7 @@ pub async fn check_login(
     catalog: &Catalog,
     findings: &mut CheckFindings,
 ) -> Result<(), Error> {
-    let Some(name) = &catalog.login else { return Ok(()) };
+    let Some(name) = catalog.login.as_ref().map(|login| &login.role) else { return Ok(()) };
     let Some(login) = catalog.describe_login(name).await? else { return Ok(()) };
     if login.bypasses_policies {
         findings.fault(format!(

@@ -73,7 +73,7 @@ pub async fn run(options: &InitOptions) -> anyhow::Result<()> {
         );
         notes.extend(other_schemas(options, &listing));
         return print_policy_file(
-            PolicyFile::new(&postgres.catalog, &config).await?,
+            PolicyFile::new(&postgres.catalog, &config, options.schema.as_deref()).await?,
             &tables,
             notes,
             options,
@@ -95,7 +95,11 @@ pub async fn run(options: &InitOptions) -> anyhow::Result<()> {
     notes.extend(other_schemas(options, &listing));
 
     let taken = existing.iter().map(|resource| resource.name.clone()).collect();
-    let names = names::assign(&drafts.iter().map(|draft| draft.table).collect::<Vec<_>>(), taken);
+    let names = names::assign(
+        &drafts.iter().map(|draft| draft.table).collect::<Vec<_>>(),
+        taken,
+        crate::model::spelled,
+    );
     let mut resources: Vec<_> =
         drafts.iter().zip(&names).map(|(draft, name)| EmbedCandidate::drafted(draft, name)).collect();
     let readable = existing.iter().filter(|resource| resource.allows(Method::Get));

@@ -7,8 +7,7 @@ use anyhow::{Context, ensure};
 
 use super::text::{self, comment, list, quoted};
 use super::{key, names};
-use crate::config::{Config, Policies, ResourceConfig};
-use crate::model::spelled;
+use crate::config::{Config, Policies, ResourceConfig, is_resource_name};
 use crate::postgres::{Catalog, Fault, Listed, Login};
 use crate::query::HEADERS;
 
@@ -22,10 +21,11 @@ const HEAD: &str = "\
 #   DATABASE_URL             Levee's own role, which owns the tables or has BYPASSRLS
 #   LEVEE_POLICIES__URL      the login that may become the roles below
 #   LEVEE_AUTH__JWKS_URL     or LEVEE_AUTH__JWT_SECRET, with LEVEE_AUTH__ISSUER and LEVEE_AUTH__AUDIENCE
+#   LEVEE_POLICIES__ANONYMOUS_KEYS   the key that a Supabase client sends as `apikey`
 #   REDIS_URL                only for several gateways to share what they load
 ";
 
-const ALL_OF_A_TABLE: &str = "columns = \"*\"\nfilter = \"*\"\nsort = \"*\"\nembed = \"*\"\ncount = true\n";
+const LISTS: &str = "filter = \"*\"\nsort = \"*\"\ncount = true\n";
 
 pub struct PolicyFile<'a> {
     catalog: &'a Catalog,
@@ -43,20 +43,22 @@ pub struct PolicyFile<'a> {
 
 impl<'a> PolicyFile<'a> {
     /// `config` is what it will be added to.
-    pub async fn new(catalog: &'a Catalog, config: &Config) -> anyhow::Result<Self> {
+    pub async fn new(catalog: &'a Catalog, config: &Config, schema: Option<&str>) -> anyhow::Result<Self> {
         let is_addition = config.policies.all_roles().next().is_some();
-        let name = catalog.login.as_deref().unwrap_or(USUAL_LOGIN);
+        let name = catalog.login.as_ref().map_or(USUAL_LOGIN, |login| &login.role);
         let login = catalog.describe_login(name).await?.with_context(|| {
             format!("there is no role {name}: set LEVEE_POLICIES__URL to a login that may become your users' roles")
         })?;
-        let policies = if is_addition { config.policies.clone() } else { policies_of(login)? };
+        let policies = if is_addition { config.policies.clone() } else { policies_of(login, schema)? };
         let names = config.resources.iter().map(|resource| resource.name.clone()).collect();
         let (sections, remarks, headers, caveats) = Default::default();
         Ok(Self { catalog, policies, is_addition, names, sections, remarks, headers, caveats })
     }
 
     pub async fn add_tables(&mut self, tables: &[&Listed]) -> anyhow::Result<()> {
-        for (table, name) in tables.iter().zip(names::assign(tables, self.names.clone())) {
+        for (table, name) in
+            tables.iter().zip(names::assign(tables, self.names.clone(), names::as_in_postgres))
+        {
             let (family, columns, indexes) = self.catalog.describe(&table.qualified()).await?;
             let Some(root) = family.first() else { continue };
             // What users see must not depend on a guess, or on a condition that PostgREST does not have.
@@ -67,8 +69,14 @@ impl<'a> PolicyFile<'a> {
                     && key.columns.iter().all(|column| !column.is_nullable)
             });
             let key = key.map_or("false".into(), |key| text::key(&key.columns));
-            self.add(name, format!("table = {}\nkey = {key}\n{ALL_OF_A_TABLE}", quoted(&table.setting())))
-                .await?;
+            self.add(
+                name,
+                format!(
+                    "table = {}\nkey = {key}\ncolumns = \"*\"\nembed = \"*\"\n{LISTS}",
+                    quoted(&table.setting())
+                ),
+            )
+            .await?;
         }
         Ok(())
     }
@@ -78,12 +86,10 @@ impl<'a> PolicyFile<'a> {
         for function in self.catalog.functions(schema).await? {
             if function.is_volatile {
                 volatile.push(function.name);
-            } else if spelled(&function.name) == function.name && !self.names.contains(&function.name) {
-                self.add(
-                    function.name,
-                    format!("function = {}\ncolumns = \"*\"\n", quoted(&function.setting)),
-                )
-                .await?;
+            } else if is_resource_name(&function.name) && !self.names.contains(&function.name) {
+                let lists = if function.returns_set { LISTS } else { "" };
+                let settings = format!("function = {}\ncolumns = \"*\"\n{lists}", quoted(&function.setting));
+                self.add(function.name, settings).await?;
             }
         }
         if !volatile.is_empty() {
@@ -157,7 +163,7 @@ impl<'a> PolicyFile<'a> {
 }
 
 /// A role that bypasses row security is left out, as a token for it would read everything.
-fn policies_of(login: Login) -> anyhow::Result<Policies> {
+fn policies_of(login: Login, schema: Option<&str>) -> anyhow::Result<Policies> {
     let mut roles: Vec<_> =
         login.roles.into_iter().filter(|(_, bypasses)| !bypasses).map(|(role, _)| role).collect();
     ensure!(
@@ -168,7 +174,9 @@ fn policies_of(login: Login) -> anyhow::Result<Policies> {
     let usual = roles.iter().find(|role| USUAL_ANONYMOUS_ROLES.contains(&role.as_str())).cloned();
     let anonymous_role = login.anonymous_role.or(usual);
     roles.retain(|role| Some(role) != anonymous_role.as_ref());
-    let schemas = login.extra_search_path.iter().flat_map(|path| path.split(','));
-    let search_path = schemas.map(|schema| schema.trim().to_owned()).collect();
+    // PostgREST puts the schema that it serves first.
+    let extra = login.extra_search_path.iter().flat_map(|path| path.split(',')).map(str::trim);
+    let search_path =
+        schema.into_iter().chain(extra.filter(|name| Some(*name) != schema)).map(String::from).collect();
     Ok(Policies { roles, anonymous_role, pre_request: login.pre_request, search_path, ..Policies::default() })
 }

@@ -8,6 +8,9 @@ mod queries;
 mod rows;
 mod user;
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
 use anyhow::{Context, ensure};
 
 use self::gateway::Gateway;
@@ -50,6 +53,22 @@ struct Sides<'a> {
 }
 
 impl Sides<'_> {
+    /// The shapes of the resources `names` and of all that those can embed, however deep, but for those that are faulty.
+    async fn embedded_shapes<'a>(
+        &'a self,
+        mut names: Vec<&'a String>,
+    ) -> anyhow::Result<BTreeMap<String, Arc<Shape>>> {
+        let (mut seen, mut shapes) = (BTreeSet::new(), BTreeMap::new());
+        while let Some(name) = names.pop() {
+            if let Some(resource) = self.config.resource(name).filter(|_| seen.insert(name)) {
+                let plan = self.postgres.catalog.inspect(resource, false).await?;
+                shapes.extend(plan.shape.map(|shape| (name.clone(), shape)));
+                names.extend(&resource.embed);
+            }
+        }
+        Ok(shapes)
+    }
+
     /// Plain SQL as whoever reads the resource with this `shape`.
     fn plain<'a>(&'a self, shape: &'a Shape) -> Plain<'a> {
         self.postgres
@@ -89,6 +108,8 @@ pub async fn run(config: &Config, options: VerifyOptions) -> anyhow::Result<()> 
         !targets.is_empty(),
         "there is nothing to verify, as no resource of this configuration allows GET"
     );
+    let embedded =
+        sides.embedded_shapes(targets.iter().flat_map(|(resource, _)| &resource.embed).collect()).await?;
     let (mut rows, mut queries) = (0, 0);
     for (resource, rest) in targets {
         if resource.key.is_empty() {
@@ -107,7 +128,7 @@ pub async fn run(config: &Config, options: VerifyOptions) -> anyhow::Result<()> 
             println!("{}: left out, as read = \"policy\" does not open it to {}", resource.name, user.role());
             continue;
         }
-        let verifier = QueryVerifier::new(&sides, &shape).await?;
+        let verifier = QueryVerifier::new(&sides, &shape, &embedded);
         let name = || format!("{}{rest}", resource.name);
         if rest.is_empty() {
             let limit = options.limit.unwrap_or(usize::MAX);

@@ -43,19 +43,11 @@ struct ComparedRead {
 struct NoAnswer(String);
 
 impl<'a> QueryVerifier<'a> {
-    pub async fn new(sides: &'a Sides<'a>, shape: &'a Arc<Shape>) -> anyhow::Result<Self> {
-        let resource = &shape.table.resource;
-        let mut shapes = BTreeMap::from([(resource.name.clone(), shape.clone())]);
-        let children = || resource.embed.iter().filter_map(|name| sides.config.resource(name));
-        let grandchildren =
-            children().flat_map(|child| &child.embed).filter_map(|name| sides.config.resource(name));
-        for embedded in children().chain(grandchildren) {
-            if !shapes.contains_key(&embedded.name) {
-                let plan = sides.postgres.catalog.inspect(embedded, false).await?;
-                shapes.extend(plan.shape.map(|shape| (embedded.name.clone(), shape)));
-            }
-        }
-        Ok(Self { sides, shape, shapes })
+    /// `embedded` has the shapes of all that it can embed.
+    pub fn new(sides: &'a Sides<'a>, shape: &'a Arc<Shape>, embedded: &BTreeMap<String, Arc<Shape>>) -> Self {
+        let mut shapes = embedded.clone();
+        shapes.insert(shape.table.resource.name.clone(), shape.clone());
+        Self { sides, shape, shapes }
     }
 
     /// `rest` is what follows the resource's name in a path. Gives the number of differences.
@@ -180,8 +172,11 @@ impl<'a> QueryVerifier<'a> {
             (Form::List, Vec::new())
         };
         let find_table = |name: &str| Some(self.shapes.get(name)?.table.clone());
-        let query =
-            query::bind(QueryRequest { parameters, posted: None, form, is_counted }, table, &find_table);
+        let query = query::bind(
+            QueryRequest { is_counted, ..QueryRequest::new(parameters, form) },
+            table,
+            &find_table,
+        );
         let query = query.map_err(|rejection| match rejection.flaw {
             Flaw::Invalid(sentence) => anyhow!(sentence),
             Flaw::Unserved => anyhow!("a resource that it embeds cannot be served: see `levee check`"),

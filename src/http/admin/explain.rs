@@ -102,7 +102,9 @@ fn dependencies(resource: &Resource, state: &FeedState, subject: &Subject) -> De
     let shapes: Option<Vec<_>> = subject.resources(config).iter().map(|id| state.shape(*id)).collect();
     let Some(shapes) = shapes else { return Description::default() };
     let mut description = match subject {
-        Subject::Row(key) => Description::of_row(&shapes[0].table, &shapes[0].dependencies, key.as_str()),
+        Subject::Row(key) => {
+            Description::of_row(&shapes[0].table, &shapes[0].dependencies, Some(key.as_str()))
+        }
         Subject::Query(query) => Description::of_query(
             query,
             &Vec::from_iter(shapes.iter().map(|shape| shape.dependencies.of(query))),

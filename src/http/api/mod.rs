@@ -3,6 +3,7 @@
 mod asked;
 mod batch;
 mod call;
+mod compatible;
 mod docs;
 mod ids;
 mod media;
@@ -30,6 +31,7 @@ use hyper::body::Incoming;
 use tower::Service;
 
 pub use self::call::ReadCall;
+pub use self::compatible::{COMPATIBLE, MAX_LAG};
 pub use self::ids::{count_ids, has_ids, parse_ids};
 use self::media::Media;
 pub use self::parsed::ParsedQueries;

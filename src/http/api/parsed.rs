@@ -54,6 +54,7 @@ struct RequestKind {
     resource: ResourceId,
     form: Form,
     is_counted: bool,
+    is_compatible: bool,
 }
 
 /// Looks a spelling up without copying it.
@@ -86,8 +87,8 @@ impl ParsedQueries {
         request: QueryRequest,
     ) -> Result<Arc<Parsed>, Rejection> {
         let (state, text, posted) = (resource.feed.state(), request.parameters, request.posted);
-        let kind =
-            RequestKind { resource: resource.config.id, form: request.form, is_counted: request.is_counted };
+        let QueryRequest { form, is_counted, is_compatible, .. } = request;
+        let kind = RequestKind { resource: resource.config.id, form, is_counted, is_compatible };
         if let Some(known) = self.0.get(&SoughtText(RequestText { text, posted, kind }))
             && known.is_current(&state)
         {

@@ -27,11 +27,12 @@ pub const STALE: HeaderName = HeaderName::from_static("levee-stale");
 pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
 /// The request headers that a reply may depend on. They stand on one line, as some proxies read no other.
-const PUBLIC_VARY: HeaderValue =
-    HeaderValue::from_static("Accept,Accept-Encoding,Accept-Profile,Levee-Consistency,Origin,Prefer");
+const PUBLIC_VARY: HeaderValue = HeaderValue::from_static(
+    "Accept,Accept-Encoding,Accept-Profile,Levee-Compatible,Levee-Consistency,Origin,Prefer",
+);
 /// A browser's Back button shows what it has cached without asking, even to the next user who signs in.
 const PRIVATE_VARY: HeaderValue = HeaderValue::from_static(
-    "Accept,Accept-Encoding,Accept-Profile,Authorization,Levee-Consistency,Origin,Prefer",
+    "Accept,Accept-Encoding,Accept-Profile,Authorization,Levee-Compatible,Levee-Consistency,Origin,Prefer",
 );
 
 /// A larger array is sent from its entries, without a copy.

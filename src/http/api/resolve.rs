@@ -15,6 +15,7 @@ use axum::http::request::Parts;
 
 use super::asked::{Asked, ListOptions};
 use super::call::ReadCall;
+use super::compatible;
 use super::ids::parse_ids;
 use super::parsed::{Parsed, without};
 use super::policy;
@@ -98,6 +99,7 @@ fn plan(
     let config = &*call.resource.config;
     let (asked, query) = (Asked::of(call.resource, read, head)?, head.uri.query().unwrap_or_default());
     let own_consistency = consistency(config.consistency, &head.headers)?;
+    let is_compatible = compatible::is_asked_for(&head.headers)?;
     let mut plan = ReadPlan {
         subjects: Subjects::Unserved,
         scope: Scope::All,
@@ -110,10 +112,15 @@ fn plan(
     };
     let state = call.resource.feed.state();
     let Some(shape) = state.shape(config.id) else {
-        plan.takes_fallback =
-            own_consistency == Consistency::Bounded && matches!(asked, Asked::Row(_)) && is_plain(query);
+        let is_plain_row = matches!(asked, Asked::Row(_)) && is_plain(query) && !is_compatible;
+        plan.takes_fallback = own_consistency == Consistency::Bounded && is_plain_row;
         return Ok(plan);
     };
+
+    let role = requester.role(config)?;
+    if is_compatible {
+        compatible::check_request(&shape.table, asked, role.is_some(), &head.headers)?;
+    }
 
     let row = |key| Named { form: Form::Row, ids: vec![key], parameters: query.into(), as_list: None };
     let Named { form, mut ids, parameters, as_list } = match asked {
@@ -127,7 +134,6 @@ fn plan(
     };
     plan.as_list = as_list;
 
-    let role = requester.role(config)?;
     let can_share_rows =
         entries == Entries::Any || form == Form::Row && requester.may_read(config)?.is_none();
     if matches!(form, Form::Row | Form::Batch) && can_share_rows && role.is_none() && is_plain(&parameters) {
@@ -143,10 +149,13 @@ fn plan(
         let parsed = parse(
             call,
             shape,
-            QueryRequest { parameters: &parameters, posted, form, is_counted },
+            QueryRequest { parameters: &parameters, posted, form, is_counted, is_compatible },
             requester,
         )?;
         let document = &parsed.query.document;
+        if is_compatible {
+            compatible::check_embedded(document)?;
+        }
         plan.consistency = consistency(document.consistency, &head.headers)?;
         let query =
             if document.is_list() { parsed.query.clone() } else { Arc::new(parsed.query.with_ids(ids)) };

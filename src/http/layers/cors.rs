@@ -8,7 +8,7 @@ use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use super::observe::REQUEST_ID;
 use crate::config;
-use crate::http::api::{CACHE_STATUS, STALE};
+use crate::http::api::{CACHE_STATUS, MAX_LAG, STALE};
 
 /// `None` where no origin is allowed.
 pub fn layer(server: &config::ServerSection) -> Option<CorsLayer> {
@@ -24,7 +24,17 @@ pub fn layer(server: &config::ServerSection) -> Option<CorsLayer> {
         // `*` would cover neither `Authorization` nor a request with credentials.
         .allow_headers(AllowHeaders::mirror_request())
         .allow_credentials(server.cors_credentials)
-        .expose_headers([ETAG, CACHE_STATUS, STALE, RETRY_AFTER, LOCATION, REQUEST_ID, CONTENT_RANGE, LINK])
+        .expose_headers([
+            ETAG,
+            CACHE_STATUS,
+            STALE,
+            MAX_LAG,
+            RETRY_AFTER,
+            LOCATION,
+            REQUEST_ID,
+            CONTENT_RANGE,
+            LINK,
+        ])
         // Each reply that a cache may keep names `Origin` in its own `Vary`, which must be its only one.
         .vary([])
         .max_age(Duration::from_hours(2));

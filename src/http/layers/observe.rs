@@ -13,7 +13,7 @@ use axum::http::{HeaderName, HeaderValue, Method, Request};
 use super::limit;
 use crate::config::Config;
 use crate::http::Response;
-use crate::http::api::{CACHE_STATUS, STALE};
+use crate::http::api::{CACHE_STATUS, MAX_LAG, STALE};
 use crate::telemetry::requests::RequestMeters;
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -43,6 +43,8 @@ impl ConnectionMeters {
 pub struct Observation {
     /// The reply asks the client to close its connection.
     pub closes_connection: bool,
+    /// The reply announces this bound.
+    pub max_lag: Option<HeaderValue>,
     meters: ConnectionMeters,
     arrival: Instant,
     request_id: Option<HeaderValue>,
@@ -73,6 +75,7 @@ impl Observation {
         };
         Self {
             closes_connection: false,
+            max_lag: None,
             meters,
             arrival: Instant::now(),
             request_id: if config.log.request_ids { request_id(request) } else { None },
@@ -104,6 +107,9 @@ impl Observation {
         }
         if let Some(id) = self.request_id.take() {
             response.headers_mut().insert(REQUEST_ID, id);
+        }
+        if let Some(max_lag) = self.max_lag.take() {
+            response.headers_mut().insert(MAX_LAG, max_lag);
         }
         if self.closes_connection {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));

@@ -13,6 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::installer::run_script;
 use super::{Changes, Logged, SourceId};
 use crate::model::{Moment, Position, ResourceId};
+use crate::postgres::catalog::fingerprint_sql;
 use crate::postgres::connection::{DatabaseSettings, FOLLOWED, Pool, Primary};
 use crate::postgres::sweep::Sweep;
 use crate::postgres::{Error, Incarnation, Plan};
@@ -104,17 +105,20 @@ impl ChangeLog {
             (TIMEOUTS_BEFORE_GAP.., _) => 0,
         };
         let oids = |oids: &[i64]| format!("{oids:?}").replace('[', "{").replace(']', "}");
-        let sql = "SELECT /* levee poll */ p.token::text, p.snapshot::text, p.reached, p.horizon, p.overflowed, \
+        let sql = format!(
+            "SELECT /* levee poll */ p.token::text, p.snapshot::text, p.reached, p.horizon, p.overflowed, \
              p.is_listed, p.sources, p.masks, p.befores, p.afters, p.unlisted, levee.is_writable(), \
              levee.settings($10, $11) AS settings, \
              CASE WHEN p.token IS DISTINCT FROM $1::uuid OR $8 THEN levee.queue_identity() END AS installation, \
              CASE WHEN $9 AND NOT p.overflowed THEN levee.log_size() END AS log_bytes, \
              (extract(epoch FROM now()) * 1000000)::int8 AS clock, \
-             ARRAY(SELECT levee.fingerprint(r::oid[], o::oid[], n::json) \
+             ARRAY(SELECT {} \
              FROM unnest($5::text[], $6::text[], $12::text[]) AS watched (r, o, n) \
              WHERE (p.token = $1::uuid AND p.reached = $7) IS NOT TRUE) AS fingerprints \
-             FROM levee.poll($1::uuid, $2::pg_snapshot, $3, $4) p";
-        let query = sqlx::query(sql)
+             FROM levee.poll($1::uuid, $2::pg_snapshot, $3, $4) p",
+            fingerprint_sql("r", "o", "n")
+        );
+        let query = sqlx::query(sqlx::AssertSqlSafe(sql))
             .bind(cursor.map(|cursor| &cursor.incarnation.0))
             .bind(cursor.map(|cursor| &cursor.snapshot))
             .bind(sources.iter().map(|source| source.0).collect::<Vec<_>>())

@@ -47,6 +47,10 @@ impl Column {
         !self.is_nullable && !self.has_default
     }
 
+    pub fn is_json(&self) -> bool {
+        matches!(self.base.as_str(), "json" | "jsonb") && !self.is_array
+    }
+
     /// The `n` of `varchar(n)` or `char(n)`.
     pub fn max_length(&self) -> Option<usize> {
         self.type_sql.strip_prefix("character")?.split(['(', ')']).nth(1)?.parse().ok()

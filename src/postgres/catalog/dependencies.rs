@@ -61,8 +61,9 @@ impl ReadKinds<'_> {
         let lists_have_own_tags = has_own_tags && !is_user;
         // The tags of its keys stand for the rows that a list shows. Without keys, the list depends on all of that itself.
         let mut deciding = key.to_vec();
-        let mut groups = BTreeMap::<_, Vec<String>>::new();
-        for name in resource.listed_columns().into_iter().filter(|_| !lists_have_own_tags) {
+        let (mut groups, listed) = (BTreeMap::<_, Vec<String>>::new(), resource.listed_columns());
+        deciding.extend(self.joined.iter().filter(|name| !listed.contains(name.as_str())).cloned());
+        for name in listed.into_iter().filter(|_| !lists_have_own_tags) {
             groups.entry(resource.update_group(name).name()).or_default().push(name.into());
         }
         if key.is_empty() {
@@ -83,7 +84,7 @@ impl ReadKinds<'_> {
         }
 
         let mut embedded = BTreeMap::new();
-        if resource.related.iter().any(|related| related.embeds_this) {
+        if !self.joined.is_empty() {
             for pin in self.joined.iter().filter(|_| is_user && has_own_tags).map(Some).chain([None]) {
                 let found = analysis.solve(&Vec::from_iter(pin.cloned())).dependencies(
                     &deciding,

@@ -70,7 +70,7 @@ pub async fn find(
     let described = function.inputs().zip(&parameters).map(|(input, column)| FunctionParameter {
         name: input.name.clone(),
         kind: lists::value_kind(column),
-        is_json: matches!(column.base.as_str(), "json" | "jsonb") && !column.is_array,
+        is_json: column.is_json(),
         is_required: input.default.is_none(),
         is_variadic: input.is_variadic,
     });

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use sqlx::PgConnection;
+use sqlx::{AssertSqlSafe, PgConnection};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::dependencies::ReadKinds;
@@ -11,8 +11,8 @@ use super::function::ServedFunction;
 use super::lists::PG_TS_CONFIG;
 use super::policies::RoleAnalysis;
 use super::{
-    analysing, facts, function, lists, named_columns, owners, policies, proof, rights, sources, stars,
-    trusted,
+    UsersLogin, analysing, facts, fingerprint_sql, function, lists, named_columns, owners, policies,
+    postgrest, proof, rights, sources, stars, trusted,
 };
 use crate::admission::TableId;
 use crate::analysis::{Analysis, Facts, Root, TableKind};
@@ -37,8 +37,7 @@ pub(in crate::postgres) enum Purpose {
 pub(in crate::postgres) struct Inspection<'a> {
     pub conn: &'a mut PgConnection,
     pub resource: &'a Arc<ResourceConfig>,
-    /// The role that `policies.url` logs in as.
-    pub login: Option<&'a str>,
+    pub login: Option<&'a UsersLogin>,
     pub purpose: Purpose,
     pub plan: Plan,
     /// The tables that a read of the resource locks.
@@ -57,7 +56,7 @@ impl Inspection<'_> {
     pub async fn run(
         conn: &mut PgConnection,
         resource: &Arc<ResourceConfig>,
-        login: Option<&str>,
+        login: Option<&UsersLogin>,
         installed: bool,
         purpose: Purpose,
     ) -> Result<Plan, Error> {
@@ -135,6 +134,8 @@ impl Inspection<'_> {
             sources::add_own_table(self, &own_family, &columns, &key, filtered, &links).await?;
         }
         let joined: Vec<_> = links.iter().flat_map(|link| link.columns.clone()).collect();
+        let is_precise = has_own_tags && resource.freshness.polls_show_all();
+        let own_facts = analysis.relations.iter().find(|it| is_precise && it.oid == root.oid).cloned();
         let is_read_whole =
             analysis.relations.iter().flat_map(|it| &it.columns).any(|column| column.may_read);
         let (dependencies, roles) =
@@ -176,6 +177,8 @@ impl Inspection<'_> {
         let languages = lists::languages(self, &fields).await?;
         let (signature, parameters) =
             function.map(|function| (function.signature, function.parameters)).unzip();
+        let parameters = parameters.unwrap_or_default();
+        let unlike_postgrest = postgrest::difference(self, root, &columns, &parameters, &links).await?;
         let table = Arc::new(Table {
             resource: resource.clone(),
             schema: root.schema.clone(),
@@ -188,12 +191,14 @@ impl Inspection<'_> {
             ),
             locked: self.locked_tables(root),
             is_case_blind: Column::any_is_case_blind(&key),
-            is_precise: has_own_tags && resource.freshness.polls_show_all(),
+            is_precise,
+            facts: own_facts,
             fields,
             links,
             languages,
             signature,
             roles,
+            unlike_postgrest,
         });
         let load = LoadSql::new(self.conn, &target, selection, &family).await?;
         // The gate knows a key by its spelling.
@@ -206,7 +211,7 @@ impl Inspection<'_> {
             target,
             table,
             dependencies,
-            parameters: parameters.unwrap_or_default(),
+            parameters,
             user_session,
             definition: Default::default(),
             policy_version: String::new(),
@@ -317,13 +322,13 @@ impl Inspection<'_> {
         let types: Vec<i64> = facts::fetch(self.conn, include_str!("sql/types.sql"), &rows.objects).await?;
         rows.objects.extend(types);
         if installed {
-            self.plan.fingerprint =
-                sqlx::query_scalar("SELECT levee.fingerprint($1::oid[], $2::oid[], $3::json)")
-                    .bind(&rows.relations)
-                    .bind(&rows.objects)
-                    .bind(&rows.names)
-                    .fetch_one(&mut *self.conn)
-                    .await?;
+            let sql = format!("SELECT {}", fingerprint_sql("$1", "$2", "$3"));
+            self.plan.fingerprint = sqlx::query_scalar(AssertSqlSafe(sql))
+                .bind(&rows.relations)
+                .bind(&rows.objects)
+                .bind(&rows.names)
+                .fetch_one(&mut *self.conn)
+                .await?;
         }
         if let Some(shape) = shape.as_mut().filter(|_| installed && self.resource.policies.is_some()) {
             let query = sqlx::query_scalar("SELECT levee.policy_version($1::oid[], $2::oid[])");

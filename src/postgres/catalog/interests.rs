@@ -27,6 +27,8 @@ pub fn families(
         for Column { name, .. } in columns.iter().filter(|column| listed.contains(column.name.as_str())) {
             groups.entry(resource.update_group(name)).or_default().push(name);
         }
+        let joined = links.iter().flat_map(|link| &link.columns);
+        let unlisted: ReadColumns = joined.filter(|name| !listed.contains(name.as_str())).collect();
         let pins = columns
             .iter()
             .filter(is_filter)
@@ -38,6 +40,8 @@ pub fn families(
             let mut reads: ReadColumns =
                 own_group.into_iter().flatten().copied().chain(&*resource.key).collect();
             reads.add(filtered.clone());
+            // These have no tags for updates, and an embedding that decides a list reads them.
+            reads.add(unlisted.clone());
             families.push(WantedFamily {
                 family: tags.arrivals(name),
                 reads,
@@ -52,7 +56,7 @@ pub fn families(
             }
         }
     }
-    if resource.related.iter().any(|related| related.embeds_this) {
+    if resource.has_lists() || resource.related.iter().any(|related| related.embeds_this) {
         let mut reads: ReadColumns = resource.filter.iter().collect();
         reads.add(shown.clone());
         for link in links {

@@ -28,6 +28,7 @@ pub struct ListedFunction {
     /// What the setting `function` calls it.
     pub setting: String,
     pub is_volatile: bool,
+    pub returns_set: bool,
 }
 
 impl Listed {

@@ -3,7 +3,6 @@
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
-use super::facts;
 use super::inspect::Inspection;
 use super::proof::rehearse;
 use crate::model::KeyKind;
@@ -34,7 +33,7 @@ pub async fn fields(
             continue;
         }
         let mut kind = value_kind(column);
-        if !kind.is_fully_checked() && !has_order(inspection.conn, column).await? {
+        if !kind.is_fully_checked() && kind != ValueKind::Json && !has_order(inspection.conn, column).await? {
             kind = ValueKind::Opaque;
         }
         if resource.filter.contains(name) && !resource.columns.contains(name) && kind != ValueKind::Tsvector {
@@ -57,9 +56,9 @@ pub async fn has_order(conn: &mut PgConnection, column: &Column) -> Result<bool,
     Ok(rehearse(conn, &[trial]).await?.err().is_none_or(|error| error.is_denied()))
 }
 
-/// The text search configurations, if any of `fields` needs them.
+/// The text search configurations, if any of `fields` can be searched.
 pub async fn languages(inspection: &mut Inspection<'_>, fields: &[Field]) -> Result<Vec<String>, Error> {
-    if fields.iter().all(|field| field.kind != ValueKind::Tsvector) {
+    if fields.iter().all(|field| !field.kind.operators().contains(&"fts")) {
         return Ok(Vec::new());
     }
     inspection.plan.definition.objects.push(PG_TS_CONFIG);
@@ -77,16 +76,11 @@ pub async fn links(
         return Ok(Vec::new());
     }
     inspection.plan.definition.objects.push(PG_CONSTRAINT);
-    let mut others = Vec::new();
+    let query = sqlx::query_as(include_str!("sql/links.sql")).bind(root.oid);
+    let mut keys: Vec<(Vec<String>, Json<Link>)> = query.fetch_all(&mut *inspection.conn).await?;
+    keys.retain(|(names, _)| resource.related.iter().any(|related| names.contains(&related.table)));
     for related in &resource.related {
-        others.push(
-            facts::relations(inspection.conn, &related.table).await?.first().map_or(0, |table| table.oid),
-        );
-    }
-    let query = sqlx::query_as(include_str!("sql/links.sql")).bind(root.oid).bind(&others);
-    let keys: Vec<(i64, Json<Link>)> = query.fetch_all(&mut *inspection.conn).await?;
-    for (related, oid) in resource.related.iter().zip(others) {
-        if keys.iter().all(|(other, _)| *other != oid) && !resource.embeds_all {
+        if keys.iter().all(|(names, _)| !names.contains(&related.table)) && !resource.embeds_all {
             inspection.plan.unlinked.push(related.name.clone());
         }
     }
@@ -112,11 +106,13 @@ pub fn value_kind(column: &Column) -> ValueKind {
         (None, ValueForm::Temporal { kind: Temporal::Timestamp, .. }) => ValueKind::Timestamp,
         (None, ValueForm::Temporal { kind: Temporal::ZonedTimestamp, .. }) => ValueKind::ZonedTimestamp,
         (None, ValueForm::Json { is_binary: true, .. }) => ValueKind::Jsonb,
+        (None, ValueForm::Json { .. }) if !column.is_array => ValueKind::Json,
+        (None, ValueForm::Range(_)) if !column.is_array => ValueKind::Range,
         (None, ValueForm::Tsvector) if !column.is_array => ValueKind::Tsvector,
         (None, ValueForm::Other | ValueForm::Cidr | ValueForm::Interval { .. } | ValueForm::Money) => {
             ValueKind::Other
         }
-        // A range or a composite may hold a time, and Postgres would take `now` for that.
+        // A composite may hold a time, and Postgres would take `now` for that.
         (None, _) => return ValueKind::Opaque,
     };
     if column.is_array { ValueKind::Array(kind.into()) } else { kind }

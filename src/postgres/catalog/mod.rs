@@ -17,6 +17,7 @@ mod partitions;
 mod passes;
 mod plan;
 mod policies;
+mod postgrest;
 mod proof;
 mod rights;
 mod row_security;
@@ -38,6 +39,7 @@ use self::listing::ListedFunction;
 pub use self::listing::{Listed, TableListing};
 pub use self::outline::Outline;
 pub use self::partitions::Locking;
+pub(super) use self::plan::fingerprint_sql;
 pub use self::plan::{Fault, Plan, Shape, Tagging};
 pub use self::policies::Login;
 pub use self::row_security::RowSecurity;
@@ -50,30 +52,38 @@ use crate::config::ResourceConfig;
 /// Inspects resources, and lists their keys.
 pub struct Catalog {
     pub(super) upkeep: Arc<Pool>,
-    /// The role that `policies.url` logs in as.
-    pub login: Option<String>,
+    pub login: Option<UsersLogin>,
+}
+
+/// Whom `policies.url` logs in as.
+#[derive(Clone)]
+pub struct UsersLogin {
+    pub role: String,
+    /// Its sessions had that time zone by default when the gateway started.
+    pub is_in_utc: bool,
 }
 
 impl Catalog {
     /// Changes nothing. `installed` says that the schema `levee` is there to give a fingerprint.
     pub async fn inspect(&self, resource: &Arc<ResourceConfig>, installed: bool) -> Result<Plan, Error> {
-        self.plan(resource, self.login.as_deref(), installed, Purpose::Serving).await
+        self.plan(resource, self.login.as_ref(), installed, Purpose::Serving).await
     }
 
     /// The same for someone who waits for advice, and so may take as long as a scan of a faulty table.
     pub async fn examine(&self, resource: &Arc<ResourceConfig>) -> Result<Plan, Error> {
-        self.plan(resource, self.login.as_deref(), false, Purpose::Advice).await
+        self.plan(resource, self.login.as_ref(), false, Purpose::Advice).await
     }
 
     /// The same for settings that are being drafted. `login` stands in if `policies.url` is not set.
     pub async fn try_out(&self, resource: &Arc<ResourceConfig>, login: &str) -> Result<Plan, Error> {
-        self.plan(resource, self.login.as_deref().or(Some(login)), false, Purpose::Draft).await
+        let stand_in = UsersLogin { role: login.into(), is_in_utc: true };
+        self.plan(resource, self.login.as_ref().or(Some(&stand_in)), false, Purpose::Draft).await
     }
 
     async fn plan(
         &self,
         resource: &Arc<ResourceConfig>,
-        login: Option<&str>,
+        login: Option<&UsersLogin>,
         installed: bool,
         purpose: Purpose,
     ) -> Result<Plan, Error> {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
+use super::lists::PG_TS_CONFIG;
 use super::policies::UserSession;
 use crate::analysis::Cause;
 use crate::config::ResourceConfig;
@@ -53,6 +54,15 @@ pub(in crate::postgres) struct CatalogRows {
     pub objects: Vec<i64>,
     /// As JSON. `None` where no SQL was read.
     pub names: Option<String>,
+}
+
+/// The fingerprint for the parts of [`CatalogRows`], which are given as SQL. One statement reads the catalogs of text
+/// search only once, however many fingerprints it asks for.
+pub(in crate::postgres) fn fingerprint_sql(relations: &str, objects: &str, names: &str) -> String {
+    format!(
+        "concat(levee.fingerprint({relations}::oid[], {objects}::oid[], {names}::json), \
+         CASE WHEN {PG_TS_CONFIG} = ANY ({objects}::oid[]) THEN (SELECT levee.text_search_version()) END)"
+    )
 }
 
 #[derive(Debug)]

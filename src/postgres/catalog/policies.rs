@@ -90,7 +90,7 @@ async fn hook(
     inspection: &mut Inspection<'_>,
     policies: &Policies,
 ) -> Result<Option<(String, String)>, Error> {
-    let Some(login) = inspection.login else {
+    let Some(login) = inspection.login.map(|login| &login.role) else {
         inspection.refuse("policies.url was not set when this gateway started: restart it".into());
         return Ok(None);
     };

@@ -186,11 +186,11 @@ impl Endpoint {
         Ok(connect(&[], sharing).await?.0)
     }
 
-    /// The statements that give a transaction the time zone and date style of the application's
-    /// sessions. An ordinary connection cannot learn those, as sqlx sets its own when it connects.
-    ///
     /// They come from the writable host; if there is none, from the one that last was.
-    pub async fn application_settings(&self, application_name: &'static str) -> Result<String, Error> {
+    pub async fn application_settings(
+        &self,
+        application_name: &'static str,
+    ) -> Result<ApplicationSettings, Error> {
         let patience = self.timeout / self.hosts.len() as u32;
         let _turn = self.extra_connection.lock().await;
         let mut first = None;
@@ -205,15 +205,25 @@ impl Endpoint {
     }
 }
 
+/// Those of the application's sessions. An ordinary connection cannot learn them, as sqlx sets its own when it connects.
+pub struct ApplicationSettings {
+    /// The statements that give a transaction its time zone and date style.
+    pub sql: String,
+    pub is_in_utc: bool,
+}
+
 /// The application's settings on `host`, and whether it takes writes.
-async fn settings_of(host: &Host, application_name: &'static str) -> Result<(String, bool), Error> {
+async fn settings_of(
+    host: &Host,
+    application_name: &'static str,
+) -> Result<(ApplicationSettings, bool), Error> {
     let left_out = &["TimeZone", "DateStyle"];
     let startup = Startup { application_name, options: &[], caches_statements: false, left_out };
     let mut conn = host.connect(startup).await?;
     let sql = "SELECT format('SET LOCAL TimeZone = %L; SET LOCAL DateStyle = %L;', \
                current_setting('TimeZone'), current_setting('DateStyle')), \
-               current_setting('transaction_read_only') = 'off'";
+               current_setting('TimeZone') ~* '^(etc/)?(utc|gmt)$', current_setting('transaction_read_only') = 'off'";
     let row = conn.fetch_one(sql).await?;
     conn.close().await?;
-    Ok((row.try_get(0)?, row.try_get(1)?))
+    Ok((ApplicationSettings { sql: row.try_get(0)?, is_in_utc: row.try_get(1)? }, row.try_get(2)?))
 }

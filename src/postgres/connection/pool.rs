@@ -311,7 +311,7 @@ impl Pool {
 
     async fn ask_for_application_settings(&self) -> Result<Arc<str>, Error> {
         let settings =
-            Arc::<str>::from(self.endpoint.application_settings(self.purpose.application_name).await?);
+            Arc::<str>::from(self.endpoint.application_settings(self.purpose.application_name).await?.sql);
         *self.application_settings.lock() = Some((settings.clone(), Instant::now() + SETTINGS_LIFE));
         Ok(settings)
     }

@@ -68,7 +68,7 @@ impl<'a> Plain<'a> {
     pub async fn rows(&self, shape: &Shape, keys: &[String]) -> Result<Vec<Option<String>>, Error> {
         let (mut writer, keys) =
             (PlainSql::default(), Vec::from_iter(keys.iter().map(|key| Key::printed(key))));
-        let sql = writer.by_keys(shape, &sql::whole_row(shape), &keys);
+        let sql = writer.by_keys(shape, &sql::whole_row(shape), &sql::served(shape, 0), &keys);
         let rows = self.one_for_each_key(sql, &writer.values).await?;
         rows.ok_or_else(|| Error::Unsuitable("several rows have one key: choose a key that is unique".into()))
     }
@@ -81,9 +81,11 @@ impl<'a> Plain<'a> {
             collations.push(self.collations(shape).await?);
         }
         let (root, shape) = (document.root(), &shapes[document.root().table]);
-        let object = writer.object(&sql::Tree { document, shapes, collations: &collations }, 0);
+        let tree = sql::Tree { document, shapes, collations: &collations };
+        let object = writer.object(&tree, 0);
         if !document.is_list() {
-            let sql = writer.by_keys(shape, &object, &query.ids);
+            let rows = writer.matching(&tree, 0);
+            let sql = writer.by_keys(shape, &object, &rows, &query.ids);
             let Some(mut rows) = self.one_for_each_key(sql, &writer.values).await? else { return Ok(None) };
             let body = match document.form {
                 Form::Row => rows.pop().flatten(),
@@ -91,7 +93,7 @@ impl<'a> Plain<'a> {
             };
             return Ok(Some(PlainAnswer { body, total: None, has_next_page: false }));
         }
-        let sql = writer.list(shape, root, &object, document.is_counted);
+        let sql = writer.list(&tree, &object);
         let found = self.fetch(sql, &writer.values).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
         let (rows, total): (Vec<String>, Option<i64>) = (found.try_get(0)?, found.try_get(1)?);
         let limit = root.limit as usize;

@@ -12,7 +12,9 @@ use std::sync::Arc;
 
 use crate::model::{Key, KeyKind};
 use crate::postgres::{Column, Shape, quote};
-use crate::query::{Comparison, Condition, Content, Document, Join, Node, Search, Test, Truth};
+use crate::query::{
+    Comparison, Condition, Content, Document, Join, JsonStep, Node, Operand, Presence, Search, Test, Truth,
+};
 
 /// So many rows at each end of a table give the values for sample queries.
 const OUTER_ROWS: usize = 16;
@@ -102,7 +104,7 @@ fn key(shape: &Shape, node: usize) -> impl Iterator<Item = Cell<'_>> {
 }
 
 /// The FROM and WHERE of the rows that the resource serves. More conditions may follow.
-fn served(shape: &Shape, node: usize) -> String {
+pub fn served(shape: &Shape, node: usize) -> String {
     let (resource, mut rows) = (&shape.table.resource, table(shape));
     // A `where` may name the table, which an alias would hide. The line ends close any comment in it.
     if let Some(condition) = &resource.condition {
@@ -153,17 +155,12 @@ pub fn outer_values(shape: &Shape, column: &str, is_from_end: bool) -> String {
     format!("SELECT {value} {} ORDER BY {order} LIMIT {OUTER_ROWS}", served(shape, 0))
 }
 
-/// The ORDER BY of a node, and its page with `limit` rows.
-fn page(shape: &Shape, place: usize, node: &Node, limit: u32) -> String {
-    let sorts = node.order.iter().map(|sort| {
-        let direction = if sort.is_descending { "DESC" } else { "ASC" };
-        let nulls = if sort.has_nulls_first { "FIRST" } else { "LAST" };
-        format!("{} {direction} NULLS {nulls}", Cell::new(shape, place, &sort.column).bare())
-    });
-    format!("ORDER BY {} OFFSET {} LIMIT {limit}", quote::list(sorts), node.offset)
-}
-
 impl Tree<'_> {
+    fn node(&self, place: usize) -> (&Node, &Shape) {
+        let node = &self.document.nodes[place];
+        (node, &self.shapes[node.table])
+    }
+
     /// The conditions under which a row of the node at `place` belongs to its parent. A foreign key compares its
     /// two sides in the type and the collation of the one that it references.
     fn joined(&self, place: usize, join: &Join) -> String {
@@ -217,8 +214,8 @@ impl PlainSql {
         format!("SELECT ARRAY[{}] {rows} ORDER BY {} LIMIT {most}", quote::list(parts), quote::list(order))
     }
 
-    /// Gives a row for each of `keys`, with an array of the `object`s that have that key.
-    pub fn by_keys(&mut self, shape: &Shape, object: &str, keys: &[Key]) -> String {
+    /// Gives a row for each of `keys`, with an array of the `object`s among `rows` that have that key.
+    pub fn by_keys(&mut self, shape: &Shape, object: &str, rows: &str, keys: &[Key]) -> String {
         let (cells, mut wanted) = (Vec::from_iter(key(shape, 0)), Vec::new());
         if keys.is_empty() {
             return "SELECT WHERE false".into();
@@ -232,30 +229,33 @@ impl PlainSql {
         let is_wanted =
             (2..).zip(cells).map(|(nth, cell)| cell.compared("=", &format!("wanted.column{nth}")));
         format!(
-            "SELECT ARRAY(SELECT {object}::text {} AND {} LIMIT 2) FROM (VALUES {}) wanted ORDER BY wanted.column1",
-            served(shape, 0),
+            "SELECT ARRAY(SELECT {object}::text {rows} AND {} LIMIT 2) FROM (VALUES {}) wanted ORDER BY wanted.column1",
             Vec::from_iter(is_wanted).join(" AND "),
             quote::list(wanted)
         )
     }
 
     /// Gives one row: an array with the `object`s of the page and of the row after it, and the count or NULL.
-    pub fn list(&mut self, shape: &Shape, root: &Node, object: &str, is_counted: bool) -> String {
-        let rows = self.matching(shape, 0, root);
-        let count = if is_counted { format!("(SELECT count(*) {rows})") } else { "NULL::int8".into() };
-        format!(
-            "SELECT ARRAY(SELECT {object}::text {rows} {}), {count}",
-            page(shape, 0, root, root.limit + 1)
-        )
+    pub fn list(&mut self, tree: &Tree, object: &str) -> String {
+        let rows = self.matching(tree, 0);
+        let count =
+            if tree.document.is_counted { format!("(SELECT count(*) {rows})") } else { "NULL::int8".into() };
+        let page = self.page(tree, 0, tree.document.root().limit + 1);
+        format!("SELECT ARRAY(SELECT {object}::text {rows} {page}), {count}")
     }
 
     /// The object for a row of the node at `place`, with all that it embeds.
     pub fn object(&mut self, tree: &Tree, place: usize) -> String {
-        let node = &tree.document.nodes[place];
-        let shape = &tree.shapes[node.table];
+        let (node, shape) = tree.node(place);
+        if node.presence == Presence::PassedThrough {
+            return self.embedded(tree, place + 1);
+        }
         object(node.members.iter().map(|member| {
             let value = match member.content {
-                Content::Column(nth) => Cell::new(shape, place, &node.columns[nth]).shown(shape),
+                Content::Column(nth) => match node.columns[nth].whole_column() {
+                    Some(name) => Cell::new(shape, place, name).shown(shape),
+                    None => self.operand(shape, place, &node.columns[nth]),
+                },
                 Content::Embedded(child) => self.embedded(tree, child),
             };
             (serde_json::from_str(&member.name).unwrap_or_default(), value)
@@ -263,55 +263,98 @@ impl PlainSql {
     }
 
     fn embedded(&mut self, tree: &Tree, place: usize) -> String {
-        let node = &tree.document.nodes[place];
-        let (shape, Some(join)) = (&tree.shapes[node.table], &node.join) else { return "NULL".into() };
-        let (object, rows) = (self.object(tree, place), self.matching(shape, place, node));
-        let select = format!("SELECT {object} {rows}{}", tree.joined(place, join));
-        if join.is_to_one {
+        let (node, _) = tree.node(place);
+        let select = format!("SELECT {} {}", self.object(tree, place), self.matching(tree, place));
+        if node.join.as_ref().is_some_and(|join| join.is_to_one) {
             format!("({select} LIMIT 1)")
         } else {
-            format!("array_to_json(ARRAY({select} {}))", page(shape, place, node, node.limit))
+            format!("array_to_json(ARRAY({select} {}))", self.page(tree, place, node.limit))
         }
     }
 
-    /// The FROM and WHERE of the rows that meet the filters of `node`.
-    fn matching(&mut self, shape: &Shape, place: usize, node: &Node) -> String {
-        let filters =
-            node.conditions.iter().map(|filter| format!(" AND {}", self.condition(shape, place, filter)));
-        served(shape, place) + &filters.collect::<String>()
+    /// The ORDER BY of a node, and its page with `limit` rows.
+    fn page(&mut self, tree: &Tree, place: usize, limit: u32) -> String {
+        let (node, shape) = tree.node(place);
+        let sorts = node.order.iter().map(|sort| {
+            let value = match sort.embedded {
+                Some(child) => {
+                    let value = self.operand(tree.node(child).1, child, &sort.operand);
+                    format!("(SELECT {value} {} LIMIT 1)", self.matching(tree, child))
+                }
+                None => self.operand(shape, place, &sort.operand),
+            };
+            let direction = if sort.is_descending { "DESC" } else { "ASC" };
+            format!("{value} {direction} NULLS {}", if sort.has_nulls_first { "FIRST" } else { "LAST" })
+        });
+        let order = if node.order.is_empty() { "" } else { "ORDER BY" };
+        format!("{order} {} OFFSET {} LIMIT {limit}", quote::list(sorts), node.offset)
     }
 
-    fn condition(&mut self, shape: &Shape, place: usize, condition: &Condition) -> String {
+    /// The FROM and WHERE of the rows of the node at `place` that meet its filters, and belong to its parent.
+    pub fn matching(&mut self, tree: &Tree, place: usize) -> String {
+        let (node, shape) = tree.node(place);
+        let filters =
+            node.conditions.iter().map(|filter| format!(" AND {}", self.condition(tree, place, filter)));
+        let joined = node.join.iter().map(|join| tree.joined(place, join));
+        served(shape, place) + &filters.chain(joined).collect::<String>()
+    }
+
+    fn condition(&mut self, tree: &Tree, place: usize, condition: &Condition) -> String {
         match condition {
-            Condition::Test { column, test } => self.test(Cell::new(shape, place, column), test),
-            Condition::Not(inner) => format!("NOT ({})", self.condition(shape, place, inner)),
-            Condition::Any(parts) => any(parts.iter().map(|part| self.condition(shape, place, part))),
+            Condition::Test { operand, test } => self.test(tree.node(place).1, place, operand, test),
+            Condition::Embeds(child) => format!("(SELECT count(*) > 0 {})", self.matching(tree, *child)),
+            Condition::Not(inner) => format!("NOT ({})", self.condition(tree, place, inner)),
+            Condition::Any(parts) => any(parts.iter().map(|part| self.condition(tree, place, part))),
             Condition::All(parts) => {
-                let parts = parts.iter().map(|part| format!(" AND {}", self.condition(shape, place, part)));
+                let parts = parts.iter().map(|part| format!(" AND {}", self.condition(tree, place, part)));
                 format!("(true{})", parts.collect::<String>())
             }
         }
     }
 
-    fn test(&mut self, cell: Cell, test: &Test) -> String {
+    fn operand(&mut self, shape: &Shape, place: usize, operand: &Operand) -> String {
+        let cell = Cell::new(shape, place, &operand.column);
+        let is_json = cell.column.is_some_and(Column::is_json);
+        let mut sql = if is_json || operand.steps.is_empty() {
+            cell.bare()
+        } else {
+            format!("to_jsonb({})", cell.bare())
+        };
+        for (step, taken) in operand.steps.iter().zip(1..) {
+            let step = match step {
+                JsonStep::Key(key) => self.value(key, "text"),
+                JsonStep::Index(index) => self.value(&index.to_string(), "int"),
+            };
+            let arrow = if operand.is_text && taken == operand.steps.len() { "->>" } else { "->" };
+            sql = format!("({sql} {arrow} {step})");
+        }
+        sql
+    }
+
+    fn test(&mut self, shape: &Shape, place: usize, operand: &Operand, test: &Test) -> String {
+        let (cell, bare) = (Cell::new(shape, place, &operand.column), self.operand(shape, place, operand));
+        let base = match operand.whole_column() {
+            Some(_) => cell.base(),
+            None if operand.is_text => "text",
+            None => "jsonb",
+        };
+        let compared = |sign: &str, other: &str| match operand.whole_column() {
+            Some(_) => cell.compared(sign, other),
+            None => format!("{bare} {sign} {other}"),
+        };
         match test {
-            Test::Compare(comparison, value) => {
-                let is_pattern = matches!(comparison, Comparison::Like | Comparison::LikeIgnoringCase);
-                cell.compared(
-                    sign(*comparison),
-                    &self.value(value, if is_pattern { "text" } else { cell.base() }),
-                )
-            }
+            Test::Compare(comparison, value) => compared(
+                sign(*comparison),
+                &self.value(value, if comparison.takes_pattern() { "text" } else { base }),
+            ),
             Test::CompareArray(comparison, elements) => {
-                let elements = quote::list(elements.iter().map(|element| self.value(element, cell.base())));
-                cell.compared(sign(*comparison), &format!("ARRAY[{elements}]::{}[]", cell.base()))
+                let elements = quote::list(elements.iter().map(|element| self.value(element, base)));
+                compared(sign(*comparison), &format!("ARRAY[{elements}]::{base}[]"))
             }
-            Test::In(values) => {
-                any(values.iter().map(|value| cell.compared("=", &self.value(value, cell.base()))))
-            }
-            Test::Is(Truth::Null) => format!("{} IS NULL", cell.bare()),
-            Test::Is(Truth::True) => format!("{} IS TRUE", cell.bare()),
-            Test::Is(Truth::False) => format!("{} IS FALSE", cell.bare()),
+            Test::In(values) => any(values.iter().map(|value| compared("=", &self.value(value, base)))),
+            Test::Is(Truth::Null) => format!("{bare} IS NULL"),
+            Test::Is(Truth::True) => format!("{bare} IS TRUE"),
+            Test::Is(Truth::False) => format!("{bare} IS FALSE"),
             Test::Search { search, language, words } => {
                 let prefix = match search {
                     Search::Operators => "",
@@ -321,11 +364,13 @@ impl PlainSql {
                 };
                 let language = language.as_ref().map(|name| self.value(name, "regconfig") + ", ");
                 let (language, words) = (language.unwrap_or_default(), self.value(words, "text"));
-                cell.compared("@@", &format!("{prefix}to_tsquery({language}{words})"))
+                let searched =
+                    if base == "tsvector" { bare } else { format!("to_tsvector({language}{bare})") };
+                format!("{searched} @@ {prefix}to_tsquery({language}{words})")
             }
             Test::SpelledAs(texts) => any(texts
                 .iter()
-                .map(|text| format!("{}::text COLLATE \"C\" = {}", cell.bare(), self.value(text, "text")))),
+                .map(|text| format!("{bare}::text COLLATE \"C\" = {}", self.value(text, "text")))),
         }
     }
 }
@@ -345,7 +390,15 @@ fn sign(comparison: Comparison) -> &'static str {
         // These are LIKE and ILIKE, in the form that can name a schema.
         Comparison::Like => "~~",
         Comparison::LikeIgnoringCase => "~~*",
+        Comparison::Matches => "~",
+        Comparison::MatchesIgnoringCase => "~*",
         Comparison::Contains => "@>",
+        Comparison::IsContained => "<@",
+        Comparison::IsLeftOf => "<<",
+        Comparison::IsRightOf => ">>",
+        Comparison::EndsNoLater => "&<",
+        Comparison::StartsNoEarlier => "&>",
+        Comparison::IsAdjacent => "-|-",
         Comparison::Overlaps => "&&",
     }
 }

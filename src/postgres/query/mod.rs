@@ -1,7 +1,9 @@
 //! Answers queries, on connections of their own, so that rows never wait for them.
 
+mod filter;
 mod sql;
 mod user;
+mod values;
 
 use std::sync::Arc;
 
@@ -9,7 +11,8 @@ use futures_util::{FutureExt, TryStreamExt};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{AssertSqlSafe, Connection, Row};
 
-use self::sql::{Bound, Statement};
+use self::sql::Statement;
+use self::values::Bound;
 use super::connection::{Mode, Pool, ServerAnswer as Greeting, Session, Tuning};
 use super::{BATCH_BYTES, Error, Followed, Incarnation, Shape, Trust, lookups};
 use crate::admission::{Charge, Ticket};
@@ -90,7 +93,9 @@ impl Queries {
         let is_partitioned = shapes.iter().any(|shape| shape.locking.needs_custom_plans());
         // A plan that was made for any value may read a whole table to find the few rows of a rare one.
         let depends_on_values = query.document.nodes.iter().any(|node| {
-            (node.join.is_some() || query.document.is_list()) && !query.conditions(node).is_empty()
+            let has_path = node.order.iter().any(|sort| !sort.operand.steps.is_empty());
+            (node.join.is_some() || query.document.is_list())
+                && (has_path || !query.conditions(node).is_empty())
         });
         let has_custom_plans = is_partitioned || depends_on_values || !query.document.arguments.is_empty();
         let tuning = Tuning { has_custom_plans, is_impatient: false };

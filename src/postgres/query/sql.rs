@@ -10,12 +10,14 @@
 
 use std::sync::Arc;
 
+use super::filter;
+use super::values::{Bindings, Bound, Doubtful};
 use crate::limits::MOST_ROWS;
 use crate::postgres::capture::printed;
-use crate::postgres::{Column, Shape, quote};
+use crate::postgres::{Shape, quote};
 use crate::query::{
-    Argument, Comparison, Condition, FIELD_SEPARATOR, Form, Node, Query, Search, Sort, Test, Truth,
-    ValueKind, row_tags,
+    Argument, Condition, FIELD_SEPARATOR, Form, Join, Node, Operand, Presence, Query, Sort, Test, Truth,
+    row_tags,
 };
 
 /// The first row, the one that shows a next page, and one more than a reply may hold.
@@ -23,21 +25,6 @@ const MOST_SENT: usize = MOST_ROWS + 3;
 
 /// Any role can ask for it, and it differs between any two databases that run.
 pub const SERVER_IDENTITY: &str = "pg_catalog.concat(extract(epoch FROM pg_catalog.pg_postmaster_start_time()), pg_catalog.current_database())";
-
-#[derive(Debug, Clone)]
-pub enum Bound {
-    Text(String),
-    Texts(Vec<String>),
-    Number(i64),
-}
-
-/// A value that only Postgres can judge.
-pub struct Doubtful {
-    pub column: String,
-    pub value: Bound,
-    /// Reads it, as `$1`.
-    pub sql: String,
-}
 
 pub struct Statement {
     pub sql: String,
@@ -49,18 +36,17 @@ struct Builder<'a> {
     query: &'a Query,
     /// One for each of the document's tables.
     shapes: &'a [Arc<Shape>],
-    values: Vec<Bound>,
-    doubtful: Vec<Doubtful>,
-    /// Each reads a doubtful value.
-    readings: Vec<String>,
+    bindings: Bindings,
 }
 
 impl Statement {
     pub fn new(query: &Query, shapes: &[Arc<Shape>]) -> Self {
-        let mut builder =
-            Builder { query, shapes, values: Vec::new(), doubtful: Vec::new(), readings: Vec::new() };
+        let mut builder = Builder { query, shapes, bindings: Bindings::default() };
         let (mut nodes, mut selects, mut count) = (Vec::new(), Vec::new(), "NULL::int8".to_owned());
         for (place, node) in query.document.nodes.iter().enumerate() {
+            if node.presence == Presence::Hidden {
+                continue;
+            }
             let rows = builder.rows(node);
             if place == 0 && query.document.is_counted {
                 count = format!("(SELECT count(*) {rows})");
@@ -73,8 +59,10 @@ impl Statement {
         }
         let mut tests: Vec<_> = shapes.iter().map(|shape| shape.load.is_as_inspected.clone()).collect();
         // So that a bad value fails the statement whichever rows there are.
-        if !builder.readings.is_empty() {
-            tests.insert(0, format!("num_nulls({}) = 0", quote::list(builder.readings)));
+        let Bindings { values, doubtful, readings } = builder.bindings;
+        if !readings.is_empty() {
+            let is_null = readings.iter().map(|reading| format!("num_nulls({reading})"));
+            tests.insert(0, format!("{} = 0", Vec::from_iter(is_null).join(" + ")));
         }
         // Postgres checks the right to use a schema only when it prepares a statement, so each role has its own.
         let greeting = match &query.identity {
@@ -87,18 +75,13 @@ impl Statement {
             tests.join(" AND "),
             selects.join(" UNION ALL ")
         );
-        Self { sql, values: builder.values, doubtful: builder.doubtful }
+        Self { sql, values, doubtful }
     }
 }
 
 impl<'a> Builder<'a> {
     fn shape(&self, node: &Node) -> &'a Shape {
         &self.shapes[node.table]
-    }
-
-    fn bind(&mut self, value: Bound) -> String {
-        self.values.push(value);
-        format!("${}", self.values.len())
     }
 
     /// The FROM and WHERE of the rows that `node` may hold, whatever their parent.
@@ -137,7 +120,7 @@ impl<'a> Builder<'a> {
                 Argument::Array(values) => (Bound::Texts(values.clone()), "text[]"),
             };
             let reading = |value: &str| format!("{value}::{text_type}::{}", column.type_under_domains());
-            let read = self.read(&parameter.name, &parameter.kind, value, &reading);
+            let read = self.bindings.read(&parameter.name, &parameter.kind, value, &reading);
             given.push((parameter, column.assigned(&read)));
         }
         shape.target.call(given.into_iter())
@@ -146,9 +129,12 @@ impl<'a> Builder<'a> {
     fn node(&mut self, place: usize, node: &Node, rows: &str) -> String {
         let (document, shape) = (&self.query.document, self.shape(node));
         let of_row = |name: &str| format!("levee_row.{}", quote::ident(name));
-        let mut needed: Vec<&String> = node.columns.iter().collect();
+        let mut needed: Vec<&String> = node.columns.iter().map(|operand| &operand.column).collect();
 
-        let json = |name: &String| format!("to_json({}{})", of_row(name), shape.target.cast(name));
+        let json = |operand: &Operand| {
+            let cast = operand.whole_column().map_or("", |name| shape.target.cast(name));
+            format!("to_json({}{cast})", self.operand(shape, of_row(&operand.column), operand))
+        };
         let values = format!(
             "array_to_string(ARRAY[{}]::json[], chr({}), 'null') AS levee_values",
             quote::list(node.columns.iter().map(json)),
@@ -181,10 +167,11 @@ impl<'a> Builder<'a> {
     fn pass(&mut self, node: &Node) -> String {
         let (shape, role) =
             (self.shape(node), self.query.identity.as_ref().map_or("", |identity| &identity.role));
-        let (target, name) = (&shape.target, node.columns.first());
+        let (target, name) = (&shape.target, node.columns.first().map(|operand| &operand.column));
         let pass = shape.table.roles.get(role).and_then(|rules| rules.passes.get(&name.cloned()));
         let rows = name.and_then(|name| shape.column(name)).map_or(String::new(), |column| {
-            let values = self.bind(Bound::Texts(self.query.ids.iter().map(ToString::to_string).collect()));
+            let values =
+                self.bindings.bind(Bound::Texts(self.query.ids.iter().map(ToString::to_string).collect()));
             let value = column.assigned(&format!("levee_value::{}", column.type_under_domains()));
             let collate =
                 column.collation.as_ref().map(|name| format!(" COLLATE {name}")).unwrap_or_default();
@@ -214,14 +201,14 @@ impl<'a> Builder<'a> {
                     ("1::int8", format!("({select} {}) levee_row", self.page(node, node.limit + 1)))
                 }
                 Form::Row | Form::Pass => {
-                    let key = self.bind(Bound::Text(ids.concat()));
+                    let key = self.bindings.bind(Bound::Text(ids.concat()));
                     (
                         "1::int8",
                         format!("({select} AND {} LIMIT 2) levee_row", shape.target.has_the_key(&key)),
                     )
                 }
                 Form::Batch => {
-                    let keys = self.bind(Bound::Texts(ids));
+                    let keys = self.bindings.bind(Bound::Texts(ids));
                     let from = format!(
                         "unnest({keys}::text[]) WITH ORDINALITY levee_above (levee_key, levee_number), \
                          LATERAL ({select} AND {} LIMIT 2) levee_row",
@@ -231,163 +218,112 @@ impl<'a> Builder<'a> {
                 }
             };
         };
-        let mut joined = select.to_owned();
-        let parent = self.shape(&document.nodes[join.parent]);
-        for (nth, (name, parent_name)) in join.columns.iter().zip(&join.parent_columns).enumerate() {
-            // Where the two differ in type, a foreign key compares them as the one that it references.
-            let (Some(column), Some(above)) = (shape.column(name), parent.column(parent_name)) else {
-                continue;
-            };
-            let (referenced, referencing) =
-                if join.is_referenced { (column, above) } else { (above, column) };
-            let own = referenced.comparable(&shape.target.column(name));
-            let theirs = referenced.comparable(&format!("levee_above.levee_link_{place}_{nth}"));
-            let collate = referenced.collate_join(referencing, column);
-            joined += &format!(" AND {own} {} {theirs}{collate}", referenced.operator("="));
-        }
-        let page = if join.is_to_one { "LIMIT 1".into() } else { self.page(node, node.limit) };
+        let above = |nth: usize| format!("levee_above.levee_link_{place}_{nth}");
+        let joined = self.joined(node, join, |nth| shape.target.column(&join.columns[nth]), above);
+        // A row past the limit shows that the list is not whole.
+        let limit = node.limit + u32::from(node.must_be_whole);
+        let page = if join.is_to_one { "LIMIT 1".into() } else { self.page(node, limit) };
         let shown =
             if join.parent == 0 && document.is_list() { document.root().limit as usize } else { MOST_ROWS };
         let from = format!(
-            "levee_{} levee_above, LATERAL ({joined} {page}) levee_row WHERE levee_above.levee_number <= {shown} LIMIT {}",
+            "levee_{} levee_above, LATERAL ({select} AND {joined} {page}) levee_row WHERE levee_above.levee_number <= {shown} LIMIT {}",
             join.parent,
             MOST_ROWS + 1
         );
         ("levee_above.levee_number", from)
     }
 
+    /// Holds for a row of `node` and its parent. `own` and `parents` give the joined columns of each, by their places.
+    fn joined(
+        &self,
+        node: &Node,
+        join: &Join,
+        own: impl Fn(usize) -> String,
+        parents: impl Fn(usize) -> String,
+    ) -> String {
+        let (shape, parent) = (self.shape(node), self.shape(&self.query.document.nodes[join.parent]));
+        let mut tests = Vec::new();
+        for (nth, (name, parent_name)) in join.columns.iter().zip(&join.parent_columns).enumerate() {
+            let (Some(column), Some(above)) = (shape.column(name), parent.column(parent_name)) else {
+                return "false".into();
+            };
+            // Where the two differ in type, a foreign key compares them as the one that it references.
+            let (referenced, referencing) =
+                if join.is_referenced { (column, above) } else { (above, column) };
+            let (own, theirs) = (referenced.comparable(&own(nth)), referenced.comparable(&parents(nth)));
+            let collate = referenced.collate_join(referencing, column);
+            tests.push(format!("{own} {} {theirs}{collate}", referenced.operator("=")));
+        }
+        tests.join(" AND ")
+    }
+
+    /// A subquery for the rows of the node at `place` that belong to the parent's row at hand, with their `operand`.
+    /// They get a name of their own, as the parent may be of the same table.
+    fn embedded(&mut self, place: usize, operand: Option<&Operand>) -> String {
+        let nodes = &self.query.document.nodes;
+        let (node, shape) = (&nodes[place], self.shape(&nodes[place]));
+        let Some(join) = &node.join else { return "SELECT NULL".into() };
+        let value =
+            operand.map_or("NULL".into(), |it| self.operand(shape, shape.target.column(&it.column), it));
+        let links = join
+            .columns
+            .iter()
+            .enumerate()
+            .map(|(nth, name)| format!("{} AS levee_{nth}", shape.target.column(name)));
+        let parents = |nth: usize| self.shape(&nodes[join.parent]).target.column(&join.parent_columns[nth]);
+        let joined = self.joined(node, join, |nth| format!("levee_inner.levee_{nth}"), parents);
+        format!(
+            "SELECT levee_inner.levee_value FROM (SELECT {value} AS levee_value, {} {}) levee_inner WHERE {joined}",
+            quote::list(links),
+            self.rows(node)
+        )
+    }
+
+    /// `value` is the whole column of `operand`.
+    fn operand(&mut self, shape: &Shape, value: String, operand: &Operand) -> String {
+        match shape.column(&operand.column) {
+            Some(column) => self.bindings.operand(value, column, operand),
+            None => value,
+        }
+    }
+
     /// The offset is bound, so that all later pages share a prepared statement. The planner needs the limit.
     fn page(&mut self, node: &Node, limit: u32) -> String {
-        let target = &self.shape(node).target;
-        let sort = |Sort { column, is_descending, has_nulls_first }: &Sort| {
+        let shape = self.shape(node);
+        let sort = |Sort { embedded, operand, is_descending, has_nulls_first }: &Sort| {
+            let value = match embedded {
+                Some(child) => format!("({} LIMIT 1)", self.embedded(*child, Some(operand))),
+                None => self.operand(shape, shape.target.column(&operand.column), operand),
+            };
             let direction = if *is_descending { "DESC" } else { "ASC" };
-            format!(
-                "{} {direction} NULLS {}",
-                target.column(column),
-                if *has_nulls_first { "FIRST" } else { "LAST" }
-            )
+            format!("{value} {direction} NULLS {}", if *has_nulls_first { "FIRST" } else { "LAST" })
         };
-        let offset = if node.offset == 0 { "0".into() } else { self.bind(Bound::Number(node.offset.into())) };
+        let sorts = quote::list(node.order.iter().map(sort));
+        let offset =
+            if node.offset == 0 { "0".into() } else { self.bindings.bind(Bound::Number(node.offset.into())) };
         let order = if node.order.is_empty() { "" } else { "ORDER BY" };
-        format!("{order} {} LIMIT {limit} OFFSET {offset}", quote::list(node.order.iter().map(sort)))
+        format!("{order} {sorts} LIMIT {limit} OFFSET {offset}")
     }
 
     /// `is_negated` says that it stands under an odd number of NOTs.
     fn condition(&mut self, shape: &Shape, condition: &Condition, is_negated: bool) -> String {
-        let mut join = |parts: &[Condition], word: &str| {
+        let mut join = |parts: &[Condition], word: &str, of_none: &str| {
             let parts: Vec<_> = parts.iter().map(|part| self.condition(shape, part, is_negated)).collect();
-            if parts.is_empty() { "false".into() } else { format!("({})", parts.join(word)) }
+            if parts.is_empty() { of_none.into() } else { format!("({})", parts.join(word)) }
         };
         match condition {
-            Condition::All(parts) => join(parts, " AND "),
-            Condition::Any(parts) => join(parts, " OR "),
+            Condition::All(parts) => join(parts, " AND ", "true"),
+            Condition::Any(parts) => join(parts, " OR ", "false"),
             Condition::Not(inner) => format!("NOT ({})", self.condition(shape, inner, !is_negated)),
-            Condition::Test { column, test: Test::Is(Truth::Null) } if is_negated => {
-                format!("NOT {}", shape.not_null_test(format!("{} IS NOT NULL", shape.target.column(column))))
+            Condition::Embeds(child) => format!("EXISTS ({})", self.embedded(*child, None)),
+            Condition::Test { operand, test: Test::Is(Truth::Null) } if is_negated => {
+                let value = self.operand(shape, shape.target.column(&operand.column), operand);
+                format!("NOT {}", shape.not_null_test(format!("{value} IS NOT NULL")))
             }
-            Condition::Test { column, test } => match shape.column(column) {
-                Some(column) => self.test(shape, column, test),
+            Condition::Test { operand, test } => match shape.column(&operand.column) {
+                Some(column) => filter::test(&mut self.bindings, shape, column, operand, test),
                 None => "false".into(),
             },
         }
-    }
-
-    fn test(&mut self, shape: &Shape, column: &Column, test: &Test) -> String {
-        let bare = shape.target.column(&column.name);
-        let (own, base) = (column.comparable(&bare), &column.base_sql);
-        let kind = shape.table.field(&column.name).map_or(&ValueKind::Opaque, |field| &field.kind);
-        let mut read =
-            |value: Bound, reading: &dyn Fn(&str) -> String| self.read(&column.name, kind, value, reading);
-        let (one, several) = (
-            |value: &str| format!("{value}::text::{base}"),
-            |value: &str| format!("{value}::text[]::{base}[]"),
-        );
-        match test {
-            Test::Compare(comparison @ (Comparison::Like | Comparison::LikeIgnoringCase), pattern) => {
-                let pattern = read(Bound::Text(pattern.clone()), &|value| format!("{value}::text"));
-                format!("{own} {} {pattern}", column.operator(sign(*comparison)))
-            }
-            Test::Compare(comparison, value) => {
-                format!(
-                    "{own} {} {}",
-                    column.operator(sign(*comparison)),
-                    read(Bound::Text(value.clone()), &one)
-                )
-            }
-            Test::CompareArray(comparison, values) => {
-                format!("{own} {} {}", sign(*comparison), read(Bound::Texts(values.clone()), &several))
-            }
-            Test::In(values) => {
-                let values = read(Bound::Texts(values.clone()), &several);
-                let values =
-                    if shape.may_hide_not_null() { format!("(SELECT {values})::{base}[]") } else { values };
-                format!("{own} {} ANY ({values})", column.operator("="))
-            }
-            Test::Is(Truth::Null) => format!("{bare} IS NULL"),
-            Test::Is(Truth::True) => format!("{bare} IS TRUE"),
-            Test::Is(Truth::False) => format!("{bare} IS FALSE"),
-            Test::Search { search, language, words } => {
-                let language = language.as_ref().map(|name| format!("{}::regconfig, ", quote::text(name)));
-                let (function, language) = (search_function(*search), language.unwrap_or_default());
-                let reading = |words: &str| format!("{function}({language}{words}::text)");
-                format!("{own} @@ {}", read(Bound::Text(words.clone()), &reading))
-            }
-            Test::SpelledAs(values) => {
-                format!(
-                    "{bare}::text COLLATE \"C\" = ANY ({}::text[])",
-                    self.bind(Bound::Texts(values.clone()))
-                )
-            }
-        }
-    }
-
-    /// Binds a value for the column or the parameter `name`, and gives the expression that `reading` makes of it.
-    fn read(
-        &mut self,
-        name: &str,
-        kind: &ValueKind,
-        value: Bound,
-        reading: &dyn Fn(&str) -> String,
-    ) -> String {
-        let sql = reading(&self.bind(value.clone()));
-        let is_checked = kind.is_fully_checked();
-        // A database that is not in UTF-8 may lack a character.
-        let is_ascii = match &value {
-            Bound::Text(text) => text.is_ascii(),
-            Bound::Texts(texts) => texts.iter().all(|text| text.is_ascii()),
-            Bound::Number(_) => true,
-        };
-        if !is_checked {
-            self.readings.push(sql.clone());
-        }
-        if !is_checked || !is_ascii {
-            let sql = format!("SELECT {} IS NULL", reading("$1"));
-            self.doubtful.push(Doubtful { column: name.into(), value, sql });
-        }
-        sql
-    }
-}
-
-fn sign(comparison: Comparison) -> &'static str {
-    match comparison {
-        Comparison::Equal => "=",
-        Comparison::NotEqual => "<>",
-        Comparison::Greater => ">",
-        Comparison::GreaterOrEqual => ">=",
-        Comparison::Less => "<",
-        Comparison::LessOrEqual => "<=",
-        Comparison::Like => "~~",
-        Comparison::LikeIgnoringCase => "~~*",
-        Comparison::Contains => "@>",
-        Comparison::Overlaps => "&&",
-    }
-}
-
-fn search_function(search: Search) -> &'static str {
-    match search {
-        Search::Operators => "to_tsquery",
-        Search::Plain => "plainto_tsquery",
-        Search::Phrase => "phraseto_tsquery",
-        Search::Web => "websearch_to_tsquery",
     }
 }

@@ -1,6 +1,7 @@
 //! From a request's parameters to its [`Document`]: each name is looked up, and each limit is applied.
 
 mod arguments;
+mod filter;
 mod foreign_key;
 mod rows;
 mod select;
@@ -20,6 +21,15 @@ pub struct QueryRequest<'a> {
     pub posted: Option<&'a str>,
     pub form: Form,
     pub is_counted: bool,
+    /// It wants PostgREST's very answer, or a refusal.
+    pub is_compatible: bool,
+}
+
+impl<'a> QueryRequest<'a> {
+    /// A GET with no headers.
+    pub fn new(parameters: &'a str, form: Form) -> Self {
+        Self { parameters, posted: None, form, is_counted: false, is_compatible: false }
+    }
 }
 
 #[derive(Debug)]
@@ -47,11 +57,13 @@ struct Binder<'a> {
     find_table: &'a dyn Fn(&str) -> Option<Arc<Table>>,
     tables: Vec<Arc<Table>>,
     nodes: Vec<Node>,
-    /// For each node, the alias and the name by which a parameter may address it.
+    /// For each node, the alias and the name by which a parameter may address it. Those of a node beyond a join table
+    /// are with the join table's.
     names: Vec<[String; 2]>,
     arguments: Vec<Argument>,
     items: usize,
     conditions: usize,
+    is_compatible: bool,
 }
 
 /// `find_table` gives the table of a resource by its name, unless that is refused at present.
@@ -69,6 +81,7 @@ pub fn bind(
         arguments: Vec::new(),
         items: 0,
         conditions: 0,
+        is_compatible: request.is_compatible,
     };
     if let Err(flaw) = binder.read(&request) {
         return Err(Rejection {
@@ -106,9 +119,7 @@ impl Binder<'_> {
             [select] => decode(select).and_then(|(_, value)| syntax::select(&value)),
             _ => Err("it is given twice".into()),
         };
-        let selected = items
-            .map_err(Flaw::from)
-            .and_then(|items| select::add_node(self, 0, None, Default::default(), items));
+        let selected = items.map_err(Flaw::from).and_then(|items| select::add_root(self, items));
         selected.map_err(|flaw| flaw.in_parameter("select"))?;
 
         let mut given = Vec::new();
@@ -121,7 +132,8 @@ impl Binder<'_> {
                 return Err(Flaw::from(flaw).in_parameter(&parameter.decoded_name()));
             }
             // On a row or a batch, only filters and the parameters of embedded lists mean anything.
-            if !is_list && !parameter.is_filter() && !rows::addresses_embedded(self, parameter) {
+            let is_meant = is_list || self.is_compatible || parameter.is_filter();
+            if !is_meant && !rows::addresses_embedded(self, parameter) {
                 continue;
             }
             let (name, value) =
@@ -129,7 +141,6 @@ impl Binder<'_> {
             rows::apply(self, &name, &value, is_list, &mut given)
                 .map_err(|flaw| Flaw::from(flaw).in_parameter(&name))?;
         }
-        rows::refuse_tests_of_embeddings(self)?;
         if let Some(signature) = &root.signature {
             arguments::require_all(signature, &self.arguments)?;
         }
@@ -137,8 +148,10 @@ impl Binder<'_> {
             node.conditions = Condition::flattened(std::mem::take(&mut node.conditions));
             node.order = with_key(std::mem::take(&mut node.order), &self.tables[node.table].resource.key);
         }
+        rows::check_subqueries(self)?;
         if request.form == Form::OnlyMatch {
             // A second row is enough to tell that there are several.
+            self.nodes[0].must_be_whole &= self.nodes[0].limit < 2;
             self.nodes[0].limit = self.nodes[0].limit.min(2);
         }
         Ok(())

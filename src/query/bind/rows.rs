@@ -1,46 +1,41 @@
 //! Which rows each node holds: the parameters that filter, sort and page them.
 
-use super::{Binder, arguments, listed};
-use crate::config::{Access, ResourceConfig};
-use crate::limits::{MOST_CONDITIONS, MOST_OFFSET};
-use crate::query::syntax::{self, Filter};
-use crate::query::{Condition, Parameter, Sort, Test, Truth};
-
-const NO_TEST_OF_EMBEDDING: &str = "select embeds this, and a test of an embedding is not offered";
+use super::{Binder, arguments, filter, listed};
+use crate::limits::{MOST_CONDITIONS, MOST_OFFSET, MOST_SORTS, MOST_SUBQUERIES};
+use crate::query::syntax::{self, Filter, SortItem};
+use crate::query::{Content, Operand, Parameter, Sort, Table, ValueKind};
 
 pub(super) fn addresses_embedded(binder: &Binder, parameter: Parameter) -> bool {
-    let path = parameter.decoded().and_then(|(name, _)| syntax::path(&name).ok()).unwrap_or_default();
-    path.len() > 1 && child(binder, 0, &path[0]).is_some()
+    let (path, _) = parameter.decoded().and_then(|(name, _)| syntax::path(&name).ok()).unwrap_or_default();
+    path.first().is_some_and(|name| addressed(binder, 0, name).is_some())
 }
 
-/// The node that is embedded in `parent` under the alias `name`, or else from the resource of that name.
-fn child(binder: &Binder, parent: usize, name: &str) -> Option<usize> {
-    let is_child =
-        |place: &usize| binder.nodes[*place].join.as_ref().is_some_and(|join| join.parent == parent);
-    let children = || (0..binder.nodes.len()).filter(is_child);
-    let by = |nth: usize| children().find(|place| binder.names[*place][nth] == name);
-    by(0).or_else(|| by(1))
+/// The nodes that are embedded in `parent`.
+fn children<'a>(binder: &'a Binder, parent: usize) -> impl Iterator<Item = usize> + 'a {
+    (0..binder.nodes.len())
+        .filter(move |place| binder.nodes[*place].join.as_ref().is_some_and(|join| join.parent == parent))
 }
 
-/// PostgREST takes a test for NULL to be of the embedding that has its name. That is the same as a test of the
-/// column only where the embedding follows that column, and hides no row.
-pub(super) fn refuse_tests_of_embeddings(binder: &Binder) -> Result<(), String> {
-    for (node, [shown_as, _]) in binder.nodes.iter().zip(&binder.names) {
-        let Some(join) = &node.join else { continue };
-        let resource = &binder.tables[node.table].resource;
-        let hides_rows = !node.conditions.is_empty()
-            || resource.condition.is_some()
-            || resource.min_id.is_some()
-            || [Access::Owner, Access::Policy].contains(&resource.read);
-        let follows_column = join.is_referenced && join.parent_columns == [shown_as.as_str()];
-        let mut tests = binder.nodes[join.parent].conditions.iter().flat_map(Condition::tests);
-        if (hides_rows || !follows_column) && tests.any(|test| test == (shown_as, &Test::Is(Truth::Null))) {
-            return Err(format!(
-                "{shown_as}: {NO_TEST_OF_EMBEDDING}. To test the column, give the embedding another alias"
-            ));
-        }
+/// The node that `parent` shows as `name`.
+fn shown_as(binder: &Binder, parent: usize, name: &str) -> Option<usize> {
+    children(binder, parent).find(|place| binder.names[*place][0] == name)
+}
+
+/// The same, or else the node that is embedded from the resource `name`. Whether PostgREST takes that for an embedding
+/// which has an alias depends on its settings.
+fn addressed(binder: &Binder, parent: usize, name: &str) -> Option<usize> {
+    let aliased = children(binder, parent).find(
+        |place| matches!(&binder.names[*place], [alias, resource] if resource == name && alias != name),
+    );
+    match aliased {
+        Some(_) if binder.is_compatible => None,
+        _ => shown_as(binder, parent, name).or(aliased),
     }
-    Ok(())
+}
+
+/// The node whose rows a client sees where it has embedded the one at `place`. Those differ across a join table.
+fn beyond_join_table(binder: &Binder, place: usize) -> usize {
+    children(binder, place).find(|child| binder.names[*child] == <[String; 2]>::default()).unwrap_or(place)
 }
 
 /// `given` holds each node's `order`, `limit` and `offset` that have come so far.
@@ -51,94 +46,201 @@ pub(super) fn apply(
     is_list: bool,
     given: &mut Vec<(usize, String)>,
 ) -> Result<(), String> {
-    let mut path = syntax::path(name)?;
-    let last = path.pop().unwrap_or_default();
-    let is_group = matches!(last.as_str(), "and" | "or");
+    let (mut path, operand) = syntax::path(name)?;
+    let word = operand.whole_column().cloned().unwrap_or_default();
+    let is_group = matches!(word.as_str(), "and" | "or");
     let is_negated = is_group && path.pop_if(|word| word == "not").is_some();
-    let mut place = 0;
+    // A join table's rows are paged, and those beyond it are filtered.
+    let (mut paged, mut filtered) = (0, 0);
     for step in &path {
-        place = child(binder, place, step)
-            .ok_or_else(|| format!("select does not embed \"{step:.64}\" there"))?;
+        paged = addressed(binder, filtered, step)
+            .ok_or_else(|| format!("select does not embed \"{step:.64}\" there under that name"))?;
+        filtered = beyond_join_table(binder, paged);
     }
-    if place == 0 && !is_list {
+    if paged == 0 && !is_list {
         return Err("a row or a batch takes no filter: ask for a list, without an id".into());
     }
-    let names_embedding = child(binder, place, &last).is_some();
-    let (node, table) = (&mut binder.nodes[place], &binder.tables);
-    let table = &table[node.table];
-    if !matches!(last.as_str(), "order" | "limit" | "offset") {
+    let table = binder.tables[binder.nodes[filtered].table].clone();
+    if !matches!(word.as_str(), "order" | "limit" | "offset") {
         let filter = if is_group {
-            Filter::Group { is_negated, is_or: last == "or", parts: syntax::group(value)? }
-        } else if table.resource.filter.contains(&last) {
-            Filter::Test { column: last, operation: syntax::test(value)? }
-        } else if names_embedding {
-            return Err(format!("{NO_TEST_OF_EMBEDDING}. To filter its rows, write {last}.column"));
+            Filter::Group { is_negated, is_or: word == "or", parts: syntax::group(value)? }
+        } else if table.resource.filter.contains(&operand.column)
+            || shown_as(binder, filtered, &word).is_some()
+        {
+            Filter::Test { operand, operation: syntax::test(value)? }
         } else {
-            let (resource, filters) = (&table.resource.name, listed(&table.resource.filter));
-            let of_function =
-                table.signature.as_ref().map(|it| format!("{}. Beside that, ", arguments::unknown(it)));
-            let of_function = of_function.unwrap_or_default();
-            return Err(format!(
-                "{of_function}{resource} has no such parameter or filter. It has select, order, limit, offset, and, or, and \
-                 the columns in its `filter` setting: {filters}"
-            ));
+            return Err(unknown_parameter(&table));
         };
-        binder.conditions += count(&filter);
-        if binder.conditions > MOST_CONDITIONS {
-            return Err(format!("a query takes at most {MOST_CONDITIONS} conditions"));
-        }
-        node.conditions.push(Condition::of(filter, table)?);
-        return Ok(());
+        return add_filter(binder, filtered, filter);
     }
-    if node.join.as_ref().is_some_and(|join| join.is_to_one) {
+    if binder.nodes[paged].join.as_ref().is_some_and(|join| join.is_to_one) {
         return Err("this embeds one row, which has no order, limit or offset".into());
     }
-    if given.contains(&(place, last.clone())) {
+    if given.contains(&(paged, word.clone())) {
         return Err("it is given twice".into());
     }
-    match last.as_str() {
-        "order" => node.order = order(value, &table.resource)?,
-        "limit" => node.limit = number(value, table.resource.max_rows, "Ask for further pages with offset")?,
-        _ => node.offset = number(value, MOST_OFFSET, "For deeper pages, filter on the last row seen")?,
+    match word.as_str() {
+        "order" => binder.nodes[paged].order = order(binder, (paged, filtered), value)?,
+        "limit" => {
+            binder.nodes[paged].limit =
+                number(value, table.resource.max_rows, "Ask for further pages with offset")?;
+            binder.nodes[paged].must_be_whole = false;
+        }
+        _ => {
+            binder.nodes[paged].offset =
+                number(value, MOST_OFFSET, "For deeper pages, filter on the last row seen")?
+        }
     }
-    given.push((place, last));
+    given.push((paged, word));
     Ok(())
 }
 
+fn unknown_parameter(table: &Table) -> String {
+    let (resource, filters) = (&table.resource.name, listed(&table.resource.filter));
+    let of_function = table.signature.as_ref().map(|it| format!("{}. Beside that, ", arguments::unknown(it)));
+    format!(
+        "{}{resource} has no such parameter or filter. It has select, order, limit, offset, and, or, and the columns in \
+         its `filter` setting: {filters}",
+        of_function.unwrap_or_default()
+    )
+}
+
+fn add_filter(binder: &mut Binder, place: usize, filter: Filter) -> Result<(), String> {
+    binder.conditions += count(&filter);
+    if binder.conditions > MOST_CONDITIONS {
+        return Err(format!("a query takes at most {MOST_CONDITIONS} conditions"));
+    }
+    let table = &binder.tables[binder.nodes[place].table];
+    let condition = filter::condition(filter, table, &|name| shown_as(binder, place, name))?;
+    binder.nodes[place].conditions.push(condition);
+    Ok(())
+}
+
+/// Each value of `(any)` or `(all)` counts, unless the filter is an `in` by another name.
 fn count(filter: &Filter) -> usize {
     match filter {
-        Filter::Test { .. } => 1,
+        Filter::Test { operation, .. } => {
+            match (operation.operator.as_str(), operation.modifier.as_deref()) {
+                ("eq", Some("any")) => 1,
+                (_, Some("any" | "all")) => {
+                    syntax::array(&operation.values.concat()).map_or(1, |all| all.len().max(1))
+                }
+                _ => 1,
+            }
+        }
         Filter::Group { parts, .. } => parts.iter().map(count).sum(),
     }
 }
 
-fn order(text: &str, resource: &ResourceConfig) -> Result<Vec<Sort>, String> {
-    let order = syntax::order(text)?;
-    match order.iter().find(|sort| !resource.sort.contains(&sort.column)) {
-        Some(Sort { column, .. }) => Err(format!(
-            "{} cannot be sorted by \"{column:.64}\". It can be sorted by {}",
-            resource.name,
-            listed(&resource.sort)
-        )),
-        None => Ok(order),
+/// The order of the node at `paged`, by the columns of the one at `shown`.
+fn order(binder: &Binder, (paged, shown): (usize, usize), text: &str) -> Result<Vec<Sort>, String> {
+    let items = syntax::order(text)?;
+    if items.len() > MOST_SORTS {
+        return Err(format!("it takes at most {MOST_SORTS} items"));
     }
+    let sort = |SortItem { embedding, mut operand, is_descending, has_nulls_first }| {
+        let place = match embedding {
+            None => shown,
+            Some(_) if shown != paged => {
+                return Err("rows beyond a join table are sorted only by their own columns".into());
+            }
+            Some(name) => embedded_column(binder, shown, &name, &mut operand)?,
+        };
+        check_sort(&binder.tables[binder.nodes[place].table], &operand)?;
+        Ok(Sort {
+            embedded: Some(place).filter(|place| *place != paged),
+            operand,
+            is_descending,
+            has_nulls_first,
+        })
+    };
+    items.into_iter().map(sort).collect()
 }
 
-/// `order`, and then the columns of `key`, with no column twice and none after the whole key.
+/// The node that `parent` shows as `name`. As in PostgREST, `operand` names a column as that node shows it.
+fn embedded_column(
+    binder: &Binder,
+    parent: usize,
+    name: &str,
+    operand: &mut Operand,
+) -> Result<usize, String> {
+    let place = shown_as(binder, parent, name)
+        .ok_or_else(|| format!("select does not embed \"{name:.64}\" there"))?;
+    let node = &binder.nodes[place];
+    if !node.join.as_ref().is_some_and(|join| join.is_to_one) {
+        return Err(format!("{name} embeds a list, and only one row can give an order"));
+    }
+    let shown_name = serde_json::Value::from(operand.column.as_str()).to_string();
+    let column = node.members.iter().find_map(|member| match member.content {
+        Content::Column(nth) if member.name == shown_name => node.columns[nth].whole_column(),
+        _ => None,
+    });
+    match column {
+        Some(column) => operand.column.clone_from(column),
+        None if children(binder, place).next().is_none() && node.members.is_empty() => {}
+        None => return Err(format!("select does not show the column \"{:.64}\" of {name}", operand.column)),
+    }
+    Ok(place)
+}
+
+/// A `json` column has no order, so it is never in `sort`. The text in one that is a filter has an order.
+fn check_sort(table: &Table, Operand { column, is_text, .. }: &Operand) -> Result<(), String> {
+    let resource = &table.resource;
+    if resource.sort.contains(column)
+        || *is_text && table.field(column).is_some_and(|it| it.kind == ValueKind::Json)
+    {
+        return Ok(());
+    }
+    Err(format!(
+        "{} cannot be sorted by \"{column:.64}\". It can be sorted by {}",
+        resource.name,
+        listed(&resource.sort)
+    ))
+}
+
+/// `order`, and then the columns of `key`, with nothing twice and nothing after the whole key.
 pub(super) fn with_key(order: Vec<Sort>, key: &[String]) -> Vec<Sort> {
-    let by_key = key.iter().map(|column| Sort {
-        column: column.clone(),
+    let key: Vec<_> = key.iter().map(|column| Operand::of_column(column)).collect();
+    let by_key = key.iter().map(|operand| Sort {
+        embedded: None,
+        operand: operand.clone(),
         is_descending: false,
         has_nulls_first: false,
     });
     let mut whole = Vec::<Sort>::new();
     for sort in order.into_iter().chain(by_key) {
-        let has = |column: &String| whole.iter().any(|earlier| earlier.column == *column);
-        if !has(&sort.column) && (key.is_empty() || !key.iter().all(has)) {
+        let has = |embedded, operand: &Operand| {
+            whole.iter().any(|it| it.embedded == embedded && it.operand == *operand)
+        };
+        if !has(sort.embedded, &sort.operand) && (key.is_empty() || !key.iter().all(|part| has(None, part))) {
             whole.push(sort);
         }
     }
     whole
+}
+
+/// Each use of an embedding in a filter or an order is a subquery.
+pub(super) fn check_subqueries(binder: &Binder) -> Result<(), String> {
+    // How many the conditions of each node need. A node comes after its parent.
+    let (mut in_conditions, mut total) = (vec![0; binder.nodes.len()], 0);
+    for (place, node) in binder.nodes.iter().enumerate().rev() {
+        for child in node.tested() {
+            let (embedded, [name, _]) = (&binder.nodes[child], &binder.names[child]);
+            if embedded.offset > 0 || embedded.limit == 0 {
+                return Err(format!(
+                    "{name}: an embedding that filters its parent takes no offset, and no limit of 0"
+                ));
+            }
+            in_conditions[place] += 1 + in_conditions[child];
+        }
+        total += node.deciding().into_iter().map(|child| 1 + in_conditions[child]).sum::<usize>();
+    }
+    if total > MOST_SUBQUERIES {
+        return Err(format!(
+            "the embeddings that filter and sort this query need over {MOST_SUBQUERIES} subqueries"
+        ));
+    }
+    Ok(())
 }
 
 fn number(text: &str, most: u32, advice: &str) -> Result<u32, String> {

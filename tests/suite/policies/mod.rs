@@ -1,6 +1,7 @@
 //! `read = "policy"`: Postgres's grants and row security decide what each user reads.
 
 mod commands;
+mod compatible;
 mod inputs;
 mod random;
 mod reads;

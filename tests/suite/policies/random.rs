@@ -25,7 +25,7 @@ const USERS: [(&str, u32, u32); 6] = [
 ];
 
 /// A path, and the SQL for its rows. In both, `#` stands for a value.
-const READS: [(&str, &str); 13] = [
+const READS: [(&str, &str); 16] = [
     ("/t?g=eq.#", "SELECT * FROM t WHERE g = #"),
     ("/t?g=in.(1,#)&select=id,g", "SELECT id, g FROM t WHERE g IN (1, #)"),
     ("/t?x=eq.#", "SELECT * FROM t WHERE x = #"),
@@ -42,6 +42,18 @@ const READS: [(&str, &str); 13] = [
     (
         "/c?x=eq.#&select=id,parent:t(x)",
         "SELECT id, (SELECT jsonb_build_object('x', t.x) FROM t WHERE t.id = c.t) AS parent FROM c WHERE x = #",
+    ),
+    (
+        "/t?select=id,c!inner()&c.t=eq.#",
+        "SELECT id FROM t WHERE EXISTS (SELECT FROM c WHERE c.t = t.id AND c.t = #)",
+    ),
+    (
+        "/c?select=id,t!inner()&t.g=eq.#",
+        "SELECT id FROM c WHERE EXISTS (SELECT FROM t WHERE t.id = c.t AND g = #)",
+    ),
+    (
+        "/t?g=eq.#&select=id,c()&c=is.null",
+        "SELECT id FROM t WHERE g = # AND NOT EXISTS (SELECT FROM c WHERE c.t = t.id)",
     ),
     ("/kept?g=eq.#", "SELECT * FROM kept WHERE g = #"),
     ("/kept?id=eq.#", "SELECT * FROM kept WHERE id = #"),

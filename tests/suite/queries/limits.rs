@@ -9,7 +9,10 @@ fn repeated(count: usize, part: impl Fn(usize) -> String) -> String {
 #[test]
 fn a_query_is_bounded_in_conditions_depth_values_and_lengths() {
     let (_world, levee) = open_shop("");
-    let limits: [(usize, &dyn Fn(usize) -> String); 8] = [
+    let limits: [(usize, &dyn Fn(usize) -> String); 11] = [
+        (32, &|count| format!("id=gt(all).{{{}}}", repeated(count, |n| n.to_string()))),
+        (32, &|count| format!("order={}", repeated(count, |_| "price".into()))),
+        (8, &|steps| format!("details{}=is.null", "-%3Ea".repeat(steps))),
         (32, &|count| format!("id=gt.0&or=({})", repeated(count - 1, |n| format!("id.eq.{n}")))),
         (8, &|depth| format!("or=({}id.eq.1{}", "and(".repeat(depth - 1), ")".repeat(depth))),
         (250, &|count| format!("id=in.({})", repeated(count, |n| n.to_string()))),
@@ -23,8 +26,8 @@ fn a_query_is_bounded_in_conditions_depth_values_and_lengths() {
         levee.get(format!("/items?{}", query(most))).is(200);
         assert_refused(&levee.get(format!("/items?{}", query(most + 1))), &[&most.to_string()]);
     }
-    levee.get("/makers?select=items(reviews(id))").is(200);
-    assert_refused(&levee.get("/makers?select=items(reviews(users(id)))"), &["two levels"]);
+    levee.get("/makers?select=items(makers(items(reviews(id))))").is(200);
+    assert_refused(&levee.get("/makers?select=items(makers(items(reviews(users(id)))))"), &["four levels"]);
 }
 
 #[test]

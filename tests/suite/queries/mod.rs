@@ -8,6 +8,7 @@ mod embedding;
 mod faults;
 mod filters;
 mod freshness;
+mod joins;
 mod junk;
 mod limits;
 mod planner;

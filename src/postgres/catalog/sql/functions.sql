@@ -1,7 +1,7 @@
 -- The functions of the schema $1, or else of the search path, that a request could call: the fields of `ListedFunction`. Those of an extension,
 -- and those that share their name, are left out.
 SELECT json_build_object(
-    'name', proname, 'is_volatile', provolatile = 'v',
+    'name', proname, 'is_volatile', provolatile = 'v', 'returns_set', proretset,
     'setting', CASE WHEN pg_function_is_visible(p.oid) THEN proname ELSE nspname || '.' || proname END
 )
 FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace

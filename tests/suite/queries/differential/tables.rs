@@ -23,8 +23,8 @@ pub struct Column {
 
 pub struct Link {
     pub table: &'static str,
-    pub own: &'static str,
-    pub other: &'static str,
+    /// Holds for a row of that table, where `#` is the parent's row.
+    pub condition: &'static str,
     pub is_to_one: bool,
 }
 
@@ -32,8 +32,8 @@ const fn column(name: &'static str, definition: &'static str, values: &'static s
     Column { name, definition, values }
 }
 
-const fn link(table: &'static str, own: &'static str, other: &'static str, is_to_one: bool) -> Link {
-    Link { table, own, other, is_to_one }
+const fn link(table: &'static str, condition: &'static str, is_to_one: bool) -> Link {
+    Link { table, condition, is_to_one }
 }
 
 const BRANDS: &str = "1|2|3|4|5";
@@ -67,11 +67,16 @@ pub const TABLES: &[Table] = &[
                 "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11|B0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11",
             ),
             column("labels", "text[]", "{}|{a}|{a,b}|{\"b,c\",a}"),
-            column("details", "jsonb", r#"{}|{"a": 1}|{"a": 1.0, "b": [2]}|[1]"#),
+            column("details", "jsonb", r#"{}|{"a": 1}|{"a": 1.0, "b": [2]}|[1]|{"a": "red"}"#),
+            column("span", "int4range", "[1,3)|[3,5)|[2,9]|empty"),
             column("words", "tsvector", "red:1 cat:2|cat:1 red:2|dog:1"),
         ],
         condition: "weight IS DISTINCT FROM 2",
-        links: &[link("brands", "brand", "id", true), link("reviews", "id", "item", false)],
+        links: &[
+            link("brands", "id = #.brand", true),
+            link("reviews", "item = #.id", false),
+            link("people", "handle IN (SELECT person FROM likes WHERE liked = #.id)", false),
+        ],
     },
     Table {
         name: "reviews",
@@ -82,19 +87,22 @@ pub const TABLES: &[Table] = &[
             column("stars", "int", "1|2|3"),
         ],
         condition: "true",
-        links: &[link("items", "item", "id", true), link("people", "author", "handle", true)],
+        links: &[link("items", "id = #.item", true), link("people", "handle = #.author", true)],
     },
     Table {
         name: "brands",
         columns: &[column("id", "int PRIMARY KEY", BRANDS), column("name", "varchar(20)", NAMES)],
         condition: "true",
-        links: &[link("items", "id", "brand", false)],
+        links: &[link("items", "brand = #.id", false)],
     },
     Table {
         name: "people",
         columns: &[column("handle", "text PRIMARY KEY", HANDLES), column("name", "text", NAMES)],
         condition: "name IS DISTINCT FROM ''",
-        links: &[link("reviews", "handle", "author", false)],
+        links: &[
+            link("reviews", "author = #.handle", false),
+            link("items", "id IN (SELECT liked FROM likes WHERE person = #.handle)", false),
+        ],
     },
 ];
 
@@ -160,14 +168,36 @@ pub fn schema(rng: &mut Rng) -> String {
         let keys: Vec<_> = table.key().values.split('|').collect();
         script.extend(keys[..keys.len() * 4 / 5].iter().map(|key| attempt(&table.insert(rng, key))));
     }
+    script.push(
+        "CREATE TABLE likes (
+             person text REFERENCES people ON DELETE CASCADE ON UPDATE CASCADE,
+             liked bigint REFERENCES items ON DELETE CASCADE ON UPDATE CASCADE, PRIMARY KEY (person, liked)
+         )"
+        .into(),
+    );
+    script.extend((0..30).map(|_| toggle_like(rng)));
     script.join(";")
+}
+
+/// Adds a row to the join table, or takes it out.
+fn toggle_like(rng: &mut Rng) -> String {
+    let [person, item] = ["people", "items"].map(|name| literal(Table::named(name).key().value(rng)));
+    attempt(&format!(
+        "DELETE FROM likes WHERE (person, liked) = ({person}, {item});
+         IF NOT FOUND THEN INSERT INTO likes VALUES ({person}, {item}); END IF"
+    ))
 }
 
 /// Each table is served whole, and may be filtered and sorted by every column.
 pub fn resources(config: Config) -> Config {
+    let config = config.with(
+        "[resources.likes]\nread = 'public'\nkey = ['person', 'liked']\ncolumns = '*'\nembed_only = true
+         embed = ['items', 'people']",
+    );
     TABLES.iter().fold(config, |config, table| {
         let columns: Vec<_> = table.columns.iter().map(|column| column.name).collect();
-        let embed: Vec<_> = table.links.iter().map(|link| link.table).collect();
+        let through = |link: &Link| if link.condition.contains("likes") { "likes" } else { link.table };
+        let embed: Vec<_> = table.links.iter().map(through).collect();
         config.with(&format!(
             "[resources.{}]\nread = 'public'\ncount = true\nkey = {:?}\nwhere = {:?}
              columns = {columns:?}\nfilter = {columns:?}\nsort = {columns:?}\nembed = {embed:?}",
@@ -183,7 +213,8 @@ pub fn random_write(rng: &mut Rng) -> String {
     let (name, key) = (table.name, table.key().value(rng));
     let (changed, chosen) = (table.random_column(rng), table.random_column(rng));
     let update = format!("UPDATE {name} SET {} = {}", changed.name, changed.value_or_null(rng));
-    match rng.u8(..12) {
+    match rng.u8(..14) {
+        12 | 13 => toggle_like(rng),
         0 => attempt(&format!("DELETE FROM {name} WHERE {} = {}", table.key().name, literal(key))),
         // Most keys are taken, so it tries several.
         1 | 2 => {
