@@ -162,7 +162,7 @@ need_clients() {
     need npx venv
     python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
         fail "postgrest-py needs Python 3.11 or later: put such a python3 on PATH"
-    say "Installing postgrest-js, postgrest-py and ruff, in $folder"
+    say "Installing supabase-js, postgrest-js, postgrest-py and ruff, in $folder"
     mkdir -p "$folder"
     cp tests/clients/package{,-lock}.json "$folder"
     (cd "$folder" && npm ci --ignore-scripts --no-audit --no-fund >&2) || fail "npm couldn't install postgrest-js"

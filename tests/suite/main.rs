@@ -4,6 +4,7 @@
 
 mod harness;
 
+mod client;
 mod commands;
 mod fairness;
 mod freshness;
