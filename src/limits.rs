@@ -21,6 +21,7 @@ pub const DEEPEST_GROUP: usize = 8;
 pub const MOST_VALUES: usize = 250;
 /// In bytes, for a search too. Postgres matches by recursion, so a much longer one could fail on some rows.
 pub const LONGEST_PATTERN: usize = 1000;
+pub const MOST_REGEX_REPEATS: usize = 1000;
 pub const MOST_ITEMS: usize = 250;
 pub const MOST_EMBEDDED: usize = 16;
 pub const DEEPEST_EMBEDDING: usize = 4;

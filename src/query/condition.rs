@@ -61,6 +61,8 @@ pub enum Comparison {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Truth {
     Null,
+    /// A composite that has only some NULL fields is neither this nor `Null`.
+    NotNull,
     True,
     False,
 }
@@ -135,6 +137,21 @@ impl Condition {
             Self::Not(inner) => inner.tests(),
             Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::tests).collect(),
         }
+    }
+
+    /// Whether Postgres can fail on some values, as on a `\u0000` in `json`. An error would tell of that row, so such a
+    /// condition must meet no row that its reader may not see.
+    pub fn may_fail(&self, table: &Table) -> bool {
+        self.tests().into_iter().any(|condition| {
+            let Self::Test { operand, test } = condition else { return false };
+            let kind = table.field(&operand.column).map(|field| &field.kind);
+            match test {
+                _ if !operand.steps.is_empty() && kind != Some(&ValueKind::Jsonb) => true,
+                Test::Search { .. } => kind != Some(&ValueKind::Tsvector),
+                Test::Compare(comparison, _) => comparison.takes_regex(),
+                _ => false,
+            }
+        })
     }
 
     /// If it holds only for rows that have one of some values in a column, and a trigger logs those just so:

@@ -22,7 +22,12 @@ impl RolePlan {
         // Where no setting is read, all users of the role have one entry anyway.
         let is_worthwhile = !settings.named.is_empty() && !settings.needs_all;
         let embeds_only_what_all_see = document.nodes[1..].iter().all(|node| rules[node.table].sees_all);
-        let pass = (is_worthwhile && embeds_only_what_all_see).then(|| pass(document, rules[0])).flatten();
+        // The shared load meets rows that the policies hide, and an error would tell of them.
+        let may_fail =
+            document.root().conditions.iter().any(|condition| condition.may_fail(&document.tables[0]));
+        let pass = (is_worthwhile && !may_fail && embeds_only_what_all_see)
+            .then(|| pass(document, rules[0]))
+            .flatten();
         Self { settings, pass }
     }
 }

@@ -8,6 +8,7 @@ use super::call::ReadCall;
 use super::parsed::Parsed;
 use super::posted::PostedArguments;
 use crate::cache::{Failure, Subject};
+use crate::config::ResourceConfig;
 use crate::http::access::{Halt, Requester};
 use crate::http::identity::Sender;
 use crate::http::problem::Problem;
@@ -49,9 +50,9 @@ pub fn users_query(
     Ok(query.as_user(identity))
 }
 
-/// The refusal of a `role` that has no right to any of the resource.
-pub fn denial(call: ReadCall, role: Option<&str>) -> Option<Problem> {
-    let (config, state) = (&call.resource.config, call.resource.feed.state());
+/// The refusal of a `role` that has no right to any of the resource with this `config`.
+pub fn denial(call: ReadCall, config: &ResourceConfig, role: Option<&str>) -> Option<Problem> {
+    let state = call.resource.feed.state();
     state.shape(config.id)?.table.roles.get(role?).filter(|rules| !rules.may_read)?;
     let is_anonymous = config.policies.as_ref()?.anonymous_role.as_deref() == role;
     Some(

@@ -83,7 +83,8 @@ pub fn resolve(
     match plan(call, read, head, requester, entries) {
         // It would name the columns of a table that Postgres does not let this role read.
         Err(Halt::Refused(problem)) if problem.status() == StatusCode::BAD_REQUEST => {
-            Err(policy::denial(call, requester.role(&call.resource.config)?).unwrap_or(problem).into())
+            let config = &call.resource.config;
+            Err(policy::denial(call, config, requester.role(config)?).unwrap_or(problem).into())
         }
         other => other,
     }
@@ -213,6 +214,9 @@ fn parse(
     // Even a 400 tells something of an embedded resource, so whoever may not read that is refused first.
     for resource in &rejection.resources {
         requester.may_read(resource)?;
+        if let Some(denial) = policy::denial(call, resource, requester.role(resource)?) {
+            return Err(denial.into());
+        }
     }
     Err(match rejection.flaw {
         Flaw::Invalid(detail) => Problem::bad_request("invalid_query", detail).into(),

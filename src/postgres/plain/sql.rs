@@ -353,6 +353,7 @@ impl PlainSql {
             }
             Test::In(values) => any(values.iter().map(|value| compared("=", &self.value(value, base)))),
             Test::Is(Truth::Null) => format!("{bare} IS NULL"),
+            Test::Is(Truth::NotNull) => format!("{bare} IS NOT NULL"),
             Test::Is(Truth::True) => format!("{bare} IS TRUE"),
             Test::Is(Truth::False) => format!("{bare} IS FALSE"),
             Test::Search { search, language, words } => {

@@ -46,6 +46,7 @@ pub fn test(
             format!("{own} {} ANY ({values})", quote::operator(base, "="))
         }
         Test::Is(Truth::Null) => format!("{bare} IS NULL"),
+        Test::Is(Truth::NotNull) => shape.not_null_test(format!("{bare} IS NOT NULL")),
         Test::Is(Truth::True) => format!("{bare} IS TRUE"),
         Test::Is(Truth::False) => format!("{bare} IS FALSE"),
         Test::Search { search, language, words } => {

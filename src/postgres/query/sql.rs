@@ -14,7 +14,7 @@ use super::filter;
 use super::values::{Bindings, Bound, Doubtful};
 use crate::limits::MOST_ROWS;
 use crate::postgres::capture::printed;
-use crate::postgres::{Shape, quote};
+use crate::postgres::{Shape, ValueForm, quote};
 use crate::query::{
     Argument, Condition, FIELD_SEPARATOR, Form, Join, Node, Operand, Presence, Query, Sort, Test, Truth,
     row_tags,
@@ -87,21 +87,32 @@ impl<'a> Builder<'a> {
     /// The FROM and WHERE of the rows that `node` may hold, whatever their parent.
     fn rows(&mut self, node: &Node) -> String {
         let shape = self.shape(node);
-        let mut tests = vec![shape.not_null_test(shape.target.has_key())];
+        // These hide rows from the reader, whatever the request says.
+        let mut visible = Vec::new();
         if let Some(least) = shape.table.resource.min_id {
-            tests.push(format!("{} >= {least}", shape.target.column(&shape.target.key[0])));
+            visible.push(format!("{} >= {least}", shape.target.column(&shape.target.key[0])));
         }
-        for condition in &self.query.conditions(node) {
-            let test = self.condition(shape, condition, false);
-            let is_hidden = shape.may_hide_not_null() && !matches!(condition, Condition::Test { .. });
-            tests.push(if is_hidden { format!("({test}) IS TRUE") } else { test });
+        for of_scope in &self.query.conditions(node)[node.conditions.len()..] {
+            visible.push(self.whole_condition(shape, of_scope));
         }
         if let Some(filter) = shape.target.filter() {
             // The line ends close any comment in it.
             let test = format!("(\n{filter}\n)");
             let may_test_for_null = filter.contains("NOT ") && filter.contains(" NULL");
-            tests.push(if may_test_for_null { shape.not_null_test(test) } else { test });
+            visible.push(if may_test_for_null { shape.not_null_test(test) } else { test });
         }
+        let mut tests = vec![shape.not_null_test(shape.target.has_key())];
+        for condition in &node.conditions {
+            let test = self.whole_condition(shape, condition);
+            // Postgres tests in any order, except within a CASE.
+            let needs_guard = !visible.is_empty() && condition.may_fail(&shape.table);
+            tests.push(if needs_guard {
+                format!("CASE WHEN {} THEN {test} END", visible.join(" AND "))
+            } else {
+                test
+            });
+        }
+        tests.extend(visible);
         format!("FROM {} WHERE {}", self.relation(shape), tests.join(" AND "))
     }
 
@@ -305,18 +316,29 @@ impl<'a> Builder<'a> {
         format!("{order} {sorts} LIMIT {limit} OFFSET {offset}")
     }
 
+    fn whole_condition(&mut self, shape: &Shape, condition: &Condition) -> String {
+        let test = self.condition(shape, condition, false);
+        let is_hidden = shape.may_hide_not_null() && !matches!(condition, Condition::Test { .. });
+        if is_hidden { format!("({test}) IS TRUE") } else { test }
+    }
+
     /// `is_negated` says that it stands under an odd number of NOTs.
     fn condition(&mut self, shape: &Shape, condition: &Condition, is_negated: bool) -> String {
         let mut join = |parts: &[Condition], word: &str, of_none: &str| {
             let parts: Vec<_> = parts.iter().map(|part| self.condition(shape, part, is_negated)).collect();
             if parts.is_empty() { of_none.into() } else { format!("({})", parts.join(word)) }
         };
+        let is_composite = |operand: &Operand| {
+            shape.column(&operand.column).is_some_and(|column| matches!(column.form, ValueForm::Composite(_)))
+        };
         match condition {
             Condition::All(parts) => join(parts, " AND ", "true"),
             Condition::Any(parts) => join(parts, " OR ", "false"),
             Condition::Not(inner) => format!("NOT ({})", self.condition(shape, inner, !is_negated)),
             Condition::Embeds(child) => format!("EXISTS ({})", self.embedded(*child, None)),
-            Condition::Test { operand, test: Test::Is(Truth::Null) } if is_negated => {
+            Condition::Test { operand, test: Test::Is(Truth::Null) }
+                if is_negated && !is_composite(operand) =>
+            {
                 let value = self.operand(shape, shape.target.column(&operand.column), operand);
                 format!("NOT {}", shape.not_null_test(format!("{value} IS NOT NULL")))
             }

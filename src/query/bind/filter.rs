@@ -2,7 +2,7 @@
 
 use super::listed;
 use crate::analysis::names_the_clock;
-use crate::limits::{LONGEST_PATTERN, MOST_VALUES};
+use crate::limits::{LONGEST_PATTERN, MOST_REGEX_REPEATS, MOST_VALUES};
 use crate::query::syntax::{self, Filter, Operation};
 use crate::query::{Comparison, Condition, Operand, Search, Table, Test, Truth, ValueKind};
 
@@ -90,7 +90,9 @@ impl Tested<'_> {
             ValueKind::Array(element) => {
                 Test::CompareArray(comparison, self.check_all(element, &self.array(value)?)?)
             }
-            _ if comparison.takes_regex() => Test::Compare(comparison, self.check_words(operator, value)?),
+            _ if comparison.takes_regex() => {
+                Test::Compare(comparison, regex(self.check_words(operator, value)?)?)
+            }
             _ if comparison.takes_pattern() => {
                 Test::Compare(comparison, pattern(&self.check_words(operator, value)?)?)
             }
@@ -138,6 +140,7 @@ impl Tested<'_> {
     fn truth(&self, word: &str) -> Result<Condition, String> {
         let (truth, is_negated) = match (word.to_ascii_lowercase().as_str(), self.kind) {
             ("null", _) | ("unknown", ValueKind::Boolean) => (Truth::Null, false),
+            ("not_null", ValueKind::Opaque) => (Truth::NotNull, false),
             ("not_null", _) => (Truth::Null, true),
             ("true", ValueKind::Boolean) => (Truth::True, false),
             ("false", ValueKind::Boolean) => (Truth::False, false),
@@ -209,4 +212,25 @@ fn pattern(text: &str) -> Result<String, String> {
         return Err("a pattern cannot end with a single backslash: write two".into());
     }
     Ok(text.replace('*', "%"))
+}
+
+/// Postgres writes each counted repeat out, so a short expression can take hundreds of megabytes. Any count that comes
+/// after a group is taken to repeat all the others.
+fn regex(text: String) -> Result<String, String> {
+    let (mut sum, mut product) = (0_usize, 1_usize);
+    for (place, _) in text.match_indices('{') {
+        let bounds = text[place..].split('}').next().unwrap_or_default().split(',');
+        let digits = bounds.map(|bound| bound.chars().filter(char::is_ascii_digit).collect::<String>());
+        let count = digits.filter_map(|digits| digits.parse().ok()).fold(1, usize::max);
+        sum = sum.saturating_add(count);
+        if text[..place].contains(')') {
+            product = product.saturating_mul(count);
+        }
+    }
+    if sum.saturating_mul(product) > MOST_REGEX_REPEATS {
+        return Err(format!(
+            "its counted repeats may come to over {MOST_REGEX_REPEATS}: use + or * in place of some"
+        ));
+    }
+    Ok(text)
 }

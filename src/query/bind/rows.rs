@@ -3,7 +3,7 @@
 use super::{Binder, arguments, filter, listed};
 use crate::limits::{MOST_CONDITIONS, MOST_OFFSET, MOST_SORTS, MOST_SUBQUERIES};
 use crate::query::syntax::{self, Filter, SortItem};
-use crate::query::{Content, Operand, Parameter, Sort, Table, ValueKind};
+use crate::query::{Content, Operand, Parameter, Presence, Sort, Table, ValueKind};
 
 pub(super) fn addresses_embedded(binder: &Binder, parameter: Parameter) -> bool {
     let (path, _) = parameter.decoded().and_then(|(name, _)| syntax::path(&name).ok()).unwrap_or_default();
@@ -110,10 +110,20 @@ fn add_filter(binder: &mut Binder, place: usize, filter: Filter) -> Result<(), S
     if binder.conditions > MOST_CONDITIONS {
         return Err(format!("a query takes at most {MOST_CONDITIONS} conditions"));
     }
+    if binder.is_compatible && asks_for_empty_text(&filter) {
+        return Err("PostgREST takes in.(\"\") for an empty list".into());
+    }
     let table = &binder.tables[binder.nodes[place].table];
     let condition = filter::condition(filter, table, &|name| shown_as(binder, place, name))?;
     binder.nodes[place].conditions.push(condition);
     Ok(())
+}
+
+fn asks_for_empty_text(filter: &Filter) -> bool {
+    match filter {
+        Filter::Test { operation, .. } => operation.operator == "in" && operation.values == [""],
+        Filter::Group { parts, .. } => parts.iter().any(asks_for_empty_text),
+    }
 }
 
 /// Each value of `(any)` or `(all)` counts, unless the filter is an `in` by another name.
@@ -224,6 +234,12 @@ pub(super) fn check_subqueries(binder: &Binder) -> Result<(), String> {
     // How many the conditions of each node need. A node comes after its parent.
     let (mut in_conditions, mut total) = (vec![0; binder.nodes.len()], 0);
     for (place, node) in binder.nodes.iter().enumerate().rev() {
+        // PostgREST joins it all the same, and so asks for the right to read it.
+        let is_used =
+            node.join.as_ref().is_none_or(|join| binder.nodes[join.parent].deciding().contains(&place));
+        if binder.is_compatible && node.presence == Presence::Hidden && !is_used {
+            return Err(format!("{}: an empty embedding must filter or sort", binder.names[place][0]));
+        }
         for child in node.tested() {
             let (embedded, [name, _]) = (&binder.nodes[child], &binder.names[child]);
             if embedded.offset > 0 || embedded.limit == 0 {

@@ -33,6 +33,12 @@ fn what_only_levee_offers_is_refused_and_every_reply_announces_the_bound() {
     let of_service = Request::get(TEAM).authorised().header("Levee-Compatible", "postgrest");
     assert_incompatible(levee.send(of_service), "service tokens");
     assert_refused(&levee.send(compatible("/todos?id=eq.1&other.limit=1")), &["other"]);
+    for path in
+        ["/todos?title=in.(%22%22)", "/todos?select=id,labels()", "/todos?select=a:labels(id)&labels.id=eq.1"]
+    {
+        levee.send(by(1, path)).is(200);
+        levee.send(compatible(path)).problem(400);
+    }
     assert_eq!(levee.send(by(1, TEAM).header("Levee-Compatible", "hasura")).problem(400), "invalid_header");
 
     for path in [TEAM, "/todos/1", "/nothing"] {

@@ -105,3 +105,11 @@ fn a_refusal_tells_of_no_hidden_row_and_of_no_table_without_a_grant() {
         assert!(!levee.get(path).is(401).body.contains("name"), "{path}");
     }
 }
+
+#[test]
+fn a_refusal_does_not_name_the_columns_of_an_embedded_table_that_the_role_may_not_read() {
+    let world = application(World::new());
+    world.sql("REVOKE SELECT ON comments FROM authenticated");
+    let levee = Levee::start(config(&world));
+    assert_eq!(levee.send(by(1, "/todos?select=comments(nothing)")).problem(403), "forbidden");
+}

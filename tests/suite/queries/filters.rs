@@ -187,3 +187,37 @@ fn a_time_is_refused_with_a_hint_about_its_plus_only_if_it_has_lost_one() {
         assert_eq!(reply.body.contains("%2B"), has_lost_a_plus, "{reply:?}");
     }
 }
+
+#[test]
+fn a_test_that_fails_on_some_values_never_meets_a_hidden_row() {
+    let world = World::new();
+    world.sql(
+        r#"CREATE TABLE things (id int PRIMARY KEY, state text, data json);
+           INSERT INTO things VALUES (1, 'shown', '{"a": "1"}'), (2, 'hidden', '{"a": "\u0000"}')"#,
+    );
+    let settings = "columns = '*'\nfilter = '*'\nwhere = \"lower(trim(state)) IN ('shown', 'a') OR lower(state) LIKE 'z%'\"";
+    let levee = Levee::start(crate::reads::schemas::things(&world, settings));
+    assert_eq!(ids(&levee.get("/things?data-%3E%3Ea=eq.1")), [1]);
+}
+
+#[test]
+fn a_composite_with_one_null_field_is_neither_null_nor_not_null() {
+    let world = World::new();
+    world.sql(
+        "CREATE TYPE pair AS (a int, b int); CREATE TABLE things (id int PRIMARY KEY, pair pair);
+         INSERT INTO things VALUES (1, NULL), (2, '(1,)'), (3, '(1,2)')",
+    );
+    let levee = Levee::start(crate::reads::schemas::things(&world, "columns = '*'\nfilter = '*'"));
+    let found = ["is.null", "not.is.null", "is.not_null", "not.is.not_null"]
+        .map(|test| ids(&levee.get(format!("/things?pair={test}"))));
+    assert_eq!(found, [vec![1], vec![2, 3], vec![3], vec![1, 2]]);
+}
+
+#[test]
+fn a_regular_expression_that_is_malformed_or_would_be_huge_is_a_400() {
+    let (_world, levee) = open_shop("");
+    let matching = |pattern: &str| levee.get(format!("/items?id=gt.10&name=match.{}", escaped(pattern)));
+    assert_eq!(ids(&matching("^(item|thing) \\d{2}$")), [11, 12]);
+    assert_refused(&matching("(a"), &["name"]);
+    assert_refused(&matching("((a?){255}){20}"), &["counted repeats"]);
+}
