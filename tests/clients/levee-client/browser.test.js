@@ -42,7 +42,7 @@ test("after the Back button, a read does not come from the browser's history", a
   await shows("window.readWhileLoading", [[{ title: "changed" }], [{ id: 2 }]]);
 });
 
-test("148 watches share one connection, leave room for reads, and follow the user", async () => {
+test("over a hundred watches share one connection, leave room for reads, and follow the user", async () => {
   await open();
   await inPage(`void (window.shown = Array.from({ length: 148 }, (_, n) => {
     levee.watch(titles(n + 3), ({ state, data }) => { shown[n] = [state, data?.[0]?.title].join(" ").trim(); });
