@@ -4,7 +4,7 @@
 /** @import { Watch } from "./watch.js" */
 /** @typedef {{id?: string, json: string}} Value */
 /** @typedef {{wanted: object, value?: Value, watches: Watch[]}} Item The watches of one read. */
-/** @typedef {{controller: AbortController, heardAt: number, patience: number, unheard: Set<Item>}} Connection */
+/** @typedef {{controller: AbortController, heardAt: number, unheard: Set<Item>}} Connection */
 
 /** Levee says `alive` every second. With two ticks, this stays under three seconds. */
 export const SILENCE_MS = 2400;
@@ -12,8 +12,8 @@ export const SILENT = { code: "unreachable", message: "Levee does not answer" };
 const PAUSED = { code: "paused", message: "the page was hidden" };
 const PAGE_EVENTS = ["pagehide", "pageshow"];
 const TICK_MS = 200;
-/** On a slow network, connecting takes longer than a silence may. */
-const CONNECT_MS = 10_000;
+/** A connection is given up only after this silence. A new one would make a slow gateway or network slower still. */
+const DEAD_MS = 8000;
 /** Watches that start or stop within this time cost one request. */
 const GATHER_MS = 10;
 const FIRST_RETRY_MS = 500;
@@ -131,7 +131,7 @@ export class Stream {
   /** @param {number} now */
   tick(now) {
     const connection = this.#connection;
-    if (connection && now - connection.heardAt > connection.patience) connection.controller.abort();
+    if (connection && now - connection.heardAt > DEAD_MS) connection.controller.abort();
     if (this.#isPaused()) {
       this.#close();
       this.#isOutdated = true;
@@ -172,7 +172,7 @@ export class Stream {
   async #open() {
     const items = itemsOf(this.#watches);
     const controller = new AbortController();
-    const connection = { controller, heardAt: performance.now(), patience: CONNECT_MS, unheard: new Set(items) };
+    const connection = { controller, heardAt: performance.now(), unheard: new Set(items) };
     const previous = this.#connection;
     this.#connection = connection;
     this.#opensAt = Infinity;
@@ -187,7 +187,6 @@ export class Stream {
       const reply = await this.#post(body, controller.signal).finally(() => previous?.controller.abort());
       if (reply.ok && reply.body) {
         connection.heardAt = performance.now();
-        connection.patience = SILENCE_MS;
         for await (const event of eventsOf(reply.body, connection)) {
           if (this.#connection === connection) this.#hear(event, items[Number(event.watch)], connection);
         }
@@ -211,6 +210,7 @@ export class Stream {
     if (!item) {
       if (event !== "alive") return;
       connection.unheard.clear();
+      for (const watch of this.#watches) watch.revive(connection);
       if (this.#opensAt === Infinity) this.#failures = 0;
     } else if (event === "refused") {
       if (this.#fail(item, JSON.parse(data))) this.#retry();

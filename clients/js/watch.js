@@ -61,6 +61,11 @@ export class Watch {
     this.#become("live", null);
   }
 
+  /** Levee sends all that is due before `alive`, which so ends a mere silence. @param {object} witness */
+  revive(witness) {
+    if (this.#error === SILENT && witness === this.#witness) this.#become("live", null);
+  }
+
   /** @param {Problem} error */
   doubt(error) {
     this.#become("stale", error);

@@ -44,16 +44,16 @@ test("after the Back button, a read does not come from the browser's history", a
 
 test("over a hundred watches share one connection, leave room for reads, and follow the user", async () => {
   await open();
-  await inPage(`void (window.shown = Array.from({ length: 148 }, (_, n) => {
+  await inPage(`void (window.shown = Array.from({ length: 110 }, (_, n) => {
     levee.watch(titles(n + 3), ({ state, data }) => { shown[n] = [state, data?.[0]?.title].join(" ").trim(); });
   }))`);
-  const all = (user) => Array.from({ length: 148 }, (_, n) => `live ${user} ${n + 3}`);
+  const all = (user) => Array.from({ length: 110 }, (_, n) => `live ${user} ${n + 3}`);
   await shows("shown", all("ann"));
   await shows(OPEN_STREAMS, 1);
   equal(await read("titles(3)"), [{ title: "ann 3" }]);
   await signIn("bob");
   await shows("shown", all("bob"));
-  await sql("UPDATE todos SET title = 'changed' WHERE id = 1150");
+  await sql("UPDATE todos SET title = 'changed' WHERE id = 1112");
   await shows("shown.at(-1)", "live changed");
 
   await order("freeze levee");

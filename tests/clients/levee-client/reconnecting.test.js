@@ -14,8 +14,9 @@ async function isStaleWithinThreeSeconds({ updates }, data) {
 }
 
 test("a hung gateway leaves a watch stale within three seconds, and live once it runs again", async () => {
-  const { titles, watch } = await start({ timeout: 500 });
-  const list = watch(titles(1));
+  const { titles, watch } = await start();
+  const [list, unchanged] = [watch(titles(1)), watch(titles(9))];
+  await unchanged.becomes("live", [{ title: "ann 9" }]);
   await list.becomes("live", [{ title: "ann 1" }]);
   await order("freeze levee");
   try {
@@ -25,6 +26,7 @@ test("a hung gateway leaves a watch stale within three seconds, and live once it
     await order("thaw levee");
   }
   await list.becomes("live", [{ title: "meanwhile" }]);
+  await unchanged.becomes("live", [{ title: "ann 9" }]);
 });
 
 test("so does a network that drops all packets, even if the token cannot be had either", async (context) => {
@@ -71,7 +73,7 @@ test("with Levee stopped, a new watch shows the application's own answer as stal
   }
   await old.becomes("live", [{ title: "ann 3" }]);
   await late.becomes("live", { title: "ann 4" });
-  ok(streams().at(-1).received.includes("current"));
+  ok(JSON.parse(streams().at(-1).body).watches[0].id);
 });
 
 test("clients that lose their gateway together come back at different times", async () => {

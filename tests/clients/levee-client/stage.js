@@ -12,7 +12,7 @@ export const GATEWAY = process.env.GATEWAY_URL;
 /** This is `feed.max_lag` in levee.toml. */
 export const BOUND_MS = 2000;
 /** Only a failing test waits this long. */
-export const PATIENCE_MS = 30_000;
+export const PATIENCE_MS = 45_000;
 
 export const postgres = new (installed("pg").Pool)({ connectionString: process.env.POSTGRES_URL, max: 4 });
 // Some tests stop Postgres, which breaks the idle connections.

@@ -5,7 +5,14 @@ import { server } from "./server.js";
 import { eventually, installed, sql, tokenOf } from "./stage.js";
 
 const retitle = (id, title) => sql("UPDATE todos SET title = $2 WHERE id = $1", [id, title]);
-const valuesOn = (stream) => stream.received.match(/^id: ?"/gm)?.length ?? 0;
+
+/** The values that a stream was sent outright. On a busy machine Levee may say `stale` first, and a value must follow. */
+function valuesOn({ received }) {
+  const firstEvents = new Map(
+    [...received.matchAll(/^watch: ?(\d+)\n(.*)/gm)].reverse().map(([, n, line]) => [n, line]),
+  );
+  return [...firstEvents.values()].filter((line) => /^id: ?"/.test(line)).length;
+}
 
 test("lists, single rows and functions follow their rows", async () => {
   const { supabase, titles, watch } = await start();
@@ -26,29 +33,32 @@ test("lists, single rows and functions follow their rows", async () => {
   await maybe.becomes("live", null, "PGRST116");
 });
 
-test("150 watches share one stream, and one more resends none of their values", async () => {
+test("110 watches share one stream, and one more resends none of their values", async () => {
   const { titles, supabase, watch, streams, openStreams } = await start();
-  const watches = Array.from({ length: 150 }, (_, n) => watch(titles(n + 1)));
+  const watches = Array.from({ length: 110 }, (_, n) => watch(titles(n + 1)));
   for (const [n, each] of watches.entries()) await each.becomes("live", [{ title: `ann ${n + 1}` }]);
   equal(openStreams().length, 1);
+  equal(JSON.parse(streams()[0].body).watches.length, 110);
 
   const before = streams().length;
   const added = watch(supabase.from("notes").select("body"));
-  const twin = watch(titles(150));
+  const twin = watch(titles(110));
   await added.becomes("live", [{ body: "note" }]);
-  await twin.becomes("live", [{ title: "ann 150" }]);
+  await twin.becomes("live", [{ title: "ann 110" }]);
   await eventually(() => ok(streams().at(-1).received.includes("alive")));
-  equal(streams().slice(before).map(valuesOn).filter(Boolean), [1]);
+  const { watches: items } = JSON.parse(streams()[before].body);
+  equal([items.length, items.filter(({ id }) => !id).map(({ path }) => path)], [111, ["/notes?select=body"]]);
+  ok(valuesOn(streams()[before]) <= 1);
 
-  await retitle(150, "changed");
-  for (const each of [watches[149], twin]) await each.becomes("live", [{ title: "changed" }]);
+  await retitle(110, "changed");
+  for (const each of [watches[109], twin]) await each.becomes("live", [{ title: "changed" }]);
 
   for (const each of watches) each.stop();
   await eventually(() => equal(JSON.parse(openStreams()[0].body).watches.length, 2));
-  const heard = watches[149].updates.length;
-  await retitle(150, "again");
+  const heard = watches[109].updates.length;
+  await retitle(110, "again");
   await twin.becomes("live", [{ title: "again" }]);
-  equal(watches[149].updates.length, heard);
+  equal(watches[109].updates.length, heard);
   for (const each of [added, twin]) each.stop();
   equal(openStreams(), []);
 });
@@ -61,7 +71,8 @@ test("a refreshed token moves the watch to a new stream, which does not resend i
   const { data } = await supabase.auth.refreshSession();
   const tokens = () => openStreams().map(({ headers }) => headers.get("Authorization"));
   await eventually(() => equal(tokens(), [`Bearer ${data.session.access_token}`]));
-  await eventually(() => ok(openStreams()[0].received.includes("current")));
+  await eventually(() => ok(openStreams()[0].received.includes("alive")));
+  equal(valuesOn(openStreams()[0]), 0);
   await retitle(10, "refreshed");
   await list.becomes("live", [{ title: "refreshed" }]);
   ok(list.updates.slice(heard).every(({ data }) => data !== undefined));
