@@ -26,6 +26,8 @@ export function createFetch(gateway, send, pathOf, { acceptStale = false, timeou
   const inTurn = takingTurns(maxFallbacks);
   /** When Levee said that it has no such route. @type {Map<string, number>} */
   const unserved = new Map();
+  /** The functions that Levee has answered for, which therefore cannot write. @type {Set<string>} */
+  const served = new Set();
   /** Reads are strict until Levee has announced its bound. */
   let bound = Infinity;
   /** The page before this one may have written just now. */
@@ -78,19 +80,23 @@ export function createFetch(gateway, send, pathOf, { acceptStale = false, timeou
   async function answer(read, passOn) {
     const route = read.path.split("?")[0];
     if (performance.now() - (unserved.get(route) ?? -Infinity) < UNSERVED_MS) return passOn();
+    // What may be a write must reach the application's server as it always did.
+    const mayWrite = read.method === "POST" && !served.has(route);
+    const fallBack = () => (mayWrite ? passOn() : inTurn(passOn, read.signal));
     if (retryAt !== undefined) {
       // A copy of the read finds out whether Levee is back, so that no caller waits for that.
       if (performance.now() >= retryAt) {
         retryAt = Infinity;
         ask({ ...read, signal: null });
       }
-      return inTurn(passOn, read.signal);
+      return fallBack();
     }
 
     const { reply, code = "" } = (await ask(read)) ?? {};
-    if (!reply) return inTurn(passOn, read.signal);
+    if (!reply) return fallBack();
+    if (reply.ok && read.method === "POST") served.add(route);
     // If these were passed on, shedding load would protect nothing.
-    if (reply.status === 429 || code === "overloaded") return reply;
+    if (reply.status === 429 || code === "overloaded") return mayWrite ? passOn() : reply;
     const isMarked = reply.headers.has("Levee-Stale");
     if (isMarked && !acceptStale) return inTurn(passOn, read.signal);
     if (reply.ok || reply.status === 304) return isMarked ? marked(reply) : reply;
@@ -98,7 +104,7 @@ export function createFetch(gateway, send, pathOf, { acceptStale = false, timeou
       return isMarked ? marked(noRow()) : noRow();
     }
     if (code === "no_such_route") unserved.set(route, performance.now());
-    return reply.status < 500 || GAPS.includes(code) ? passOn() : inTurn(passOn, read.signal);
+    return reply.status < 500 || GAPS.includes(code) ? passOn() : fallBack();
   }
 
   return async (input, init) => {

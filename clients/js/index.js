@@ -12,20 +12,18 @@ const TABLE_OR_FUNCTION = /^\/(rpc\/)?[^/]+$/;
 /** @type {typeof import("./index.js").createLevee} */
 export const createLevee = (url, options = {}) => {
   const gateway = baseOf(url);
-  const rest = options.rest === undefined ? undefined : baseOf(options.rest);
+  /** A gateway serves one database, so this stays as it is once it is known. */
+  let rest = options.rest === undefined ? undefined : baseOf(options.rest);
   /** @type {typeof fetch} */
   const send = (input, init) => (options.fetch ?? fetch)(input, init);
 
   /** Levee's path for a URL of the REST API, and nothing for any other URL. @param {string} address */
   function pathOf(address) {
     const { origin, pathname, search } = new URL(address, globalThis.location?.href);
-    let path = "";
-    if (rest === undefined) {
-      const service = SUPABASE_SERVICE.exec(pathname);
-      if (service?.[1] === "rest") path = pathname.slice(service.index + "/rest/v1".length);
-    } else if (`${origin}${pathname}`.startsWith(`${rest}/`)) {
-      path = `${origin}${pathname}`.slice(rest.length).replace(/^\/+/, "/");
-    }
+    const service = SUPABASE_SERVICE.exec(pathname);
+    if (service?.[1] === "rest") rest ??= `${origin}${pathname.slice(0, service.index)}/rest/v1`;
+    if (rest === undefined || !`${origin}${pathname}`.startsWith(`${rest}/`)) return undefined;
+    const path = `${origin}${pathname}`.slice(rest.length).replace(/^\/+/, "/");
     return TABLE_OR_FUNCTION.test(path) ? path + search : undefined;
   }
 

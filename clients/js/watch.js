@@ -194,7 +194,7 @@ function userOf(headers) {
   try {
     const payload = token.split(".")[1].replaceAll("-", "+").replaceAll("_", "/");
     const { iat, exp, nbf, jti, ...claims } = JSON.parse(atob(payload));
-    return JSON.stringify([others, claims.sub ? [claims.iss, claims.sub, claims.role] : claims]);
+    return JSON.stringify([others, claims]);
   } catch {
     return JSON.stringify([others, token]);
   }

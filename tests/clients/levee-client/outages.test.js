@@ -128,6 +128,21 @@ async function runThePythonOfTheManual() {
   return (await promisify(execFile)(python, ["-c", script.replace('"list", 7', '"list", 1')])).stdout;
 }
 
+test("a call that may be a write is neither shed nor kept waiting", async () => {
+  const limited = await answeredWith(() => Response.json({ code: "rate_limited" }, { status: 429 }));
+  const retitle = ({ supabase }) => supabase.rpc("retitle", { todo: 1, new_title: "ann 1" });
+  equal((await retitle(limited)).error, null);
+
+  const down = await answeredWith(() => Promise.reject(new TypeError("down")), { maxFallbacks: 1 });
+  const release = holdReplies();
+  const requests = [down.titles(1).then()];
+  await eventually(() => equal(server.requests.length, 1));
+  requests.push(retitle(down).then());
+  await eventually(() => equal(server.requests.slice(1), ["POST /rest/v1/rpc/retitle"]));
+  release();
+  await Promise.all(requests);
+});
+
 test("a 429 is not passed on", async () => {
   await order("restart levee with", "rate_limit.per_second = 1\nrate_limit.burst = 20");
   const { titles } = await start();

@@ -45,6 +45,17 @@ test("auth, storage, functions and writes go where they went", async () => {
   ]);
 });
 
+test("the reads of a second project do not go to the first one's gateway", async () => {
+  const asked = [];
+  const record = async (url) => {
+    asked.push(url);
+    return Response.json([], { headers: { "Levee-Max-Lag": "1000" } });
+  };
+  const levee = createLevee("https://cache.example", { fetch: record });
+  for (const project of ["one", "two"]) await levee.fetch(`https://${project}.example/rest/v1/todos`);
+  equal(asked, ["https://cache.example/todos", "https://two.example/rest/v1/todos"]);
+});
+
 test("a plain PostgrestClient reads from Levee under the URL in `rest`, and only there", async () => {
   const { levee } = await start({ rest: `${server.url}/api/` });
   const headers = { Authorization: `Bearer ${tokenOf("bob")}` };

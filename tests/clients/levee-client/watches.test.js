@@ -92,6 +92,21 @@ test("the next user gets nothing of the last one's, not even a change that was o
   await list.becomes("live", []);
 });
 
+test("a user who changes to another tenant keeps nothing of the first, even while Levee is down", async () => {
+  const tokenIn = (tenant) => `x.${btoa(JSON.stringify({ sub: "ann", tenant }))}.y`;
+  let token = tokenIn("first");
+  const stub = async (url, init) => {
+    if (!String(url).endsWith("/_live")) return fetch(url, init);
+    if (token !== tokenIn("first")) throw new TypeError("down");
+    const start = (stream) => stream.enqueue(Buffer.from('watch: 0\nid: "1"\ndata: "of the first"\n\n'));
+    return new Response(new ReadableStream({ start }), { headers: { "Content-Type": "text/event-stream" } });
+  };
+  const todo = (await start({ token: () => token, fetch: stub })).watch("/todos/1");
+  await todo.becomes("live", "of the first");
+  token = tokenIn("second");
+  await eventually(() => equal(todo.updates.at(-1).data, undefined));
+});
+
 test("clients with different users each get their own stream", async () => {
   const { levee, watch, openStreams } = await start({ rest: `${server.url}/api` });
   const { PostgrestClient } = installed("@supabase/postgrest-js");
