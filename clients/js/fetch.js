@@ -13,7 +13,7 @@ const TURN_MS = 10_000;
 const GAPS = ["schema_mismatch", "ambiguous_key"];
 
 /** @typedef {{path: string, method: string, headers: Headers, body?: string, signal?: AbortSignal | null}} Read */
-/** @typedef {{reply: Response, code?: string}} Answer */
+/** @typedef {{reply: Response, code?: string, message?: string}} Answer */
 
 /**
  * @param {string} gateway
@@ -33,6 +33,7 @@ export function createFetch(gateway, send, pathOf, { acceptStale = false, timeou
   /** The page before this one may have written just now. */
   let lastWrite = performance.now();
   let writesUnderWay = 0;
+  let hasWarned = false;
   /** When to try again a gateway that has failed. @type {number | undefined} */
   let retryAt;
 
@@ -73,7 +74,7 @@ export function createFetch(gateway, send, pathOf, { acceptStale = false, timeou
       return answer && { ...answer, reply: new Response(null, answer.reply) };
     }
     const text = await reply.text();
-    return { reply: new Response(text, reply), code: codeOf(text) };
+    return { reply: new Response(text, reply), ...problemIn(text) };
   }
 
   /** @param {Read} read @param {() => Promise<Response>} passOn */
@@ -92,7 +93,7 @@ export function createFetch(gateway, send, pathOf, { acceptStale = false, timeou
       return fallBack();
     }
 
-    const { reply, code = "" } = (await ask(read)) ?? {};
+    const { reply, code = "", message } = (await ask(read)) ?? {};
     if (!reply) return fallBack();
     if (reply.ok && read.method === "POST") served.add(route);
     // If these were passed on, shedding load would protect nothing.
@@ -102,6 +103,11 @@ export function createFetch(gateway, send, pathOf, { acceptStale = false, timeou
     if (reply.ok || reply.status === 304) return isMarked ? marked(reply) : reply;
     if (code === "not_one_row" && reply.headers.get("Content-Range")?.startsWith("*/")) {
       return isMarked ? marked(noRow()) : noRow();
+    }
+    // The application goes on working, so nothing else would show that the gateway's settings are wrong.
+    if (code === "unauthorized" && !hasWarned) {
+      hasWarned = true;
+      console.warn(`Levee has refused a read, which goes to the application's server instead: ${message}`);
     }
     if (code === "no_such_route") unserved.set(route, performance.now());
     return reply.status < 500 || GAPS.includes(code) ? passOn() : fallBack();
@@ -203,12 +209,13 @@ function takingTurns(places) {
   };
 }
 
-/** @param {string} text @returns {string | undefined} */
-function codeOf(text) {
+/** @param {string} text @returns {{code?: string, message?: string}} */
+function problemIn(text) {
   try {
-    return JSON.parse(text).code;
+    const { code, message } = JSON.parse(text);
+    return { code, message };
   } catch {
-    return undefined;
+    return {};
   }
 }
 

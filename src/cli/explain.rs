@@ -91,7 +91,7 @@ async fn ask(request: RequestBuilder, admin: SocketAddr) -> anyhow::Result<Expla
         let problem: serde_json::Value = reply.json().await.unwrap_or_default();
         let detail = problem["detail"].as_str().unwrap_or("it gave no reason");
         let advice = if status == StatusCode::UNAUTHORIZED {
-            ". Set auth.read_token, or give a user's JWT with --token"
+            ". It needs auth.read_token, or with --token a JWT that the gateway accepts"
         } else {
             ""
         };

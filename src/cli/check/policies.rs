@@ -17,6 +17,11 @@ pub async fn check_login(
              everything. Use a login with no rights of its own, such as PostgREST's authenticator"
         ));
     }
+    if config.policies.anonymous_role.is_some() && config.policies.anonymous_keys.is_empty() {
+        note(
+            "supabase-js sends its key with every request, and is refused until policies.anonymous_keys has that key",
+        );
+    }
     for role in config.policies.all_roles() {
         match login.roles.get(role) {
             None if role == name => note(format!("users read as {name}, the login of policies.url itself")),

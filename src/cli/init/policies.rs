@@ -21,7 +21,7 @@ const HEAD: &str = "\
 #   DATABASE_URL             Levee's own role, which owns the tables or has BYPASSRLS
 #   LEVEE_POLICIES__URL      the login that may become the roles below
 #   LEVEE_AUTH__JWKS_URL     or LEVEE_AUTH__JWT_SECRET, with LEVEE_AUTH__ISSUER and LEVEE_AUTH__AUDIENCE
-#   LEVEE_POLICIES__ANONYMOUS_KEYS   the key that a Supabase client sends as `apikey`
+#   LEVEE_POLICIES__ANONYMOUS_KEYS   '[\"KEY\"]', with the key that supabase-js is created with
 #   REDIS_URL                only for several gateways to share what they load
 ";
 

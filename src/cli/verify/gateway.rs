@@ -31,6 +31,10 @@ impl<'a> Gateway<'a> {
         Ok(Self { url, client, token: users_token.map(str::trim).or(reach::token(&config.auth)) })
     }
 
+    pub fn has_token(&self) -> bool {
+        self.token.is_some()
+    }
+
     /// `path` has no leading slash. The token is sent only where it is needed.
     pub fn get(&self, path: &str, is_public: bool) -> RequestBuilder {
         let request = self.client.get(format!("{}/{path}", self.url));

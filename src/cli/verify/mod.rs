@@ -121,6 +121,11 @@ pub async fn run(config: &Config, options: VerifyOptions) -> anyhow::Result<()> 
             println!("{}: left out, as verify compares only tables and views that have a key", resource.name);
             continue;
         }
+        ensure!(
+            resource.policies.is_none() || sides.gateway.has_token(),
+            "{} has read = \"policy\", so name a reader: give a user's JWT with --token, or set auth.read_token",
+            resource.name
+        );
         let shape = operate::shape(&sides.postgres, resource).await?;
         if let Some(user) = &sides.user
             && !shape.table.roles.get(user.role()).is_some_and(|rules| rules.may_read)

@@ -128,6 +128,14 @@ async function runThePythonOfTheManual() {
   return (await promisify(execFile)(python, ["-c", script.replace('"list", 7', '"list", 1')])).stdout;
 }
 
+test("the first read that Levee does not authorise leaves a warning", async ({ mock }) => {
+  const warn = mock.method(console, "warn", () => {});
+  const refusal = { status: 401, headers: { "Levee-Max-Lag": "1000" } };
+  const { titles } = await answeredWith(() => Response.json({ code: "unauthorized", message: "bad key" }, refusal));
+  equal([(await titles(1)).data, (await titles(1)).data], [ANNS, ANNS]);
+  equal(warn.mock.calls.filter((call) => call.arguments[0].includes("bad key")).length, 1);
+});
+
 test("a call that may be a write is neither shed nor kept waiting", async () => {
   const limited = await answeredWith(() => Response.json({ code: "rate_limited" }, { status: 429 }));
   const retitle = ({ supabase }) => supabase.rpc("retitle", { todo: 1, new_title: "ann 1" });
