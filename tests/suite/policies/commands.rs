@@ -91,7 +91,7 @@ fn verify_compares_a_users_replies_with_plain_sql_under_their_role() {
     let report = verify(&[]).succeeds();
     assert!(report.contains("todos: 4 rows compared, 0 differ"), "{report}");
     levee.run(&["verify"]).succeeds();
-    let without_token = config(&world).set("server.listen", levee.address());
+    let without_token = config(&world).without("auth.token").set("server.listen", levee.address());
     without_token.run(&["verify"]).fails_with(&["--token"]);
 
     // Without its line in the log, nothing tells the gateway of the removal.
