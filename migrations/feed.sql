@@ -61,7 +61,7 @@ END $$;
 CREATE OR REPLACE FUNCTION levee.server() RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF pg_is_in_recovery() THEN
-        RETURN '{}';
+        RETURN pg_catalog.json_build_object('standby', extract(epoch FROM pg_postmaster_start_time())::text);
     END IF;
     RETURN pg_catalog.json_build_object(
         'is_writable', CASE
@@ -70,6 +70,19 @@ BEGIN
         'incarnation', (SELECT token FROM levee.current),
         'position', levee.position_of(pg_current_snapshot())
     );
+END $$;
+
+-- Where the WAL's last record ends. After a record that fills a page, Postgres gives the end of the next page's header,
+-- where no standby ever arrives.
+CREATE OR REPLACE FUNCTION levee.wal_end() RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    free CONSTANT bigint := pg_current_wal_insert_lsn() - '0/0';
+BEGIN
+    RETURN free - CASE
+        WHEN free % pg_size_bytes(current_setting('wal_segment_size')) = 40 THEN 40
+        WHEN free % current_setting('wal_block_size')::integer = 24 THEN 24
+        ELSE 0 END;
 END $$;
 
 -- The name of this database's write-behind queue and the secret that signs it; NULL if it has none.

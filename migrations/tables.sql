@@ -44,6 +44,9 @@ END $$;
 -- Gets a new value from each writer that found the log full and so logged nothing.
 CREATE SEQUENCE IF NOT EXISTS levee.overflow;
 
+-- A standby cannot read the tables here. It has the current incarnation's history once it has replayed this.
+CREATE SEQUENCE IF NOT EXISTS levee.mark MINVALUE 0;
+
 -- One unbroken history of the log. A crash or a failover empties this table. `awaited` are the
 -- transactions that were open when it began, and whose changes may not be in the log.
 CREATE UNLOGGED TABLE IF NOT EXISTS levee.incarnation (

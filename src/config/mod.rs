@@ -82,6 +82,7 @@ pub struct ServerSection {
 #[serde(default, deny_unknown_fields)]
 pub struct DatabaseSection {
     pub url: SecretString,
+    pub replicas: Secrets,
     pub pool_size: usize,
     pub query_pool_size: usize,
     pub write_pool_size: usize,
@@ -264,6 +265,7 @@ impl Default for DatabaseSection {
     fn default() -> Self {
         Self {
             url: SecretString::default(),
+            replicas: Secrets::default(),
             pool_size: 10,
             query_pool_size: 6,
             write_pool_size: 5,

@@ -10,6 +10,7 @@ mod history;
 pub mod install;
 mod ledger;
 mod poll;
+mod replicas;
 mod retry;
 mod scan;
 mod state;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, Guard};
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, broadcast};
 
@@ -28,16 +30,18 @@ use self::history::History;
 pub use self::history::{DropCause, Dropped};
 use self::install::Needs;
 use self::poll::EndedPoll;
+pub use self::replicas::{Progress, ReplicaWatch};
 use self::retry::LastFailure;
 pub use self::state::{FeedState, Inspected};
 pub use self::watch::{GateStatus, Watch};
 use crate::config::{self, Config, ResourceConfig};
-use crate::model::{Key, ResourceId};
+use crate::model::{Key, Position, ResourceId};
 use crate::postgres::{self, Changes, Error, Postgres};
 use crate::tasks::Tasks;
 
 pub struct Feed {
     pub history: History,
+    pub replicas: Vec<ReplicaWatch>,
     settings: config::FeedSection,
     needs: Needs,
     postgres: Postgres,
@@ -69,6 +73,7 @@ impl Feed {
     pub fn new(config: &Config, postgres: Postgres) -> Self {
         Self {
             history: History::default(),
+            replicas: postgres.replicas.iter().map(ReplicaWatch::new).collect(),
             settings: config.feed.clone(),
             needs: Needs::of(config),
             postgres,
@@ -102,6 +107,7 @@ impl Feed {
                 poll::keep_polling(&feed),
                 poll::keep_dialling(&feed),
                 poll::keep_reporting(&feed),
+                join_all(feed.replicas.iter().map(|watch| watch.keep_asking(&feed))),
                 upkeep::keep_repairing(&feed),
                 upkeep::keep_pruning(&feed)
             );
@@ -136,6 +142,15 @@ impl Feed {
     /// Whether `state` knows every commit made more than `feed.max_lag` before `arrival`.
     pub fn vouches(&self, state: &FeedState, arrival: Instant) -> bool {
         arrival <= state.proven_at + self.settings.max_lag
+    }
+
+    /// Any one replica that has reached `position`, in the history that `state` follows.
+    pub fn replica_at(&self, state: &FeedState, position: Position) -> Option<(&ReplicaWatch, Progress)> {
+        let usable = self
+            .replicas
+            .iter()
+            .filter_map(|watch| Some((watch, watch.progress(state, self.max_lag()).ok()?)));
+        fastrand::choice(Vec::from_iter(usable.filter(|(_, progress)| progress.reached >= position)))
     }
 
     /// Waits until every commit made so far is known, with its effect on the catalog of `resources`, and

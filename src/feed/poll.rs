@@ -110,6 +110,7 @@ fn question<'a>(feed: &Feed, before: &'a FeedState, watched: &'a [Inspected], se
         checks: due.iter().map(|inspected| (inspected.resource.id, &*inspected.plan)).collect(),
         checked_at: due.iter().map(|inspected| Some(before.check(inspected)?.position)).min().flatten(),
         wants_log_size: is_all_due || before.cursor.is_none(),
+        wants_wal_end: !feed.replicas.is_empty(),
         knows_installation: !before.installation.id.is_empty(),
     }
 }
@@ -132,6 +133,7 @@ pub(super) async fn keep_reporting(feed: &Feed) {
         gauge!(names::DEGRADED, "dependency" => "feed").set(u8::from(was_behind));
         gauge!(names::FEED_LAG).set(feed.state().proven_at.elapsed());
         gauge!(names::FEED_LOG_BYTES).set(feed.state().log_bytes as f64);
+        feed.replicas.iter().for_each(|watch| watch.report(feed));
         sleep(REPORT_INTERVAL).await;
     }
 }

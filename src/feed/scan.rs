@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 use super::Watch;
-use crate::model::Key;
+use crate::model::{Key, Stamp};
 use crate::postgres::{Error, KeyScan, Shape, Trust};
 
 const LEAST_KEYS: usize = 50_000;
@@ -68,6 +68,7 @@ async fn scan(watch: &Watch, shape: &Arc<Shape>, counted: usize) -> Result<Scann
     watch
         .feed
         .publish(|state| state.with_next_gate(watch.resource.id, LEAST_KEYS.max(expected + expected / 2)));
+    await_replica(watch).await;
     let mut all_keys = 0;
     for scan in &scans {
         match scan_table(watch, shape, scan).await? {
@@ -76,6 +77,35 @@ async fn scan(watch: &Watch, shape: &Arc<Shape>, counted: usize) -> Result<Scann
         }
     }
     Ok(Scanned::Complete { keys: all_keys })
+}
+
+/// Gives the replicas a moment to reach the new gate's stamp.
+async fn await_replica(watch: &Watch) {
+    let (feed, began) = (&watch.feed, Instant::now());
+    let position = feed.state().position();
+    while !feed.replicas.is_empty()
+        && began.elapsed() < feed.max_lag()
+        && feed.replica_at(&feed.state(), position).is_none()
+    {
+        sleep(CHECK_INTERVAL).await;
+    }
+}
+
+/// The gate takes the keys of all polls after its `stamp`. So a replica that has reached that can give the others.
+async fn page(
+    watch: &Watch,
+    scan: &KeyScan<'_>,
+    stamp: Stamp,
+    after: Option<&str>,
+) -> Result<(Vec<String>, Trust), Error> {
+    let state = watch.feed.kept_state();
+    if let Some((replica, progress)) = watch.feed.replica_at(&state, stamp.position)
+        && let Ok(page @ (_, Trust::Current)) =
+            scan.on(&replica.replica).page(after, Some(&progress.server)).await
+    {
+        return Ok(page);
+    }
+    scan.page(after, state.incarnation()).await
 }
 
 async fn scan_table(watch: &Watch, shape: &Arc<Shape>, scan: &KeyScan<'_>) -> Result<Scanned, Error> {
@@ -87,7 +117,7 @@ async fn scan_table(watch: &Watch, shape: &Arc<Shape>, scan: &KeyScan<'_>) -> Re
         let Some(gate) = state.next_gate(id).filter(|_| is_same).cloned() else {
             return Ok(Scanned::Abandoned);
         };
-        let page = match scan.page(after.as_deref(), state.incarnation()).await {
+        let page = match page(watch, scan, gate.stamp, after.as_deref()).await {
             Ok((page, Trust::Current)) => page,
             Ok(_) | Err(Error::Moved) => return Ok(Scanned::Abandoned),
             Err(error) => return Err(error),

@@ -12,7 +12,9 @@ use super::held::HeldTags;
 use super::ledger::Ledger;
 use crate::config::ResourceConfig;
 use crate::model::{Epoch, Key, Moment, Need, Position, ResourceId, Stamp, Tag};
-use crate::postgres::{Affected, Changes, Cursor, Incarnation, Installation, Interest, Plan, Poll, Shape};
+use crate::postgres::{
+    Affected, Changes, Cursor, Incarnation, Installation, Interest, Plan, Poll, Shape, WalPosition,
+};
 
 const MOST_LISTED_TAGS: usize = 50_000;
 const MILESTONE_INTERVAL: Duration = Duration::from_millis(500);
@@ -27,6 +29,8 @@ pub struct FeedState {
     pub clock: Moment,
     /// The tags that this poll marked. `None` if they were too many to list.
     pub marked: Option<Arc<[Tag]>>,
+    /// Whoever has replayed the WAL up to here has reached its position. Only a gateway with replicas knows it.
+    pub(super) wal_end: Option<WalPosition>,
     pub installation: Arc<Installation>,
     pub log_bytes: u64,
     pub cursor: Option<Cursor>,
@@ -88,6 +92,7 @@ impl FeedState {
             polled_at: Instant::now(),
             clock: Moment::default(),
             marked: None,
+            wal_end: None,
             installation: Arc::default(),
             log_bytes: 0,
             cursor: None,
@@ -271,6 +276,8 @@ impl FeedState {
             polled_at: sent,
             clock: poll.clock,
             marked: (marked.len() < MOST_LISTED_TAGS).then(|| marked.into()),
+            // What was written since the last commit may not be sent to a replica for a while.
+            wal_end: if is_new || poll.position != self.position { poll.wal_end } else { self.wal_end },
             installation: match &poll.installation {
                 Some(installation) => Arc::new(installation.clone()),
                 None if is_new => Arc::default(),

@@ -11,6 +11,7 @@ mod plain;
 mod query;
 mod quote;
 mod read;
+mod replica;
 mod select;
 mod sweep;
 mod target;
@@ -38,6 +39,7 @@ pub use self::lookups::Followed;
 pub use self::plain::{Plain, PlainAnswer};
 pub use self::query::{Answered, Queried, Queries};
 pub use self::read::{BATCH_BYTES, FoundRow, Loaded, Reads};
+pub use self::replica::{Lineage, Replayed, Replica, Unfit, WalPosition};
 pub use self::target::Target;
 pub use self::value::{Members, ValueForm, ValueSpelling, whole};
 pub use self::write::{
@@ -56,6 +58,7 @@ const UPKEEP_CONNECTIONS: usize = 2;
 pub struct Postgres {
     pub reads: Arc<Reads>,
     pub queries: Arc<Queries>,
+    pub replicas: Vec<Arc<Replica>>,
     pub writes: Arc<Writes>,
     pub log: Arc<ChangeLog>,
     pub catalog: Arc<Catalog>,
@@ -101,7 +104,9 @@ impl Postgres {
         let writes = Pool::new(&main, &primary, purpose::WRITES, Shares::new(database.write_pool_size));
         let polls = Pool::new(&direct, &primary, purpose::FEED, Shares::new(1));
         let upkeep = Arc::new(Pool::new(&main, &primary, purpose::UPKEEP, Shares::new(UPKEEP_CONNECTIONS)));
+        let replica = |url| Replica::new(url, (&main, login.as_deref()), &primary, database).map(Arc::new);
         Ok(Self {
+            replicas: database.replicas.expose().map(replica).collect::<Result<_, _>>()?,
             reads: Arc::new(Reads::new(reads)),
             queries: Arc::new(Queries { pool: queries, users }),
             writes: Arc::new(Writes::new(writes, upkeep.clone())),
@@ -121,6 +126,16 @@ impl Postgres {
 
     pub fn plain(&self) -> Plain<'_> {
         Plain { queries: &self.queries, user: None }
+    }
+
+    /// What a replica must have in common with the primary. It writes the mark of `incarnation`, unless that is there.
+    pub async fn mark(&self, incarnation: &Incarnation) -> Result<Lineage, Error> {
+        Lineage::marked(&self.catalog.upkeep, incarnation).await
+    }
+
+    /// The same as it is now, for a command that changes nothing.
+    pub async fn lineage(&self) -> Result<Lineage, Error> {
+        Lineage::of(&self.catalog.upkeep).await
     }
 
     /// Closes all connections but the polls', as they may lead to a server that is no longer the primary.

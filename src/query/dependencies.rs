@@ -31,6 +31,8 @@ pub struct ReadDependencies {
     pub passes: BTreeMap<Option<String>, Dependencies>,
     /// If there is any, every read of the resource is unwatched.
     pub unwatched: BTreeSet<Cause>,
+    /// Some read compares a column with the clock.
+    pub reads_clock: bool,
     /// A row comes to have a key only by a change that names that key, so there can be a gate.
     pub names_every_key: bool,
     pub code: UserCode,

@@ -38,6 +38,8 @@ catalog! {
     describe_counter ORIGIN_ROWS = "levee_origin_rows_total", "Rows loaded from Postgres.";
     describe_histogram ORIGIN_DURATION = "levee_origin_duration_seconds", "Time to load one row or one query. Rows that are loaded together share their time.";
     describe_counter ORIGIN_ERRORS = "levee_origin_errors_total", "Queries to load rows that failed.";
+    describe_gauge REPLICA_USED = "levee_replica_used", "1 while loads may go to a replica.";
+    describe_counter REPLICA_LOADS = "levee_replica_loads_total", "Keys and queries sent to a replica, by whether it answered or they were passed on to the primary.";
     describe_counter SHED = "levee_shed_total", "Loads refused because too many were waiting.";
     describe_counter REFRESHES = "levee_refreshes_total", "Expired entries reloaded in the background.";
     describe_counter AUDIT_MISMATCHES = "levee_audit_mismatches_total", "Refreshes that found a change the feed never reported.";

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use crate::harness::{ALL, FEED, Postgres, READ, Relay, Signal, WRITE, eventually};
 use crate::shop::{self, ROWS};
 use crate::sql::Sql;
-use crate::stage::{ADD_LABEL, GATEWAYS, Gateway, LISTS, Subject, config};
+use crate::stage::{ADD_LABEL, GATEWAYS, Gateway, LISTS, MAX_LAG, Subject, config};
 use crate::trial::Trial;
 use crate::writers::sweep;
 use crate::{teams, users};
@@ -32,6 +32,8 @@ pub const LANES: [&[Fault]; 3] = [
         ("Redis frozen", freeze_redis),
         ("gateway N cut off from Redis", |strike| strike.partition(|gateway| &gateway.to_redis, ALL)),
         ("Redis rewound", rewind_redis),
+        ("the replica's replay paused", pause_replica),
+        ("the replica cut off", cut_off_replica),
     ],
     &[
         ("Postgres crashed", crash_postgres),
@@ -41,6 +43,7 @@ pub const LANES: [&[Fault]; 3] = [
             switch_over(strike, OldPrimary::ReadOnlyDatabase)
         }),
         ("switchover, the old primary a standby", |strike| switch_over(strike, OldPrimary::Standby)),
+        ("the replica replaced by one that lags", replace_replica),
         ("trigger off", switch_trigger_off),
         ("trigger off and on in one transaction", bypass_trigger),
         ("trigger dropped", drop_trigger),
@@ -175,6 +178,32 @@ fn crash_postgres(strike: &mut Strike) {
     postgres.crash().unwrap();
     strike.wait(0..1000);
     postgres.start_again().unwrap();
+}
+
+fn pause_replica(strike: &mut Strike) {
+    let replica = &strike.trial.stage.replica;
+    replica.lock().psql("SELECT pg_wal_replay_pause()").unwrap();
+    strike.wait(OUTAGE);
+    replica.lock().psql("SELECT pg_wal_replay_resume()").unwrap();
+}
+
+fn cut_off_replica(strike: &mut Strike) {
+    let relay = &strike.trial.stage.to_replica;
+    relay.partition(ALL);
+    strike.wait(OUTAGE);
+    relay.restore();
+}
+
+/// It follows the primary of the moment, and applies each commit up to twice the bound late.
+fn replace_replica(strike: &mut Strike) {
+    let stage = &strike.trial.stage;
+    let replica = stage.world.lock().postgres.replica().unwrap();
+    let delay = strike.rng.u128(..2 * MAX_LAG.as_millis());
+    replica
+        .psql(&format!("ALTER SYSTEM SET recovery_min_apply_delay = {delay}; SELECT pg_reload_conf()"))
+        .unwrap();
+    stage.to_replica.retarget(replica.port());
+    *stage.replica.lock() = replica;
 }
 
 /// The rows that the replica has are recorded as a write to each, so the lost ones become old.

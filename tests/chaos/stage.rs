@@ -11,7 +11,7 @@ use std::{env, fmt};
 use ::levee::sandbox::{Daemon, Home, Port};
 use parking_lot::{Mutex, RwLock};
 
-use crate::harness::{Config, Levee, Redis, Relay, Signal, World, clean, eventually};
+use crate::harness::{Config, Levee, Postgres, Redis, Relay, Signal, World, clean, eventually};
 use crate::history::{InstanceId, Time};
 use crate::shop::{self, ROWS};
 use crate::{clock, teams};
@@ -98,6 +98,9 @@ pub struct Stage {
     // First, so that they stop before their stores do.
     pub gateways: Vec<Gateway>,
     pub redis: Mutex<Redis>,
+    /// The gateways load from it where they can. A failover leaves it behind, until a fault replaces it.
+    pub replica: Mutex<Postgres>,
+    pub to_replica: Relay,
     pub world: Mutex<World>,
     primary_url: RwLock<String>,
 }
@@ -142,8 +145,11 @@ impl Stage {
                 to_redis: Relay::to(redis.port()),
             }
         };
+        let replica = world.postgres.replica().unwrap();
         let stage = Self {
             subject,
+            to_replica: Relay::to(replica.port()),
+            replica: Mutex::new(replica),
             gateways: (0..GATEWAYS).map(gateway).collect(),
             redis: Mutex::new(redis),
             primary_url: RwLock::new(world.postgres.url()),
@@ -166,10 +172,11 @@ impl Stage {
         static STARTED: AtomicUsize = AtomicUsize::new(0);
         let gateway = &self.gateways[index];
         let redis_url = format!("redis://127.0.0.1:{}", gateway.to_redis.port());
+        let replica_url = self.replica.lock().url_at(self.to_replica.port());
         let mut process = gateway.process.lock();
         eventually("a gateway starts", || {
             *process = match self.subject {
-                Subject::Levee => levee(index, &gateway.database_url, &redis_url),
+                Subject::Levee => levee(index, &gateway.database_url, &replica_url, &redis_url),
                 Subject::Baseline => baseline(&gateway.database_url, &redis_url),
             };
             process.is_some()
@@ -188,9 +195,10 @@ pub fn config(database_url: &str) -> Config {
     Config::new(database_url).without("resources.users").with(SETTINGS)
 }
 
-fn levee(index: usize, database_url: &str, redis_url: &str) -> Option<Process> {
+fn levee(index: usize, database_url: &str, replica_url: &str, redis_url: &str) -> Option<Process> {
     let config = teams::serve(config(database_url), database_url)
         .with(LISTS)
+        .with(&format!("database.replicas = ['{replica_url}']"))
         .set("redis.url", redis_url)
         .set("feed.max_lag", humantime::format_duration(MAX_LAG));
     let config = match index {

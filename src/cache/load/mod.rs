@@ -14,6 +14,7 @@ pub(super) mod pace;
 mod populate;
 mod query;
 pub(super) mod queue;
+mod replica;
 mod rows;
 
 use std::sync::Arc;

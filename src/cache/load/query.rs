@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use super::batch::{Batch, failure_of};
 use super::populate::{Finding, ending, populate, stamp, tell_feed};
+use super::replica::ChosenReplica;
 use super::{Load, LoadResult};
 use crate::admission::Ticket;
 use crate::analysis::Watched;
@@ -15,6 +16,12 @@ use crate::cache::entry::{self, unix_millis};
 use crate::cache::{Entry, Failure, Subject};
 use crate::postgres::{self, Answered, Queried, Shape, Trust};
 use crate::query::{Query, Unanswerable};
+
+struct LoadTimes {
+    sent_at: Instant,
+    /// The answer reflects every commit before this.
+    proven_at: Instant,
+}
 
 /// The task ends by itself, as each of its steps has a timeout.
 pub fn spawn(batch: &Batch, load: Load) {
@@ -31,6 +38,12 @@ async fn run(batch: Batch<'_>, load: Load, query: &Query) {
         Err(failure) => return batch.fail(vec![load], failure).await,
     };
     let earlier = cache.local.recheck(batch.resource.id, &query.key);
+    let asked_at = Instant::now();
+    if let Some((answered, watched)) = try_replica(&batch, &load, query, &shapes).await {
+        // A replica's load proves nothing of its own age.
+        let times = LoadTimes { sent_at: asked_at, proven_at: batch.state.proven_at };
+        return populate_query(&batch, load, answered, watched, times, earlier).await;
+    }
     let Ok(ticket) = cache.queries.admit(loader.charge(query, load.client), &shapes).await else {
         loader.meters.refusals.increment(1);
         return batch.fail(vec![load], Failure::Overloaded).await;
@@ -41,7 +54,10 @@ async fn run(batch: Batch<'_>, load: Load, query: &Query) {
     let answered = send(batch, &ticket, query, &load.subject).await;
     drop(ticket);
     match answered {
-        Ok((answered, watched)) => populate_query(batch, load, answered, watched, sent_at, earlier).await,
+        Ok((answered, watched)) => {
+            populate_query(batch, load, answered, watched, LoadTimes { sent_at, proven_at: sent_at }, earlier)
+                .await
+        }
         // Postgres has answered, so whatever either tier still has is known to be old.
         Err(failure)
             if failure.is_of_request() || matches!(failure, Failure::Ambiguous | Failure::Redefined) =>
@@ -53,6 +69,36 @@ async fn run(batch: Batch<'_>, load: Load, query: &Query) {
         }
         Err(failure) => batch.fail(vec![load], failure).await,
     }
+}
+
+async fn try_replica(
+    batch: &Batch<'_>,
+    load: &Load,
+    query: &Query,
+    shapes: &[Arc<Shape>],
+) -> Option<(Answered, Option<Watched>)> {
+    let replica =
+        ChosenReplica::for_subject(batch, &load.subject).filter(|replica| replica.may_answer(load))?;
+    let (queries, followed) = (&replica.watch.replica.queries, replica.followed());
+    let found = replica.in_time(async {
+        let ticket = queries.admit(batch.loader.charge(query, load.client), shapes).await.ok()?;
+        batch.has_memory().await.then_some(())?;
+        batch.loader.meters.queries.increment(1);
+        let Ok(Queried::Answered(answered)) = queries.run(&ticket, query, shapes, followed.incarnation).await
+        else {
+            return None;
+        };
+        let watched = queries.watch(&ticket, query, shapes, &answered.answer.shown, followed).await;
+        Some((Answered { position: batch.state.position(), ..answered }, watched))
+    });
+    let found = found.await.filter(|(answered, watched)| {
+        let (tags, _) = ending(answered.answer.tags.clone(), watched.clone());
+        answered.trust == Trust::Current
+            && answered.is_as_inspected
+            && replica.is_current(&load.subject, &tags)
+    });
+    replica.watch.count(found.is_some().into(), found.is_none().into());
+    found
 }
 
 async fn send(
@@ -118,7 +164,7 @@ async fn populate_query(
     load: Load,
     answered: Answered,
     watched: Option<Watched>,
-    sent_at: Instant,
+    LoadTimes { sent_at, proven_at }: LoadTimes,
     earlier: Option<Arc<Entry>>,
 ) {
     let Answered { trust, is_as_inspected, position, answer } = answered;
@@ -150,7 +196,7 @@ async fn populate_query(
     let was_slow = sent_at.elapsed() > cache.timeout / 20;
     let own_load = || match trust {
         Trust::Current if is_unwatched => Some(OwnLoad::unwatched(sent_at, was_slow, cache.feed.max_lag())),
-        Trust::Current => Some(OwnLoad::new(sent_at, was_slow, superseded, cache.feed.max_lag())),
+        Trust::Current => Some(OwnLoad::new(proven_at, was_slow, superseded, cache.feed.max_lag())),
         Trust::OtherPrimary | Trust::ReadOnly => None,
     };
     let finding = Finding::new(record, life, stamped, policy);

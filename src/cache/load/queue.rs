@@ -70,6 +70,8 @@ pub struct Load<T> {
     pub client: Option<Client>,
     /// One of its readers can take nothing from the tiers.
     pub skips_tiers: bool,
+    /// The feed cannot say what one of its readers needs, so no replica can be known to have that.
+    pub needs_primary: bool,
     /// Its query keeps changing, so the entry would be old before another instance could take it from Redis.
     pub is_churning: bool,
     /// The expired entry that it replaces.
@@ -215,6 +217,7 @@ impl<T> LoadQueue<T> {
             asked_at: group.now,
             client,
             skips_tiers: needs_query,
+            needs_primary: false,
             is_churning: false,
             refreshes,
             overtakes,
@@ -249,6 +252,7 @@ impl<T> LoadQueue<T> {
         for load in &mut loads {
             if let Some(phase) = self.phase_of(load) {
                 load.skips_tiers |= matches!(phase, Phase::Waiting { skips_tiers: true });
+                load.needs_primary = load.skips_tiers;
                 *phase = Phase::Sent(stamp_of(&load.subject));
             }
         }

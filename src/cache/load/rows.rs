@@ -6,13 +6,14 @@ use std::time::Instant;
 use super::Load;
 use super::batch::{Batch, failure_of};
 use super::populate::{Finding, ending, populate, stamp};
+use super::replica::ChosenReplica;
 use crate::analysis::Watched;
 use crate::cache::Failure;
 use crate::cache::churn::OwnLoad;
 use crate::cache::entry::{self, unix_millis};
 use crate::limits::LONGEST_TEXT_KEY;
 use crate::model::{Key, Row, Tag};
-use crate::postgres::{self, FoundRow, Loaded, Shape, Tagging};
+use crate::postgres::{self, Followed, FoundRow, Loaded, Reads, Shape, Tagging, Trust};
 
 enum RowsError {
     /// Postgres could not render one of the rows, which fails its whole query.
@@ -26,11 +27,12 @@ pub async fn load(batch: &Batch<'_>, shape: &Shape, loads: Vec<Load>) {
     let most_keys = shape.locking.most_keys();
     let mut parts = vec![loads];
     while let Some(mut loads) = parts.pop() {
-        if loads.is_empty() {
-            continue;
-        }
         if loads.len() > most_keys {
             parts.push(loads.split_off(most_keys));
+        }
+        let mut loads = try_replica(batch, shape, loads).await;
+        if loads.is_empty() {
+            continue;
         }
         let sent_at = Instant::now();
         match send(batch, shape, &loads).await {
@@ -47,16 +49,82 @@ pub async fn load(batch: &Batch<'_>, shape: &Shape, loads: Vec<Load>) {
     }
 }
 
-async fn populate_rows(batch: &Batch<'_>, shape: &Shape, loads: Vec<Load>, loaded: Loaded, sent_at: Instant) {
-    let (cache, is_unwatched) = (&batch.loader.cache, batch.is_unwatched(&loads[0].subject));
-    let mut watched = HashMap::new();
-    if !is_unwatched && !shape.dependencies.by_key.is_only_by_key() {
-        let keys: Vec<_> = loads.iter().map(Load::key).collect();
-        match cache.postgres.watch(shape, &keys, batch.followed()).await {
-            Ok(found) => watched.extend(keys.into_iter().cloned().zip(found)),
-            Err(error) => return batch.fail(loads, failure_of(&error)).await,
+/// Finishes the loads that a replica can answer, and gives back the others.
+async fn try_replica(batch: &Batch<'_>, shape: &Shape, loads: Vec<Load>) -> Vec<Load> {
+    let Some(replica) = loads.first().and_then(|load| ChosenReplica::for_subject(batch, &load.subject))
+    else {
+        return loads;
+    };
+    let (asked, mut left): (Vec<_>, Vec<_>) = loads.into_iter().partition(|load| replica.may_answer(load));
+    if asked.is_empty() {
+        return left;
+    }
+    let (reads, followed, sent_at) = (&replica.watch.replica.reads, replica.followed(), Instant::now());
+    let found = replica.in_time(async {
+        let keys: Vec<_> = asked.iter().map(|load| load.key().as_str()).collect();
+        let loaded = reads.load(shape, &keys, followed.incarnation).await.ok()?;
+        let watched = watch(reads, shape, &asked, followed).await.ok()?;
+        (loaded.trust == Trust::Current && loaded.is_as_inspected)
+            .then(|| findings(batch, &asked, loaded, &watched))
+    });
+    let mut found = found.await.unwrap_or_default().into_iter();
+    let (count, mut answered, mut findings) = (asked.len(), Vec::new(), Vec::new());
+    note_time(batch, count, sent_at);
+    for load in asked {
+        let is_current = |finding: &Finding| match finding {
+            Finding::Cacheable(record, _) | Finding::Uncacheable(record) if record.tags.is_empty() => {
+                replica.is_current(&load.subject, &[batch.resource.tags.key(load.key())])
+            }
+            Finding::Cacheable(record, _) | Finding::Uncacheable(record) => {
+                replica.is_current(&load.subject, &record.tags)
+            }
+            Finding::Postponed | Finding::Ambiguous => false,
+        };
+        match found.next().filter(is_current) {
+            Some(finding) => {
+                answered.push(load);
+                findings.push(finding);
+            }
+            None => left.push(load),
         }
     }
+    replica.watch.count(answered.len(), count - answered.len());
+    populate(batch, answered, findings, Trust::Current, batch.state.position(), || None).await;
+    left
+}
+
+/// What the lookups find for each key, if its rows have any.
+async fn watch(
+    reads: &Reads,
+    shape: &Shape,
+    loads: &[Load],
+    followed: Followed<'_>,
+) -> Result<HashMap<Key, Watched>, postgres::Error> {
+    if shape.dependencies.by_key.is_only_by_key() {
+        return Ok(HashMap::new());
+    }
+    let keys: Vec<_> = loads.iter().map(Load::key).collect();
+    let found = reads.watch(shape, &keys, followed).await?;
+    Ok(keys.into_iter().cloned().zip(found).collect())
+}
+
+/// For a statement that loaded so many `keys`.
+fn note_time(batch: &Batch<'_>, keys: usize, sent_at: Instant) {
+    batch.loader.meters.queries.increment(1);
+    batch.loader.queue.lock().pace.learn_time(keys, sent_at.elapsed());
+}
+
+async fn populate_rows(batch: &Batch<'_>, shape: &Shape, loads: Vec<Load>, loaded: Loaded, sent_at: Instant) {
+    let (cache, is_unwatched) = (&batch.loader.cache, batch.is_unwatched(&loads[0].subject));
+    let watched = if is_unwatched {
+        Ok(HashMap::new())
+    } else {
+        watch(&cache.postgres, shape, &loads, batch.followed()).await
+    };
+    let watched = match watched {
+        Ok(watched) => watched,
+        Err(error) => return batch.fail(loads, failure_of(&error)).await,
+    };
     let (trust, position) = (loaded.trust, loaded.position);
     let findings = findings(batch, &loads, loaded, &watched);
     let own_load = || is_unwatched.then(|| OwnLoad::unwatched(sent_at, false, cache.feed.max_lag()));
@@ -79,10 +147,9 @@ async fn send(batch: &Batch<'_>, shape: &Shape, loads: &[Load]) -> Result<Loaded
         return Err(RowsError::All(Failure::Postgres));
     }
     let keys: Vec<_> = loads.iter().map(|load| load.key().as_str()).collect();
-    loader.meters.queries.increment(1);
     let sent = Instant::now();
     let loaded = loader.cache.postgres.load(shape, &keys, batch.state.incarnation()).await;
-    loader.queue.lock().pace.learn_time(keys.len(), sent.elapsed());
+    note_time(batch, keys.len(), sent);
     let error = match loaded {
         Ok(loaded) => {
             loader.breaker.succeeded();

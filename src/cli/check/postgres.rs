@@ -4,7 +4,7 @@ use super::{CheckFindings, dependencies, indexes, note, ok, policies};
 use crate::config::{Config, Method, is_star};
 use crate::feed::Inspected;
 use crate::feed::install::{self, Needs, SchemaStep};
-use crate::postgres::{Capture, Column, Error, Postgres, Question, Schema, Trigger, looks_secret};
+use crate::postgres::{Capture, Column, Error, Postgres, Question, Schema, Trigger, Unfit, looks_secret};
 
 /// `is_whole` says that no setting was left out of `config` for a fault.
 pub async fn check(config: &Config, is_whole: bool, findings: &mut CheckFindings) -> Result<Postgres, Error> {
@@ -25,6 +25,7 @@ pub async fn check(config: &Config, is_whole: bool, findings: &mut CheckFindings
         Err(error) => findings.fault(error.to_string()),
     }
     policies::check_login(config, &postgres.catalog, findings).await?;
+    check_replicas(&postgres, findings).await?;
     let mut inspected = Vec::new();
     for resource in &config.resources {
         match postgres.catalog.examine(resource).await {
@@ -150,4 +151,19 @@ fn check_trigger(
             findings.fault(format!("Levee's trigger on {table} is missing or lacks a column. {advice}"));
         }
     }
+}
+
+/// A replica that is down or behind may recover, and a gateway serves without it meanwhile.
+async fn check_replicas(postgres: &Postgres, findings: &mut CheckFindings) -> Result<(), Error> {
+    for replica in &postgres.replicas {
+        let name = &replica.name;
+        match replica.replayed(&postgres.lineage().await?).await {
+            Ok(_) => ok(format!("the replica {name} follows the primary")),
+            Err(unfit @ (Unfit::Unreachable(_) | Unfit::Unmarked)) => {
+                note(format!("the replica {name} is not used at present: {unfit}"))
+            }
+            Err(unfit) => findings.fault(format!("database.replicas: {name} cannot be used: {unfit}")),
+        }
+    }
+    Ok(())
 }

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use super::Admin;
 use super::clients::{Clients, Faults};
 use super::health::{Health, PostgresHealth, RedisHealth};
+use crate::feed::{Feed, ReplicaWatch};
 use crate::model::{Consistency, Freshness};
 use crate::registry::{Registry, Resource};
 
@@ -46,6 +47,7 @@ pub async fn report(admin: &Admin) -> Value {
             "up": !matches!(health.postgres, PostgresHealth::Down(_)),
             "problem": health.postgres.problem(),
         },
+        "replicas": Vec::from_iter(feed.replicas.iter().map(|watch| replica(feed, watch))),
         "redis": health.redis.as_ref().map(|redis| {
             json!({ "up": !matches!(redis, RedisHealth::Down(_)), "problem": redis.problem() })
         }),
@@ -53,6 +55,11 @@ pub async fn report(admin: &Admin) -> Value {
         "resources": resources.collect::<Map<_, _>>(),
         "hot_keys": hot_keys(&api.registry),
     })
+}
+
+fn replica(feed: &Feed, watch: &ReplicaWatch) -> Value {
+    let reason = watch.progress(&feed.state(), feed.max_lag()).err();
+    json!({ "name": watch.replica.name, "is_used": reason.is_none(), "reason": reason, "loads": watch.loads() })
 }
 
 fn resource(admin: &Admin, resource: &Resource, health: &Health, is_feed_current: bool) -> Value {

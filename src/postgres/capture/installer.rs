@@ -67,7 +67,7 @@ impl Installer {
         let mut rights = vec![
             "USAGE ON SCHEMA levee",
             "SELECT ON ALL TABLES IN SCHEMA levee",
-            "SELECT, UPDATE ON SEQUENCE levee.overflow, levee.open_log",
+            "SELECT, UPDATE ON SEQUENCE levee.overflow, levee.open_log, levee.mark",
             "INSERT ON levee.log_1, levee.log_2",
             "EXECUTE ON ALL FUNCTIONS IN SCHEMA levee",
         ];

@@ -13,6 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::installer::run_script;
 use super::{Changes, Logged, SourceId};
 use crate::model::{Moment, Position, ResourceId};
+use crate::postgres::WalPosition;
 use crate::postgres::catalog::fingerprint_sql;
 use crate::postgres::connection::{DatabaseSettings, FOLLOWED, Pool, Primary};
 use crate::postgres::sweep::Sweep;
@@ -53,6 +54,7 @@ pub struct Question<'a> {
     pub checked_at: Option<Position>,
     pub knows_installation: bool,
     pub wants_log_size: bool,
+    pub wants_wal_end: bool,
 }
 
 #[derive(Debug, Default)]
@@ -63,6 +65,8 @@ pub struct Poll {
     pub installation: Option<Installation>,
     pub position: Position,
     pub horizon: Position,
+    /// Whoever has replayed the WAL up to here has every commit that the poll saw. `None` unless it was asked for.
+    pub wal_end: Option<WalPosition>,
     /// When Postgres began to answer it.
     pub clock: Moment,
     /// The log met its cap, so changes may have gone unlogged.
@@ -94,7 +98,15 @@ impl ChangeLog {
     ///
     /// The backlog only grows, so a poll that has timed out would fail for ever. The next one asks for less.
     pub async fn poll(&self, question: Question<'_>) -> Result<Poll, Error> {
-        let Question { cursor, sources, checks, checked_at, knows_installation, wants_log_size } = question;
+        let Question {
+            cursor,
+            sources,
+            checks,
+            checked_at,
+            knows_installation,
+            wants_log_size,
+            wants_wal_end,
+        } = question;
         if self.primary.take_move() {
             self.polls.close_all();
         }
@@ -111,6 +123,7 @@ impl ChangeLog {
              levee.settings($10, $11) AS settings, \
              CASE WHEN p.token IS DISTINCT FROM $1::uuid OR $8 THEN levee.queue_identity() END AS installation, \
              CASE WHEN $9 AND NOT p.overflowed THEN levee.log_size() END AS log_bytes, \
+             CASE WHEN $13 AND p.token IS NOT NULL THEN levee.wal_end() END AS wal_end, \
              (extract(epoch FROM now()) * 1000000)::int8 AS clock, \
              ARRAY(SELECT {} \
              FROM unnest($5::text[], $6::text[], $12::text[]) AS watched (r, o, n) \
@@ -130,7 +143,8 @@ impl ChangeLog {
             .bind(wants_log_size)
             .bind(FOLLOWED)
             .bind(&self.role)
-            .bind(checks.iter().map(|(_, plan)| plan.definition.names.as_deref()).collect::<Vec<_>>());
+            .bind(checks.iter().map(|(_, plan)| plan.definition.names.as_deref()).collect::<Vec<_>>())
+            .bind(wants_wal_end);
         // A wait for a connection says nothing of the poll's size.
         let mut was_sent = false;
         let answered = self.polls.statement(|db| {
@@ -157,6 +171,7 @@ impl ChangeLog {
             installation: row.try_get::<Option<[String; 2]>, _>("installation")?.map(Installation::from),
             position: Position(count("reached")?),
             horizon: Position(count("horizon")?),
+            wal_end: row.try_get::<Option<i64>, _>("wal_end")?.map(|end| WalPosition(end.unsigned_abs())),
             clock: Moment(row.try_get("clock")?),
             overflowed: row.try_get::<Option<bool>, _>("overflowed")?.unwrap_or(true),
             log_bytes: row.try_get::<Option<i64>, _>("log_bytes")?.map(i64::unsigned_abs),

@@ -30,6 +30,7 @@ impl ReadKinds<'_> {
                 let of_pass = pass.analysis.solve(pass.column.as_slice()).dependencies(&[], false, true);
                 if !of_pass.is_unwatched() {
                     of_pass.settings.iter().for_each(|read| found.settings.add(read));
+                    found.reads_clock |= !of_pass.crossings.is_empty();
                     found.passes.insert(pass.column.clone(), of_pass);
                 }
             }
@@ -46,6 +47,7 @@ impl ReadKinds<'_> {
             all.settings.needs_all |= found.unwatched.iter().any(|cause| cause.reason.may_hide_settings());
             found.settings.iter().for_each(|read| all.settings.add(read));
             all.on_trust.extend(trusted::add_to(&mut found, self.trusted, analysis, is_by_key));
+            all.reads_clock |= !found.crossings.is_empty();
             all.unwatched.extend(found.unwatched.iter().cloned());
             found
         };

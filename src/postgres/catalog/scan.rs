@@ -4,7 +4,7 @@ use futures_util::FutureExt;
 use sqlx::{AssertSqlSafe, Row};
 
 use crate::postgres::connection::{Pool, ServerAnswer};
-use crate::postgres::{Error, Incarnation, Shape, Trust, quote};
+use crate::postgres::{Error, Incarnation, Replica, Shape, Trust, quote};
 
 const PAGE: usize = 20_000;
 
@@ -17,7 +17,11 @@ pub struct KeyScan<'a> {
     pub(super) table: String,
 }
 
-impl KeyScan<'_> {
+impl<'a> KeyScan<'a> {
+    pub fn on(&self, replica: &'a Replica) -> Self {
+        Self { pool: &replica.reads.pool, shape: self.shape, table: self.table.clone() }
+    }
+
     /// The planner's guess at the number of keys.
     pub async fn estimate(&self) -> Result<usize, Error> {
         let filter = self.shape.target.and_filter();

@@ -90,6 +90,32 @@ impl Endpoint {
         }
     }
 
+    /// For a replica of this database, which need not be up. With a `login`, it logs in as that does.
+    pub fn of_replica(&self, url: &str, login: Option<&Self>, pooler: Pooler) -> Result<Self, Error> {
+        let unusable = |fault| Error::Unsuitable(format!("database.replicas is not usable: {fault}"));
+        let [mut host] = <[Host; 1]>::try_from(address::parse(url).map_err(unusable)?)
+            .map_err(|_| unusable("give each host an address of its own".into()))?;
+        if let Some(login) = login {
+            host = host.with_login_of(&login.hosts[0]);
+        }
+        let Self { timeout, kept, role, .. } = login.unwrap_or(self);
+        Ok(Self {
+            hosts: vec![host],
+            pooler,
+            preferred: AtomicUsize::new(0),
+            extra_connection: Mutex::new(()),
+            timeout: *timeout,
+            kept: kept.clone(),
+            role: role.clone(),
+            identity: String::new(),
+        })
+    }
+
+    /// Its first host and port.
+    pub fn name(&self) -> String {
+        self.hosts[0].to_string()
+    }
+
     async fn greet(&mut self, patience: Duration) -> Result<(), Error> {
         let Opened { mut conn, sharing, .. } = self.open(UPKEEP.application_name, patience).await?;
         let facts = format!(

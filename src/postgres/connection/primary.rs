@@ -15,11 +15,11 @@ use super::settings::{DatabaseSettings, Environment};
 use crate::model::Position;
 use crate::postgres::Error;
 
-/// Names one unbroken history of the database.
+/// Names one unbroken history of the database, or one run of a standby.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 pub struct Incarnation(pub String);
 
-/// What a server said about itself. A standby says nothing.
+/// What a server said about itself. A standby says only which run of it this is.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct ServerAnswer {
@@ -28,11 +28,12 @@ pub struct ServerAnswer {
     pub incarnation: Option<Incarnation>,
     /// Of the statement's snapshot.
     pub position: Position,
+    pub standby: Option<Incarnation>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Trust {
-    /// It is the primary, in the incarnation that the feed follows.
+    /// It is the primary in the incarnation that the feed follows, or the very standby that a load was meant for.
     Current,
     /// It is a primary in another incarnation. Its rows are true, and what was known before may not be.
     OtherPrimary,
@@ -48,6 +49,9 @@ impl ServerAnswer {
 
     /// Fails for a server whose rows are of unknown age.
     pub fn trust(&self, followed: Option<&Incarnation>) -> Result<Trust, Error> {
+        if followed.is_some() && self.standby.as_ref() == followed {
+            return Ok(Trust::Current);
+        }
         let is_followed = self.incarnation.as_ref() == followed;
         match (self.is_writable, is_followed) {
             (true, true) => Ok(Trust::Current),

@@ -93,6 +93,9 @@ pub const WRITES: Purpose = Purpose {
 pub const FEED: Purpose =
     Purpose { application_name: "levee-feed", work: WorkKind::Polling, settings: &[], ..READS };
 
+/// It asks a replica how far it is.
+pub const PROBES: Purpose = Purpose { application_name: "levee-probe", ..READS };
+
 pub const UPKEEP: Purpose = Purpose {
     application_name: "levee-upkeep",
     work: WorkKind::Upkeep,

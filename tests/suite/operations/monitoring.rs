@@ -37,7 +37,9 @@ fn exposition() -> String {
     let world = World::with_redis_arguments(&["--appendonly", "yes"]);
     let users = "[resources.users]\nmethods = ['GET', 'PATCH']\nwritable = ['name']\nwrite = 'behind'
                  user_methods = ['PATCH']\nuser_writable = ['name']";
-    let levee = Levee::start(guarded(&world, users));
+    let replica = world.postgres.replica().unwrap();
+    let levee =
+        Levee::start(guarded(&world, users).with(&format!("database.replicas = ['{}']", replica.url())));
     levee.send(Request::new("PATCH", "/users/me").bearer(&user(2)).json(json!({ "name": "own" }))).is(200);
     assert_eq!(levee.metric("levee_user_writes_total{outcome=\"applied\"}"), 1.0);
     assert_product(&levee, 1);

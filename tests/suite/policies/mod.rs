@@ -34,7 +34,7 @@ fn with_login(world: World, schema: &str) -> World {
     world
 }
 
-fn application(world: World) -> World {
+pub fn application(world: World) -> World {
     with_login(world, include_str!("schema.sql"))
 }
 
@@ -51,7 +51,7 @@ fn serving(world: &World, tables: &[&str]) -> Config {
     })
 }
 
-fn config(world: &World) -> Config {
+pub fn config(world: &World) -> Config {
     serving(world, &["teams", "members", "labels", "todos", "comments", "titles"]).with(RESOURCES)
 }
 
@@ -61,7 +61,7 @@ fn token(user: u32, mut more: Value) -> String {
     sign(&claims(json!(format!("00000000-0000-0000-0000-{user:012}")), more), SECRET)
 }
 
-fn by(user: u32, path: &str) -> Request {
+pub fn by(user: u32, path: &str) -> Request {
     Request::get(path).bearer(&token(user, json!({})))
 }
 

@@ -5,6 +5,7 @@ mod backups;
 mod faults;
 pub mod host;
 pub mod poolers;
+mod replicas;
 mod replication;
 mod switchover;
 mod transport;

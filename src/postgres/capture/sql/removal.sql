@@ -9,7 +9,7 @@ SELECT statement FROM (
         'DROP VIEW IF EXISTS levee.current, levee.changes; ',
         (SELECT 'DROP FUNCTION ' || string_agg(oid::regprocedure::text, ', ') || '; '
          FROM pg_proc WHERE pronamespace = n.oid),
-        'DROP SEQUENCE IF EXISTS levee.overflow, levee.open_log; ',
+        'DROP SEQUENCE IF EXISTS levee.overflow, levee.open_log, levee.mark; ',
         'DROP TABLE IF EXISTS levee.migrations, levee.installation, levee.log, levee.log_1, levee.log_2, ',
         'levee.incarnation, levee.snapshots, levee.versions, levee.receipts; DROP SCHEMA levee')
     FROM pg_namespace n WHERE nspname = 'levee'
