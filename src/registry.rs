@@ -30,6 +30,8 @@ pub struct Resource {
     pub meters: Arc<RequestMeters>,
     pub streams: Gauge,
     pub hot_keys: Arc<HotKeys>,
+    /// By their outlines.
+    pub hot_lists: Arc<HotKeys>,
     /// For replies that are not marked.
     pub cache_control: HeaderValue,
     /// Empty if there is none.
@@ -54,8 +56,9 @@ impl Resource {
     pub fn start(shared: &CommonParts, inspected: Inspected) -> Arc<Self> {
         let (config, mut tasks) = (inspected.resource.clone(), shared.supervisor.tasks());
         let cache = ResourceCache::start(&shared.cache, &config, &mut tasks);
-        let hot_keys = Arc::<HotKeys>::default();
+        let (hot_keys, hot_lists) = (Arc::<HotKeys>::default(), Arc::<HotKeys>::default());
         tasks.spawn(hot_keys.clone().keep_slicing());
+        tasks.spawn(hot_lists.clone().keep_slicing());
         let usual = if config.read == Access::Public { "no-cache" } else { "private, no-cache" };
         let configured = config.cache_control.as_ref().and_then(|value| value.parse().ok());
         Arc::new(Self {
@@ -72,14 +75,20 @@ impl Resource {
             config,
             cache,
             hot_keys,
+            hot_lists,
             _tasks: tasks,
         })
     }
 
     /// Only a public resource has hot keys, as the status page shows them to whoever can reach it.
     pub fn note_read(&self, subject: &Subject) {
-        if let (Subject::Row(key), Access::Public) = (subject, self.config.read) {
-            self.hot_keys.note(key);
+        match subject {
+            _ if self.config.read != Access::Public => {}
+            Subject::Row(key) => self.hot_keys.note(key.as_str()),
+            Subject::Query(query) if query.document.is_list() => {
+                self.hot_lists.note(query.document.outline())
+            }
+            Subject::Query(query) => query.ids.iter().for_each(|id| self.hot_keys.note(id.as_str())),
         }
     }
 }

@@ -211,6 +211,34 @@ tests:
           - exp_labels: { severity: warning, resource: products }
             exp_annotations: { summary: "Most writes by signed-in users are refused or fail." }
 
+  - name: a reload fails, and a later one succeeds
+    interval: 1m
+    input_series:
+      - { series: 'levee_reload_failed{instance="a"}', values: 0x10 1x120 0x10 }
+    alert_rule_test:
+      - { alertname: LeveeReloadFailed, eval_time: 11m }
+      - alertname: LeveeReloadFailed
+        eval_time: 130m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations: { summary: "A gateway could not reload its configuration, and serves with the old one." }
+      - { alertname: LeveeReloadFailed, eval_time: 135m }
+
+  - name: one change reaches both gateways within ten minutes, and the next reaches only one
+    interval: 1m
+    input_series:
+      - { series: 'levee_config_hash{instance="a", job="levee"}', values: 5x10 281474976710654x29 281474976710655x30 }
+      - { series: 'levee_config_hash{instance="b", job="levee"}', values: 5x20 281474976710654x50 }
+      - { series: 'levee_config_hash{instance="c", job="another"}', values: 7x71 }
+    alert_rule_test:
+      - { alertname: LeveeConfigsDiffer, eval_time: 20m }
+      - { alertname: LeveeConfigsDiffer, eval_time: 40m }
+      - alertname: LeveeConfigsDiffer
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: levee }
+            exp_annotations: { summary: "Gateways serve with different settings." }
+
   - interval: 1m
     input_series:
       - { series: 'levee_streams{instance="a", resource="products"}', values: 50x41 }

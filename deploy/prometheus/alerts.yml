@@ -129,6 +129,21 @@ groups:
         annotations:
           summary: Most writes by signed-in users are refused or fail.
 
+      - alert: LeveeReloadFailed
+        expr: levee_reload_failed == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: A gateway could not reload its configuration, and serves with the old one.
+
+      # A rolling change has a quarter of an hour to reach every gateway.
+      - alert: LeveeConfigsDiffer
+        expr: count by (job) (count_values by (job) ("hash", levee_config_hash)) > 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Gateways serve with different settings.
+
       - alert: LeveeStreamsNearLimit
         expr: sum without (resource) (levee_streams) / levee_max_streams > 0.9
         for: 5m

@@ -7,6 +7,7 @@ mod load;
 mod local;
 mod outcome;
 mod read;
+mod shapes;
 mod shared;
 #[cfg(test)]
 mod simulation;
@@ -24,6 +25,7 @@ use self::load::Loader;
 use self::local::LocalTier;
 pub use self::outcome::{Failure, Miss, Outcome, Standing};
 pub use self::read::{Lookup, ResourceCache};
+pub use self::shapes::{LoadCause, ShapeReport, Shapes};
 pub use self::shared::SharedTier;
 pub use self::subject::Subject;
 use crate::admission::BUDGET;
@@ -38,6 +40,7 @@ const TIDY_INTERVAL: Duration = Duration::from_millis(200);
 /// What the caches of all resources share.
 pub struct Cache {
     pub local: LocalTier,
+    pub shapes: Shapes,
     redis: Option<Arc<Redis>>,
     postgres: Arc<Reads>,
     queries: Arc<Queries>,
@@ -55,6 +58,7 @@ impl Cache {
         counter!(AUDIT_MISMATCHES).increment(0);
         Self {
             local: LocalTier::new(config.cache.local_size),
+            shapes: Shapes::default(),
             redis,
             postgres: postgres.reads.clone(),
             queries: postgres.queries.clone(),

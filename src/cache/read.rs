@@ -17,7 +17,7 @@ use metrics::{Counter, counter};
 use super::entry::unix_millis;
 use super::judge::{Judge, Slack, TagsOf, Terms, Verdict};
 use super::load::{Demand, LoadRequest, LoadResult, Loader, Waiter};
-use super::{Cache, Entry, Failure, Framing, Miss, Outcome, Standing, Subject};
+use super::{Cache, Entry, Failure, Framing, LoadCause, Miss, Outcome, Standing, Subject};
 use crate::admission::{Charge, Client};
 use crate::breaker::Breaker;
 use crate::config::ResourceConfig;
@@ -54,6 +54,8 @@ pub enum Lookup {
 pub struct PendingRead {
     subject: Subject,
     miss: Miss,
+    /// The entry that memory had, and the judge refused.
+    old: Option<Arc<Entry>>,
     waiter: Waiter,
     terms: Terms,
     /// Postgres's time, as far as it was known when the read arrived.
@@ -63,7 +65,8 @@ pub struct PendingRead {
 /// What memory has for a subject.
 enum InMemory {
     Answer(Outcome),
-    Miss(LoadRequest, Miss),
+    /// With the entry that the judge refused.
+    Miss(LoadRequest, Miss, Option<Arc<Entry>>),
 }
 
 impl ResourceCache {
@@ -127,7 +130,7 @@ impl ResourceCache {
     ) -> Result<Lookup, E> {
         match self.find(state, subject, &terms) {
             InMemory::Answer(outcome) => Ok(Lookup::Ready(self.count(subject, outcome))),
-            InMemory::Miss(request, miss) => {
+            InMemory::Miss(request, miss, old) => {
                 let mut group = self.loader(subject).begin_group();
                 if !group.has_load_for(&request) {
                     pay()?;
@@ -135,6 +138,7 @@ impl ResourceCache {
                 Ok(Lookup::Pending(PendingRead {
                     subject: subject.clone(),
                     miss,
+                    old,
                     waiter: group.ask(request),
                     terms,
                     clock: state.clock,
@@ -149,11 +153,12 @@ impl ResourceCache {
         let mut group = None;
         let look_up = |(subject, found): (&Subject, InMemory)| match found {
             InMemory::Answer(outcome) => Lookup::Ready(self.count(subject, outcome)),
-            InMemory::Miss(request, miss) => {
+            InMemory::Miss(request, miss, old) => {
                 let waiter = group.get_or_insert_with(|| self.rows.begin_group()).ask(request);
                 Lookup::Pending(PendingRead {
                     subject: subject.clone(),
                     miss,
+                    old,
                     waiter,
                     terms,
                     clock: state.clock,
@@ -164,7 +169,7 @@ impl ResourceCache {
     }
 
     pub async fn finish(&self, lookup: Lookup) -> Outcome {
-        let PendingRead { subject, miss, mut waiter, terms, clock } = match lookup {
+        let PendingRead { subject, miss, old, mut waiter, terms, clock } = match lookup {
             Lookup::Ready(outcome) => return outcome,
             Lookup::Pending(pending) => pending,
         };
@@ -175,6 +180,9 @@ impl ResourceCache {
             let request = LoadRequest::new(&subject, Demand::NewQuery, terms.client);
             waiter = self.loader(&subject).begin_group().ask(request);
             result = waiter.result(terms.deadline).await;
+        }
+        if let Some(cause) = self.load_cause(&subject, miss, old.as_deref(), &result) {
+            self.cache.shapes.note(&self.resource, &subject, cause, old.as_deref());
         }
         let outcome = match result {
             LoadResult::Local(entry) => Outcome::Local(entry),
@@ -219,6 +227,7 @@ impl ResourceCache {
         match judged {
             Some((Verdict::Fresh, entry)) => {
                 if entry.claims_refresh(now) {
+                    self.cache.shapes.note(&self.resource, subject, LoadCause::Expired, None);
                     reload(
                         judge
                             .need(TagsOf::AnyEntry)
@@ -230,6 +239,8 @@ impl ResourceCache {
             Some((Verdict::WithinBound, entry)) => {
                 self.churn_reads.increment((!entry.is_unwatched()).into());
                 if entry.own_load().is_some_and(|load| load.claims_reload(Instant::now())) {
+                    let cause = if entry.is_unwatched() { LoadCause::Outlived } else { LoadCause::Churning };
+                    self.cache.shapes.note(&self.resource, subject, cause, Some(&entry));
                     let need = judge.need(TagsOf::EveryEntry);
                     let demand =
                         |need| if entry.is_unwatched() { Demand::NewQuery } else { Demand::Meets(need) };
@@ -237,23 +248,24 @@ impl ResourceCache {
                 }
                 InMemory::Answer(Outcome::Local(entry))
             }
-            refused => self.missed(judge, refused.map(|(verdict, _)| verdict), terms),
+            refused => self.missed(judge, refused, terms),
         }
     }
 
-    /// `verdict` is that of the local entry, if there is one.
-    fn missed(&self, judge: Judge, verdict: Option<Verdict>, terms: &Terms) -> InMemory {
+    /// `refused` is the local entry with its verdict, if there is one.
+    fn missed(&self, judge: Judge, refused: Option<(Verdict, Arc<Entry>)>, terms: &Terms) -> InMemory {
+        let (verdict, old) = refused.unzip();
         let request = |demand| LoadRequest::new(judge.subject, demand, terms.client);
         match judge.need(TagsOf::AnyEntry).filter(|_| terms.is_vouched) {
             Some(_) if judge.subject.is_unwatched(judge.state, judge.resource) => {
-                InMemory::Miss(request(Demand::NewQuery), self.why_missed(verdict))
+                InMemory::Miss(request(Demand::NewQuery), self.why_missed(verdict), old)
             }
             Some(_) if judge.is_ruled_out() => InMemory::Answer(Outcome::Bloom),
-            Some(need) => InMemory::Miss(request(Demand::Meets(need)), self.why_missed(verdict)),
+            Some(need) => InMemory::Miss(request(Demand::Meets(need)), self.why_missed(verdict), old),
             // In an outage the load would fail at once, and lead to the same entry.
             None => match self.is_blocked().then(|| self.unverified(judge.subject, None, terms)).flatten() {
                 Some(entry) => InMemory::Answer(Outcome::Unverified(entry)),
-                None => InMemory::Miss(request(Demand::NewQuery), Miss::Unchecked),
+                None => InMemory::Miss(request(Demand::NewQuery), Miss::Unchecked, None),
             },
         }
     }
@@ -265,6 +277,32 @@ impl ResourceCache {
             None if self.cache.local.is_full() => Miss::Evicted,
             None => Miss::Cold,
         }
+    }
+
+    /// Says more exactly than `miss` why a read needed Postgres. `None` if a tier answered it after all.
+    fn load_cause(
+        &self,
+        subject: &Subject,
+        miss: Miss,
+        old: Option<&Entry>,
+        result: &LoadResult,
+    ) -> Option<LoadCause> {
+        let (own, state) = (&*self.resource, self.cache.feed.state());
+        Some(match (result, miss, old) {
+            (LoadResult::Local(_) | LoadResult::Redis(_), ..) => return None,
+            (LoadResult::Failed { failure, .. }, ..) if failure.is_of_request() => LoadCause::Refused,
+            (LoadResult::Failed { .. }, ..) => LoadCause::Failed,
+            (LoadResult::Postgres(entry), ..) if !subject.policy(own).fits(entry.size()) => {
+                LoadCause::TooLarge
+            }
+            (_, Miss::Cold, _) => LoadCause::Cold,
+            (_, Miss::Evicted, _) => LoadCause::Evicted,
+            (.., Some(old)) if old.is_unwatched() => LoadCause::Unwatched,
+            (.., Some(old)) if old.ends_at() <= state.clock => LoadCause::Clock,
+            (_, Miss::Changed, _) => LoadCause::Changed,
+            _ if old.is_some() && subject.freshness(own).ends_with_ttl() => LoadCause::Uncaptured,
+            (_, Miss::Unchecked, _) => LoadCause::Unchecked,
+        })
     }
 
     /// What a bounded read would find now, with the local entry. This starts no load, and counts as no read.
@@ -338,7 +376,7 @@ impl ResourceCache {
         let Some(shape) = state.shape(id).filter(|_| can_cache) else { return };
         let mut misses = Vec::new();
         for key in self.resource.warm.iter().flat_map(|text| shape.key.parse(text)) {
-            if let InMemory::Miss(request, _) = self.find(&state, &Subject::Row(key), &terms) {
+            if let InMemory::Miss(request, ..) = self.find(&state, &Subject::Row(key), &terms) {
                 misses.push(request);
             }
         }

@@ -2,6 +2,7 @@
 
 mod changes;
 mod claims;
+mod hash;
 mod load;
 mod policies;
 mod resource;
@@ -23,6 +24,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use self::changes::Given;
+pub use self::hash::config_hash;
 pub use self::load::{ConfigError, ConfigReading};
 pub use self::policies::Policies;
 pub use self::resource::{
@@ -55,7 +57,7 @@ pub struct Config {
     pub overrides: Vec<String>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ServerSection {
     pub listen: SocketAddr,

@@ -295,6 +295,22 @@ impl ResourceConfig {
         Self { id: other.id, ..self.clone() } == *other
     }
 
+    /// The same without its id, and without the trace of whether a setting was given or inherited.
+    pub(super) fn settings(&self) -> Self {
+        Self {
+            id: ResourceId::NONE,
+            table: Some(self.table().into()),
+            ttl: None,
+            jitter: None,
+            negative_ttl: None,
+            stale_if_error: None,
+            max_entry_size: None,
+            bloom: None,
+            redis: None,
+            ..self.clone()
+        }
+    }
+
     pub fn table(&self) -> &str {
         self.table.as_deref().unwrap_or(&self.name)
     }

@@ -1,6 +1,6 @@
-//! Why entries were dropped: counted for the metrics, and remembered for a while for `levee explain`.
+//! Why entries were dropped: counted for the metrics, and remembered for a while for `levee explain` and `/status`.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -44,6 +44,7 @@ pub struct Dropped {
     pub cause: DropCause,
 }
 
+#[derive(PartialEq)]
 pub enum DropCause {
     /// An insert or a delete where no column is named. Otherwise an update of one or more of them.
     Change {
@@ -96,12 +97,19 @@ impl History {
         }
     }
 
-    /// The latest change that is remembered, of those that drop an entry of `resources` with these `tags`.
-    pub fn last_drop(&self, state: &FeedState, resources: &[ResourceId], tags: &[Tag]) -> Option<Dropped> {
-        let polls = self.0.lock().kept.clone();
+    /// The latest change that is remembered from before `until`, of those that drop an entry of `resources` with
+    /// these `tags`.
+    pub fn last_drop(
+        &self,
+        state: &FeedState,
+        resources: &[ResourceId],
+        tags: &[Tag],
+        until: Instant,
+    ) -> Option<Dropped> {
+        let (polls, tags) = (self.0.lock().kept.clone(), &tags.iter().copied().collect());
         let concerned: Vec<_> =
             state.resources().filter(|one| resources.contains(&one.resource.id)).collect();
-        polls.iter().find_map(|poll| {
+        polls.iter().skip_while(|poll| poll.at > until).find_map(|poll| {
             let cause = concerned.iter().find_map(|inspected| poll.cause(inspected, tags))?;
             Some(Dropped { at: poll.at, cause })
         })
@@ -109,7 +117,7 @@ impl History {
 }
 
 impl Polled {
-    fn cause(&self, inspected: &Inspected, tags: &[Tag]) -> Option<DropCause> {
+    fn cause(&self, inspected: &Inspected, tags: &HashSet<Tag>) -> Option<DropCause> {
         let (resource, interests) = (&inspected.resource, &inspected.plan.interests);
         if self.reset.contains(&resource.id) {
             return Some(DropCause::Reset);

@@ -8,6 +8,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 pub struct ResourceId(u32);
 
 impl ResourceId {
+    /// For settings that are only compared.
+    pub const NONE: Self = Self(u32::MAX);
+
     pub fn number(self) -> u32 {
         self.0
     }

@@ -184,6 +184,28 @@ impl Test {
 }
 
 impl Comparison {
+    /// Each with its operator.
+    pub(super) const NAMES: [(&str, Self); 18] = [
+        ("eq", Self::Equal),
+        ("neq", Self::NotEqual),
+        ("gt", Self::Greater),
+        ("gte", Self::GreaterOrEqual),
+        ("lt", Self::Less),
+        ("lte", Self::LessOrEqual),
+        ("like", Self::Like),
+        ("ilike", Self::LikeIgnoringCase),
+        ("match", Self::Matches),
+        ("imatch", Self::MatchesIgnoringCase),
+        ("cs", Self::Contains),
+        ("cd", Self::IsContained),
+        ("ov", Self::Overlaps),
+        ("sl", Self::IsLeftOf),
+        ("sr", Self::IsRightOf),
+        ("nxr", Self::EndsNoLater),
+        ("nxl", Self::StartsNoEarlier),
+        ("adj", Self::IsAdjacent),
+    ];
+
     /// Its other side is text, whatever the column's type.
     pub fn takes_pattern(self) -> bool {
         matches!(self, Self::Like | Self::LikeIgnoringCase) || self.takes_regex()

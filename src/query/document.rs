@@ -2,11 +2,11 @@
 //!
 //! It holds no ids and no scopes, so one document serves every row and every reader.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
 
-use super::{Argument, Condition, Operand, Table};
+use super::{Argument, Condition, Operand, Table, outline};
 use crate::admission::TableId;
 use crate::config::{Access, CachePolicy, ResourceConfig};
 use crate::model::{Consistency, Freshness, ResourceId, Tag};
@@ -45,6 +45,8 @@ pub struct Document {
     /// Roughly the memory that it takes.
     #[serde(skip)]
     pub weight: usize,
+    #[serde(skip)]
+    outline: OnceLock<Arc<str>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -195,8 +197,14 @@ impl Document {
             freshness: resources().all(|resource| resource.freshness.polls_show_all()).into(),
             consistency: if is_strict { Consistency::Strict } else { Consistency::Bounded },
             weight: 0,
+            outline: OnceLock::new(),
             tables,
         }
+    }
+
+    /// Its URL, without anything that a client made up.
+    pub fn outline(&self) -> &Arc<str> {
+        self.outline.get_or_init(|| outline::of(self).into())
     }
 
     pub fn root(&self) -> &Node {

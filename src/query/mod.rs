@@ -18,6 +18,7 @@ mod embedding;
 mod identity;
 mod joins;
 mod operand;
+mod outline;
 mod parameters;
 #[cfg(test)]
 mod properties;

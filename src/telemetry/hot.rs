@@ -13,8 +13,6 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::model::Key;
-
 const SLICE: Duration = Duration::from_secs(5);
 /// With the current one, they make a minute.
 const PAST_SLICES: usize = 11;
@@ -34,15 +32,15 @@ pub struct HotKeys {
 
 #[derive(Default)]
 struct Slices {
-    current: HashMap<Key, u64>,
+    current: HashMap<Box<str>, u64>,
     samples: u32,
     key_bytes: usize,
     /// The newest first.
-    past: VecDeque<Vec<(Key, u64)>>,
+    past: VecDeque<Vec<(Box<str>, u64)>>,
 }
 
 impl HotKeys {
-    pub fn note(&self, key: &Key) {
+    pub fn note(&self, key: &str) {
         let one_in = 1 << self.halvings.load(Relaxed);
         if fastrand::u64(..) & (one_in - 1) != 0 {
             return;
@@ -51,15 +49,15 @@ impl HotKeys {
         if let Some(reads) = slices.current.get_mut(key) {
             *reads += one_in;
         } else if slices.key_bytes < MOST_KEY_BYTES {
-            slices.key_bytes += key.as_str().len();
-            slices.current.insert(key.clone(), one_in);
+            slices.key_bytes += key.len();
+            slices.current.insert(key.into(), one_in);
         }
         slices.samples += 1;
         self.halvings.store((slices.samples / SAMPLES_PER_STEP).min(u32::BITS), Relaxed);
     }
 
     /// The `most` hottest keys with their reads, the hottest first.
-    pub fn hottest(&self, most: usize) -> Vec<(Key, u64)> {
+    pub fn hottest(&self, most: usize) -> Vec<(Box<str>, u64)> {
         let (mut counts, past) = {
             let slices = self.slices.lock();
             (slices.current.clone(), slices.past.clone())
@@ -91,10 +89,10 @@ impl HotKeys {
     }
 }
 
-fn top(counts: HashMap<Key, u64>, most: usize) -> Vec<(Key, u64)> {
+fn top(counts: HashMap<Box<str>, u64>, most: usize) -> Vec<(Box<str>, u64)> {
     let mut counts: Vec<_> = counts.into_iter().collect();
     counts.sort_unstable_by(|(key, reads), (other_key, other_reads)| {
-        (Reverse(reads), key.as_str()).cmp(&(Reverse(other_reads), other_key.as_str()))
+        (Reverse(reads), key).cmp(&(Reverse(other_reads), other_key))
     });
     counts.truncate(most);
     counts.shrink_to_fit();
@@ -108,21 +106,21 @@ mod tests {
     #[test]
     fn under_load_few_reads_take_the_lock_and_the_estimate_is_close() {
         fastrand::seed(1);
-        let (keys, hot) = (HotKeys::default(), Key::printed("hot"));
+        let (keys, hot) = (HotKeys::default(), "hot");
         for n in 0..1_000_000 {
-            keys.note(&if n % 10 == 0 { hot.clone() } else { n.to_string().into() });
+            keys.note(&if n % 10 == 0 { hot.into() } else { n.to_string() });
         }
         assert!(keys.slices.lock().samples < 11_000);
         let (key, reads) = keys.hottest(1).remove(0);
-        assert!(key == hot && reads.abs_diff(100_000) < 20_000, "{key:?} has {reads}");
+        assert!(&*key == hot && reads.abs_diff(100_000) < 20_000, "{key:?} has {reads}");
     }
 
     #[test]
     fn a_read_counts_for_a_minute_and_no_longer() {
-        let (keys, key) = (HotKeys::default(), Key::printed("7"));
-        keys.note(&key);
+        let (keys, key) = (HotKeys::default(), "7");
+        keys.note(key);
         (0..PAST_SLICES).for_each(|_| keys.end_slice());
-        assert_eq!(keys.hottest(5), [(key, 1)]);
+        assert_eq!(keys.hottest(5), [(key.into(), 1)]);
         keys.end_slice();
         assert_eq!(keys.hottest(5), []);
     }

@@ -61,6 +61,8 @@ catalog! {
     describe_gauge WRITE_QUEUE = "levee_write_queue_length", "Accepted writes that wait in Redis.";
     describe_counter QUEUE_REFUSALS = "levee_write_queue_refusals_total", "Queued writes that Postgres refused.";
     describe_counter RELOADS = "levee_reloads_total", "Reloads of the configuration, by outcome.";
+    describe_gauge RELOAD_FAILED = "levee_reload_failed", "1 while the last reload of the configuration has failed.";
+    describe_gauge CONFIG_HASH = "levee_config_hash", "A hash of the settings that decide what clients get.";
     describe_counter LOG_LINES_DROPPED = "levee_log_lines_dropped_total", "Log lines dropped because standard error was not read in time.";
     describe_gauge PROCESS_MEMORY = "process_resident_memory_bytes", "Resident memory.";
     describe_gauge PROCESS_FDS = "process_open_fds", "Open file descriptors.";

@@ -40,6 +40,7 @@ async fn run(batch: Batch<'_>, load: Load, query: &Query) {
     let earlier = cache.local.recheck(batch.resource.id, &query.key);
     let asked_at = Instant::now();
     if let Some((answered, watched)) = try_replica(&batch, &load, query, &shapes).await {
+        cache.shapes.note_time(batch.resource, &load.subject, asked_at.elapsed());
         // A replica's load proves nothing of its own age.
         let times = LoadTimes { sent_at: asked_at, proven_at: batch.state.proven_at };
         return populate_query(&batch, load, answered, watched, times, earlier).await;
@@ -53,6 +54,7 @@ async fn run(batch: Batch<'_>, load: Load, query: &Query) {
     let sent_at = Instant::now();
     let answered = send(batch, &ticket, query, &load.subject).await;
     drop(ticket);
+    cache.shapes.note_time(batch.resource, &load.subject, sent_at.elapsed());
     match answered {
         Ok((answered, watched)) => {
             populate_query(batch, load, answered, watched, LoadTimes { sent_at, proven_at: sent_at }, earlier)

@@ -69,7 +69,7 @@ async fn try_replica(batch: &Batch<'_>, shape: &Shape, loads: Vec<Load>) -> Vec<
     });
     let mut found = found.await.unwrap_or_default().into_iter();
     let (count, mut answered, mut findings) = (asked.len(), Vec::new(), Vec::new());
-    note_time(batch, count, sent_at);
+    note_time(batch, &asked, sent_at);
     for load in asked {
         let is_current = |finding: &Finding| match finding {
             Finding::Cacheable(record, _) | Finding::Uncacheable(record) if record.tags.is_empty() => {
@@ -108,10 +108,11 @@ async fn watch(
     Ok(keys.into_iter().cloned().zip(found).collect())
 }
 
-/// For a statement that loaded so many `keys`.
-fn note_time(batch: &Batch<'_>, keys: usize, sent_at: Instant) {
+/// For a statement that was sent for these `loads`, of which there is at least one.
+fn note_time(batch: &Batch<'_>, loads: &[Load], sent_at: Instant) {
     batch.loader.meters.queries.increment(1);
-    batch.loader.queue.lock().pace.learn_time(keys, sent_at.elapsed());
+    batch.loader.queue.lock().pace.learn_time(loads.len(), sent_at.elapsed());
+    batch.loader.cache.shapes.note_time(batch.resource, &loads[0].subject, sent_at.elapsed());
 }
 
 async fn populate_rows(batch: &Batch<'_>, shape: &Shape, loads: Vec<Load>, loaded: Loaded, sent_at: Instant) {
@@ -149,7 +150,7 @@ async fn send(batch: &Batch<'_>, shape: &Shape, loads: &[Load]) -> Result<Loaded
     let keys: Vec<_> = loads.iter().map(|load| load.key().as_str()).collect();
     let sent = Instant::now();
     let loaded = loader.cache.postgres.load(shape, &keys, batch.state.incarnation()).await;
-    note_time(batch, keys.len(), sent);
+    note_time(batch, loads, sent);
     let error = match loaded {
         Ok(loaded) => {
             loader.breaker.succeeded();

@@ -37,8 +37,11 @@ pub async fn explain(State(admin): State<Arc<Admin>>, mut head: Parts) -> Result
     let tags = subject.tags(config, entry.as_deref());
     // The changes and the planner's estimates are also those of other users' rows.
     let is_users = has_role || matches!(&subject, Subject::Query(query) if query.is_scoped());
-    let dropped =
-        admin.feed.history.last_drop(&state, subject.resources(config), &tags).filter(|_| !is_users);
+    let dropped = admin
+        .feed
+        .history
+        .last_drop(&state, subject.resources(config), &tags, Instant::now())
+        .filter(|_| !is_users);
     let is_owned = |query: &Query| {
         query.document.configs().any(|config| [Access::Owner, Access::Policy].contains(&config.read))
     };

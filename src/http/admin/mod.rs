@@ -4,6 +4,7 @@ mod clients;
 mod explain;
 mod health;
 mod page;
+mod shapes;
 mod status;
 
 use std::sync::Arc;
@@ -23,13 +24,13 @@ use super::Api;
 use super::access::Requester;
 use super::problem::Problem;
 use crate::cache::{Cache, Failure};
-use crate::config::Config;
+use crate::config::{Config, config_hash};
 use crate::feed::Feed;
 use crate::postgres::{Postgres, Queries, Reads};
 use crate::redis::Redis;
 use crate::registry::CommonParts;
 use crate::telemetry::figures::Figures;
-use crate::telemetry::metrics::{Exporter, MAX_STREAMS};
+use crate::telemetry::metrics::{CONFIG_HASH, Exporter, MAX_STREAMS, RELOAD_FAILED};
 
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -106,6 +107,8 @@ async fn ready(State(admin): State<Arc<Admin>>) -> Result<&'static str, Problem>
 async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     let state = admin.api.state.load();
     gauge!(MAX_STREAMS).set(state.most_streams as f64);
+    gauge!(CONFIG_HASH).set(config_hash(&state.config, &admin.started) as f64);
+    gauge!(RELOAD_FAILED).set(u8::from(admin.last_reload.lock().problem.is_some()));
     ([(CONTENT_TYPE, PROMETHEUS_TEXT)], admin.exporter.render(|name| state.registry.get(name).is_some()))
 }
 

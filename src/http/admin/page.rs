@@ -9,7 +9,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'";
 
-const FILES: [(&str, &str, &str); 9] = [
+const FILES: [(&str, &str, &str); 10] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/page/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
     ("/page/style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
@@ -17,6 +17,7 @@ const FILES: [(&str, &str, &str); 9] = [
     ("/page/chart.js", SCRIPT, include_str!("page/chart.js")),
     ("/page/format.js", SCRIPT, include_str!("page/format.js")),
     ("/page/main.js", SCRIPT, include_str!("page/main.js")),
+    ("/page/shapes.js", SCRIPT, include_str!("page/shapes.js")),
     ("/page/tables.js", SCRIPT, include_str!("page/tables.js")),
     ("/page/traffic.js", SCRIPT, include_str!("page/traffic.js")),
 ];

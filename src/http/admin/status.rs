@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::{Map, Value, json};
 
-use super::Admin;
 use super::clients::{Clients, Faults};
 use super::health::{Health, PostgresHealth, RedisHealth};
+use super::{Admin, shapes};
+use crate::config::config_hash;
 use crate::feed::{Feed, ReplicaWatch};
 use crate::model::{Consistency, Freshness};
 use crate::registry::{Registry, Resource};
@@ -19,7 +20,9 @@ const LOG_FULL: &str = "the change log reached feed.max_log_size. Nothing is cac
 const QUEUE_FULL: &str = "its write-behind queue has used the room that redis.max_queued_writes gives it";
 
 pub async fn report(admin: &Admin) -> Value {
-    let health = Health::check(admin).await;
+    let (cache, feed, api) = (admin.cache.clone(), admin.feed.clone(), admin.api.state.load_full());
+    let shapes = tokio::task::spawn_blocking(move || shapes::report(&cache, &feed, &api.registry));
+    let (health, shapes) = tokio::join!(Health::check(admin), shapes);
     let (config, api, feed) = (&admin.started, admin.api.state.load(), &admin.feed);
     let (entries, bytes) = admin.cache.local.size();
     let (state, lag_problem, is_log_full) = (feed.state(), feed.problem(), feed.is_log_full());
@@ -31,6 +34,7 @@ pub async fn report(admin: &Admin) -> Value {
     let common_faults = Faults { is_uncached: is_log_full, ..Faults::default() };
     json!({
         "version": env!("CARGO_PKG_VERSION"),
+        "config_hash": format!("{:012x}", config_hash(&api.config, config)),
         "ready": admin.is_ready.load(Relaxed),
         "clients": Clients::of(&configs, &common_faults, &health, is_feed_current),
         "feed": {
@@ -53,6 +57,7 @@ pub async fn report(admin: &Admin) -> Value {
         }),
         "local": { "entries": entries, "bytes": bytes, "max_bytes": config.cache.local_size.as_u64() },
         "resources": resources.collect::<Map<_, _>>(),
+        "shapes": shapes.unwrap_or_default(),
         "hot_keys": hot_keys(&api.registry),
     })
 }
@@ -86,6 +91,7 @@ fn resource(admin: &Admin, resource: &Resource, health: &Health, is_feed_current
         "captured": config.freshness == Freshness::Captured,
         "breaker_open": faults.is_failing,
         "has_fallback": config.fallback.is_some(),
+        "embeds": config.embed,
         "gate": resource.watch.gate_status(),
         "queued_writes": queued,
         "clients": Clients::of(&[config], &faults, health, is_feed_current),
@@ -93,13 +99,16 @@ fn resource(admin: &Admin, resource: &Resource, health: &Health, is_feed_current
     })
 }
 
+/// A row has its `id`, and a list its `shape`.
 fn hot_keys(registry: &Registry) -> Vec<Value> {
     let mut all = Vec::new();
     for resource in registry.iter() {
-        let hottest = resource.hot_keys.hottest(HOT_KEYS);
-        all.extend(hottest.into_iter().map(|(key, reads)| (&resource.config.name, key, reads)));
+        for (member, hot) in [("id", &resource.hot_keys), ("shape", &resource.hot_lists)] {
+            let name = &resource.config.name;
+            all.extend(hot.hottest(HOT_KEYS).into_iter().map(|(key, reads)| (name, member, key, reads)));
+        }
     }
-    all.sort_by_key(|(_, _, reads)| Reverse(*reads));
-    let describe = |(resource, key, reads)| json!({ "resource": resource, "id": key, "recent_reads": reads });
+    all.sort_by_key(|(.., reads)| Reverse(*reads));
+    let describe = |(resource, member, key, reads): (_, &str, _, _)| json!({ "resource": resource, member: key, "recent_reads": reads });
     all.into_iter().take(HOT_KEYS).map(describe).collect()
 }

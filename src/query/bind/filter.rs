@@ -183,26 +183,10 @@ impl Tested<'_> {
 }
 
 fn comparison_named(operator: &str) -> Comparison {
-    match operator {
-        "neq" => Comparison::NotEqual,
-        "gt" => Comparison::Greater,
-        "gte" => Comparison::GreaterOrEqual,
-        "lt" => Comparison::Less,
-        "lte" => Comparison::LessOrEqual,
-        "like" => Comparison::Like,
-        "ilike" => Comparison::LikeIgnoringCase,
-        "match" => Comparison::Matches,
-        "imatch" => Comparison::MatchesIgnoringCase,
-        "cs" => Comparison::Contains,
-        "cd" => Comparison::IsContained,
-        "ov" => Comparison::Overlaps,
-        "sl" => Comparison::IsLeftOf,
-        "sr" => Comparison::IsRightOf,
-        "nxr" => Comparison::EndsNoLater,
-        "nxl" => Comparison::StartsNoEarlier,
-        "adj" => Comparison::IsAdjacent,
-        _ => Comparison::Equal,
-    }
+    Comparison::NAMES
+        .iter()
+        .find(|(name, _)| *name == operator)
+        .map_or(Comparison::Equal, |(_, named)| *named)
 }
 
 /// Postgres refuses a backslash at the end only once some row's text has matched all before it.

@@ -46,6 +46,15 @@ impl Demo {
         log.split_once("serving http://").and_then(|(_, rest)| rest.split_once(". ")).unwrap().0.into()
     }
 
+    /// The token that may write, and the user's JWT.
+    pub fn tokens(&self) -> [String; 2] {
+        let log = self.process.log();
+        ["PATCH", "/orders?"].map(|text| {
+            let line = log.lines().find(|line| line.contains(text) && line.contains("Bearer")).unwrap();
+            line.split("Bearer ").nth(1).and_then(|rest| rest.split('\'').next()).unwrap().into()
+        })
+    }
+
     pub fn admin_address(&self) -> SocketAddr {
         let log = self.process.log();
         log.split_once("status page is http://")

@@ -130,7 +130,7 @@ impl Browser {
         self.evaluate(&format!(
             "((input) => {{
                 const before = input.value;
-                Object.getOwnPropertyDescriptor(HTMLInputElement.prototype, 'value').set.call(input, {text:?});
+                Object.getOwnPropertyDescriptor(Object.getPrototypeOf(input), 'value').set.call(input, {text:?});
                 input.dispatchEvent(new Event('input', {{ bubbles: true }}));
                 return before;
             }})({})",

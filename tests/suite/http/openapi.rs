@@ -93,11 +93,9 @@ fn the_docs_page_shows_private_resources_while_a_token_is_given() {
     browser.click(".auth-wrapper button.authorize");
     authorize("wrong");
     browser.await_text("#refusal", "not valid");
-    log_out();
-    eventually("the refusal is gone", || browser.text("#refusal").is_empty());
     authorize("read-only");
     browser.await_text("#api", "/users");
-    browser.click(".auth-wrapper button.authorize.locked");
+    assert_eq!(browser.text("#refusal"), "");
     log_out();
     eventually("they are hidden again", || !browser.text("#api").contains("/users"));
 }

@@ -130,3 +130,26 @@ fn requests_are_neither_logged_nor_given_ids_unless_asked() {
     assert_eq!(levee.get("/products/1").is(200).header("x-request-id"), None);
     assert!(!levee.log().contains("/products/1"));
 }
+
+#[test]
+fn gateways_that_serve_alike_have_one_config_hash_which_only_a_reload_that_succeeds_changes() {
+    let world = World::new();
+    let (one, other) = (world.levee(""), world.levee("cache.local_size = '64MiB'\ncache.ttl = '300s'"));
+    let hash = |levee: &Levee| {
+        let shown = levee.admin("/status").json()["config_hash"].take();
+        let hash = u64::from_str_radix(shown.as_str().unwrap(), 16).unwrap();
+        assert_eq!(levee.metric("levee_config_hash"), hash as f64);
+        hash
+    };
+    assert_eq!(hash(&one), hash(&other));
+
+    assert!(other.try_reload(&other.config.clone().with("resources.users.columns = ['absent']")).is_some());
+    assert_eq!((hash(&other), other.metric("levee_reload_failed")), (hash(&one), 1.0));
+    other.reload(&other.config.clone().with("feed.max_lag = '9s'"));
+    assert_eq!((hash(&other), other.metric("levee_reload_failed")), (hash(&one), 0.0));
+
+    let change = "resources.users.columns = ['id']";
+    other.reload(&other.config.clone().with(change));
+    assert_ne!(hash(&other), hash(&one));
+    assert_eq!(hash(&other), hash(&world.levee(change)));
+}

@@ -1,5 +1,6 @@
 //! `/docs` in a real browser: its reads work as they stand, and its writes change only a row that was named.
 
+use crate::commands::demo::Demo;
 use crate::harness::*;
 use crate::users::access::{guarded, user};
 
@@ -44,6 +45,7 @@ impl ApiPage {
         self.0.fill(".modal-ux input", token);
         self.0.click(".modal-ux button.authorize");
         self.0.await_text(".auth-wrapper button.authorize.locked", "Authorize");
+        self.0.click(".modal-ux button.btn-done");
     }
 
     fn operations(&self) -> Vec<String> {
@@ -102,7 +104,9 @@ fn every_example_works_as_given_and_harms_no_row() {
     for operation in updates.into_iter().filter(|id| !id.contains("sizes")).chain(deletes) {
         let (status, body) =
             page.run(operation, Some(if operation.contains("notes") { &new_note } else { "1001" }));
-        assert_eq!(status, if operation.contains("delete") { 204 } else { 200 }, "{operation}: {body}");
+        let outcomes = [("delete", 204), ("replace", 412)];
+        let expected = outcomes.iter().find(|(verb, _)| operation.contains(verb)).map_or(200, |it| it.1);
+        assert_eq!(status, expected, "{operation}: {body}");
     }
     assert_eq!(world.sql(rows), before);
 }
@@ -182,4 +186,116 @@ fn the_document_describes_streams_where_a_resource_is_live() {
             );
         }
     }
+}
+
+#[test]
+fn a_wrong_token_does_not_count_and_a_right_one_keeps_what_was_typed() {
+    let world = World::new();
+    let levee = Levee::start(guarded(&world, ""));
+    let page = ApiPage::open(&levee);
+    let within = |selector: &str| format!("#operations-products-update_products {selector}");
+    page.0.click(&within(".opblock-summary-control"));
+    page.0.click(&within(".try-out__btn"));
+    page.0.fill(&within("[data-param-name=id] input:enabled"), "77");
+    page.0.fill(&within("textarea"), r#"{"name":"typed"}"#);
+    let is_answered = |status: &str| {
+        page.0.evaluate(&format!("document.querySelector({:?})?.click()", within(".execute")));
+        page.0.text(&within(".live-responses-table tbody .response-col_status")).contains(status)
+    };
+    eventually("it is refused", || {
+        is_answered("401") && page.0.text(&within(".curl-command")).contains("typed")
+    });
+
+    page.0.click(".auth-wrapper button.authorize");
+    page.0.fill(".modal-ux input", "wrong");
+    page.0.click(".modal-ux button.authorize");
+    page.0.await_text("#refusal", "not valid");
+    assert!(!page.0.text(".modal-ux").contains("Authorized"));
+    page.0.click(".modal-ux button.btn-done");
+
+    page.authorize(TOKEN);
+    page.0.await_text("#api", "/users");
+    eventually("it is applied", || is_answered("200"));
+    assert_eq!(world.sql("SELECT id FROM products WHERE name = 'typed'"), "77");
+}
+
+/// The request that `operation` gives as it stands, for the row `id` where it names none. It has `more` in its query.
+fn example_request(method: &str, path: &str, operation: &Value, id: &str, more: &str) -> Request {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    let (mut path, mut query, mut headers) = (path.to_owned(), more.to_owned(), Vec::new());
+    for parameter in operation["parameters"].as_array().unwrap() {
+        let (name, example) = (text(&parameter["name"]), parameter.get("example"));
+        let example = example.map(|example| text(example.get(0).unwrap_or(example)));
+        match (parameter["in"].as_str().unwrap(), example) {
+            ("path", example) => {
+                path = path.replace(&format!("{{{name}}}"), example.as_deref().unwrap_or(id))
+            }
+            ("query", Some(example)) => query += &format!("&{name}={}", example.replace(' ', "+")),
+            ("header", Some(example)) => headers.push((name, example)),
+            _ => {}
+        }
+    }
+    let mut request = Request::new(&method.to_uppercase(), format!("{path}?{query}").trim_end_matches('?'));
+    if let Some(body) = operation["requestBody"]["content"].get("application/json") {
+        request = request.json(body.get("example").unwrap_or(&body["schema"]["examples"][0]));
+    }
+    headers.iter().fold(request, |request, (name, value)| request.header(name, value))
+}
+
+#[test]
+fn every_example_works_alone_on_a_fresh_demo_and_leaves_its_rows_alone() {
+    let demo = Demo::start(&[]);
+    let ([token, jwt], address) = (demo.tokens(), demo.address().parse().unwrap());
+    let send = |request: Request| Client::connect(address).unwrap().send(request);
+    let rows = "SELECT md5(string_agg(p::text, '' ORDER BY id)) FROM products p WHERE id <= 10000";
+    let (before, mut tried) = (demo.sql(rows), Vec::new());
+    for (token, is_user) in [(&token, false), (&jwt, true)] {
+        let document = send(Request::get("/openapi.json").bearer(token)).json();
+        for (path, operations) in document["paths"].as_object().unwrap() {
+            for (method, operation) in operations.as_object().unwrap() {
+                let needs = operation["description"].as_str().unwrap();
+                if needs.contains("writes only rows that are theirs") != is_user {
+                    continue;
+                }
+                let run = |id: &str, more: &str| {
+                    send(example_request(method, path, operation, id, more).bearer(token))
+                };
+                // A write needs a row to be named. Each gets one of its own, from the example of the POST.
+                let mut id = String::new();
+                if let Some((list, _)) = path.split_once("/{").filter(|_| method != "get") {
+                    let create = example_request("post", list, &document["paths"][list]["post"], "", "");
+                    id = send(create.bearer(token)).is(201).json()["id"].to_string();
+                }
+                // The example of a PUT takes only an id that is free.
+                if method == "put" {
+                    run("42", "").problem(412);
+                    send(Request::new("DELETE", &path.replace("{id}", &id)).bearer(token)).is(204);
+                }
+                let mut variants = vec![String::new()];
+                for parameter in operation["parameters"].as_array().unwrap() {
+                    let offered =
+                        parameter["examples"].as_object().into_iter().flat_map(|it| it.values().skip(1));
+                    let name = parameter["name"].as_str().unwrap();
+                    variants.extend(offered.map(|it| format!("{name}={}", it["value"].as_str().unwrap())));
+                }
+                for more in variants {
+                    let reply = run(&id, &more);
+                    assert!(reply.status < 300, "{method} {path}?{more}: {}", reply.body);
+                    tried.push(format!("{method} {path}?{more}"));
+                }
+            }
+        }
+    }
+    for expected in [
+        "post /products/{id}/stock/decrement?",
+        "put /products/{id}?",
+        "delete /reviews/{id}?",
+        "get /products?category=eq.1",
+        "get /products?order=price.desc",
+        "get /products/{id}?select=*,brands(*)",
+        "post /rpc/search?select=id,name",
+    ] {
+        assert!(tried.iter().any(|one| one == expected), "no {expected} in {tried:#?}");
+    }
+    assert_eq!(demo.sql(rows), before);
 }

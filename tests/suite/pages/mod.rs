@@ -5,3 +5,4 @@ pub mod manual;
 mod shop;
 mod status_outages;
 mod status_page;
+mod status_shapes;

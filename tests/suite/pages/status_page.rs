@@ -81,9 +81,9 @@ fn a_page_that_is_opened_later_has_figures_for_each_kind_of_request_and_for_each
     browser.await_text("#requests .legend", "answered 9not found 0refused (4xx) 6rate limited (429) 0");
     browser.await_text("#reads .figure", "8 reads, 75% answered without Postgres");
     let cell = |column: u32| format!("#resources tr:first-child td:nth-child({column})");
-    assert_eq!(browser.text(&cell(4)), "75%");
+    assert_eq!([3, 4].map(|column| browser.text(&cell(column))), ["75% of 4"; 2]);
     assert!(browser.text(&cell(5)).ends_with('s'));
-    browser.await_text(&cell(6), "products 1");
+    browser.await_text(&cell(6), "new to this gateway");
     let _stream = levee.watch("/products/1");
     browser.await_text(&cell(7), "1");
 
@@ -137,4 +137,48 @@ fn hot_keys_never_include_a_private_resources() {
     }
     let keys = levee.admin("/status").json()["hot_keys"].take();
     assert_eq!(keys, json!([{ "resource": "products", "id": "7", "recent_reads": 1 }]));
+}
+
+#[test]
+fn a_lone_request_is_drawn_and_selected_text_stays_selected() {
+    let world = World::new();
+    let levee = world.levee("");
+    let browser = Browser::open(levee.admin_address(), DESKTOP);
+    levee.get("/products/1").is(200);
+    let drawn = "[...document.querySelectorAll('#latency path:not(.grid)')].some((path) => {
+        const { x, y } = path.getBBox();
+        return path.isPointInStroke(new DOMPoint(x, y));
+    })";
+    eventually("its time is drawn", || browser.evaluate(drawn) == true);
+
+    browser.await_text("#resources", "0% of 1");
+    let selected = "getSelection().toString()";
+    browser.evaluate("getSelection().selectAllChildren(document.querySelector('#resources td'))");
+    levee.get("/products/1").is(200);
+    browser.await_text("#reads .figure", "2 reads");
+    assert_eq!(browser.evaluate(selected), "products");
+    browser.evaluate("getSelection().empty()");
+    browser.await_text("#resources", "50% of 2");
+}
+
+#[test]
+fn replicas_have_a_table_only_where_there_are_any() {
+    let world = World::new();
+    let levee = world.levee("");
+    let browser = Browser::open(levee.admin_address(), DESKTOP);
+    browser.await_text("#verdict", "Fresh");
+    let is_shown = "document.querySelector('#replicas').checkVisibility()";
+    assert_eq!(browser.evaluate(is_shown), false);
+    let replicas = json!([
+        { "name": "near:5432", "is_used": true, "reason": null, "loads": 1200 },
+        { "name": "far:5432", "is_used": false, "reason": "it is <b>away</b>", "loads": 0 },
+    ]);
+    browser.evaluate(&format!(
+        "((fetch) => {{
+            window.fetch = async (...asked) =>
+                Response.json({{ ...(await (await fetch(...asked)).json()), replicas: {replicas} }});
+        }})(window.fetch)"
+    ));
+    browser.await_text("#replicas", "near:5432used1.2K–far:5432not used0it is <b>away</b>");
+    assert_eq!(browser.evaluate(is_shown), true);
 }

@@ -1,11 +1,8 @@
 // The banner: a verdict, what clients get, and the cause of each fault.
 
-import { byId, count, dot, duration, element, total } from "./format.js";
+import { byId, dot, duration, element, failures, update } from "./format.js";
 
 /** @import { Clients, Figures, Status } from "./replies.js" */
-
-/** Failed requests count against the verdict for this long. */
-const RECENT_SECONDS = 3;
 
 /** @type {Record<keyof Clients, string>} */
 const REQUESTS = {
@@ -29,25 +26,37 @@ const ANSWERS = {
   live: "are up to date",
 };
 
+let hadProblems = false;
+/** Requests that failed before this moment belong to a fault that the banner has named, and that is over. */
+let explainedUntil = Number.NEGATIVE_INFINITY;
+
 /** @param {Status} status @param {Figures} figures */
 export function showBanner(status, figures) {
   const problems = causes(status);
-  const recent = figures.steps.filter((step) => step.seconds_ago < RECENT_SECONDS);
-  const failed = recent.reduce((sum, step) => sum + total(step.counts, "requests", (code) => code >= "500"), 0);
-  if (failed > 0 && problems.length === 0) {
-    problems.push(`Requests are failing: ${count(failed)} got a 503 just now. The code in each reply says why.`);
-  }
+  if (problems.length > 0 || hadProblems) explainedUntil = performance.now();
+  hadProblems = problems.length > 0;
+  if (!hadProblems) problems.push(...unexplainedFailures(figures));
   document.body.className = "";
   show(verdict(status, problems.length > 0), answers(status), problems);
-  byId("version").textContent = status.version;
+  update(byId("version"), `${status.version} · settings ${status.config_hash}`);
   const parts = Object.entries({ "Change feed": status.feed, Postgres: status.postgres, Redis: status.redis });
-  byId("dependencies").replaceChildren(
+  update(
+    byId("dependencies"),
     ...parts.map(([name, part]) => {
       if (!part) return dot("grey", `${name} not used`);
       if (!part.up) return dot("red", `${name} down`);
       return part.problem ? dot("amber", `${name} limited`) : dot("green", `${name} up`);
     }),
   );
+}
+
+/** They count for a minute, or at low traffic nobody would see them. @param {Figures} figures */
+function unexplainedFailures({ steps, resources }) {
+  const span = (performance.now() - explainedUntil) / 1000;
+  if (!steps.some((step) => step.seconds_ago + step.seconds < span && failures(step.counts) > 0)) return [];
+  const names = Object.keys(resources).filter((name) => failures(resources[name]?.counts ?? {}) > 0);
+  const requests = names.length > 0 ? `Requests for ${names.join(", ")}` : "Requests";
+  return [`${requests} are failing: some got a 503 in the last minute. The code in each reply says why.`];
 }
 
 export function showUnreachable() {

@@ -1,6 +1,6 @@
 // A headline figure over the last minute of a few series.
 
-import { byId, dot, element } from "./format.js";
+import { byId, dot, element, update } from "./format.js";
 
 const SPAN_SECONDS = 60;
 /** Readings further apart than this are not joined: the gateway was paused. */
@@ -26,12 +26,12 @@ export class Chart {
 
   /** @param {string} figure @param {string} caption */
   headline(figure, caption) {
-    this.#figure.replaceChildren(element("b", "", figure), " ", element("small", "", caption));
+    update(this.#figure, element("b", "", figure), " ", element("small", "", caption));
   }
 
   /** @param {Reading[]} readings The oldest first. @param {string[]} figures One for each series. */
   draw(readings, figures) {
-    this.#legend.replaceChildren(...this.series.map(({ name, tone }, n) => dot(tone, `${name} ${figures[n]}`)));
+    update(this.#legend, ...this.series.map(({ name, tone }, n) => dot(tone, `${name} ${figures[n]}`)));
     /** @type {(reading: Reading, n: number) => number} */
     const height = ({ values }, n) => (this.isStacked ? values.slice(0, n + 1).reduce((a, b) => a + b, 0) : values[n]);
     const heights = readings.flatMap((reading) => this.series.map((_, n) => height(reading, n) || 0));
@@ -48,8 +48,16 @@ export class Chart {
       const kind = this.isStacked ? "area" : isLimit ? "limit" : "line";
       return svg("path", { class: `${kind} ${tone}`, d: shapes.join("") });
     });
-    this.#plot.replaceChildren(svg("path", { class: "grid", d: "M0,0H100M0,50H100M0,100H100" }), ...paths);
-    this.#top.textContent = this.format(top);
+    // A reading with no neighbour makes no line.
+    const points = this.series.map(({ tone }, n) => {
+      const alone = runs(readings, n).filter((run) => run.length === 1 && !this.isStacked);
+      return svg("path", {
+        class: `point ${tone}`,
+        d: alone.map(([reading]) => `M${point(reading, n)}h0.01`).join(""),
+      });
+    });
+    this.#plot.replaceChildren(svg("path", { class: "grid", d: "M0,0H100M0,50H100M0,100H100" }), ...paths, ...points);
+    update(this.#top, this.format(top));
   }
 }
 

@@ -50,6 +50,35 @@ export function element(tag, className, ...children) {
 /** @param {string} tone @param {string} text */
 export const dot = (tone, text) => element("span", `dot ${tone}`, text);
 
+/**
+ * Replaces what `parent` holds, unless some of that is selected: the reader is about to copy it.
+ * @param {HTMLElement} parent
+ * @param {(Node | string)[]} children
+ */
+export function update(parent, ...children) {
+  const selection = getSelection();
+  if (!selection || selection.isCollapsed || !selection.containsNode(parent, true)) parent.replaceChildren(...children);
+}
+
+/**
+ * Each cell knows its heading, which a narrow screen shows beside it.
+ * @param {HTMLElement} body
+ * @param {(Node | string)[][]} rows
+ */
+export function showRows(body, rows) {
+  const headings = body.closest("table")?.querySelectorAll("th");
+  /** @type {(content: Node | string, column: number) => HTMLElement} */
+  const cell = (content, column) => {
+    const made = element("td", headings?.[column].className ?? "", content);
+    made.dataset.label = headings?.[column].textContent;
+    return made;
+  };
+  update(body, ...rows.map((cells) => element("tr", "", ...cells.map(cell))));
+}
+
+/** @param {import("./replies.js").Counts} counts */
+export const failures = (counts) => total(counts, "requests", (code) => code >= "500");
+
 /** @param {string} id */
 export function byId(id) {
   const found = document.getElementById(id);

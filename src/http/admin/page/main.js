@@ -1,6 +1,7 @@
 // Reads /status and /figures once a second, while the page is visible, and draws them.
 
 import { showBanner, showUnreachable } from "./banner.js";
+import { showShapes } from "./shapes.js";
 import { showTables } from "./tables.js";
 import { showTraffic } from "./traffic.js";
 
@@ -20,6 +21,7 @@ async function refresh() {
   const [status, figures] = replies;
   showBanner(status, figures);
   showTraffic(status, figures);
+  showShapes(status);
   showTables(status, figures);
 }
 

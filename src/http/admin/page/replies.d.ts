@@ -15,15 +15,33 @@ export interface Clients {
 
 export interface Resource {
   served: boolean;
+  cached: boolean;
   captured: boolean;
+  breaker_open: boolean;
+  embeds: string[];
   has_fallback: boolean;
   queued_writes: number;
   clients: Clients;
   problem: string | null;
 }
 
+export interface Cause {
+  is_miss: boolean;
+  count: number;
+  detail: string;
+}
+
+export interface Shape {
+  resource: string;
+  shape: string;
+  misses: number;
+  postgres_seconds: number;
+  causes: Cause[];
+}
+
 export interface Status {
   version: string;
+  config_hash: string;
   ready: boolean;
   clients: Clients;
   feed: Dependency & { lag_seconds: number; max_lag_seconds: number; log_bytes: number; log_full: boolean };
@@ -33,7 +51,9 @@ export interface Status {
   upkeep: { problem: string | null };
   reload: { problem: string | null };
   resources: Record<string, Resource>;
-  hot_keys: { resource: string; id: string; recent_reads: number }[];
+  replicas?: { name: string; is_used: boolean; reason: string | null; loads: number }[];
+  shapes: Shape[];
+  hot_keys: { resource: string; id?: string; shape?: string; recent_reads: number }[];
 }
 
 export type Counts = Record<string, Record<string, number> | undefined>;

@@ -9,11 +9,14 @@ use crate::cache::Failure;
 use crate::http::problem::Problem;
 use crate::model::{BadKey, Key, KeyKind};
 use crate::postgres::{Column, Refusal, Shape, ValueForm};
+use crate::query::ValueKind;
 
 /// JavaScript keeps a number of up to this many digits exact.
 const EXACT_DIGITS: usize = 15;
 /// An integer key for a new row.
 const NEW_ID: i64 = 30_000;
+/// What a counter starts at, so that something can be taken from it.
+pub const COUNTER: i64 = 10;
 
 /// The key that examples read, which is likely to be a first row's.
 pub fn key(shape: &Shape) -> Key {
@@ -77,6 +80,28 @@ fn text(column: &Column) -> String {
     let name = &column.name;
     let text = if name.contains("email") { "ann@example.org".into() } else { format!("example {name}") };
     text.chars().take(column.max_length().unwrap_or(usize::MAX)).collect()
+}
+
+/// A filter that a column of this kind takes.
+pub fn filter(kind: &ValueKind) -> &'static str {
+    match kind {
+        ValueKind::Key(KeyKind::Integer { .. }) => "eq.1",
+        ValueKind::Decimal | ValueKind::Float => "lt.100",
+        ValueKind::Text { has_patterns: true, .. } => "ilike.*a*",
+        ValueKind::Boolean => "is.true",
+        ValueKind::Key(KeyKind::Date) | ValueKind::Timestamp | ValueKind::ZonedTimestamp => "gte.2024-03-04",
+        ValueKind::Tsvector => "wfts.oak",
+        _ => "not.is.null",
+    }
+}
+
+/// The `examples` of an optional parameter. Swagger UI fills in the first, so that is empty: otherwise a read would be
+/// sent with every filter at once.
+pub fn offered(values: impl IntoIterator<Item = String>) -> Value {
+    let numbered = values.into_iter().zip(1..);
+    let examples =
+        numbered.map(|(value, n)| (format!("example{n}"), json!({ "summary": value, "value": value })));
+    [("none".into(), json!({ "summary": "none", "value": "" }))].into_iter().chain(examples).collect()
 }
 
 /// A problem that is answered with this status.

@@ -24,7 +24,8 @@ use crate::http::route::Docs;
 use crate::http::{ApiState, Response};
 
 /// Relative links, so that it also works under a proxy's prefix. The document depends on who asks, so
-/// the page fetches it again whenever the Authorize dialog sets or clears the token.
+/// the page fetches it again whenever the Authorize dialog sets or clears the token. A token counts only once
+/// the gateway has accepted it.
 const PAGE: &str = r##"<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -33,6 +34,7 @@ const PAGE: &str = r##"<!doctype html>
 <link rel="icon" href="data:,">
 <link rel="stylesheet" href="docs/swagger-ui.css">
 <style>
+#refusal { position: sticky; top: 0; z-index: 10000; margin: 0; }
 #refusal:not(:empty) { padding: 1rem; background: #fdecec; color: #9c1c24; font: 1rem system-ui, sans-serif; }
 #api .opblock-summary-method { color: #17222c; text-shadow: none; }
 #api .btn.authorize { border-color: #0b6b49; color: #0b6b49; }
@@ -45,35 +47,30 @@ const PAGE: &str = r##"<!doctype html>
 <div id="api"></div>
 <script src="docs/swagger-ui-bundle.js"></script>
 <script>
-let shownFor = "";
-function show(source, token) {
-  const domNode = document.createElement("div");
-  document.getElementById("api").replaceChildren(domNode);
-  shownFor = token;
-  const onComplete = () => token && ui.preauthorizeApiKey("bearer", token);
-  const ui = SwaggerUIBundle({ ...source, domNode, validatorUrl: null, plugins: [() => plugin], onComplete });
-}
-async function reload(system) {
-  const token = system.authSelectors.authorized().getIn(["bearer", "value"]) ?? "";
-  const refusal = document.getElementById("refusal");
+const refusal = document.getElementById("refusal");
+async function describeFor(token) {
   refusal.textContent = "";
-  if (token === shownFor) return;
   try {
     const headers = token ? { Authorization: `Bearer ${token}` } : {};
     const reply = await fetch("openapi.json", { headers });
-    const json = await reply.json();
-    if (reply.ok) show({ spec: json }, token);
-    else refusal.textContent = `The gateway said: ${json.detail}.`;
+    const text = await reply.text();
+    if (reply.ok) ui.specActions.updateSpec(text);
+    else refusal.textContent = `The gateway said: ${JSON.parse(text).detail}.`;
+    return reply.ok;
   } catch {
     refusal.textContent = "The gateway did not answer, or the token has a character that a header cannot hold.";
+    return false;
   }
 }
-const thenReload = (action, system) => (payload) => {
-  setTimeout(reload, 0, system);
+const authorize = (action) => (payload) => {
+  describeFor(payload.bearer?.value).then((isAccepted) => isAccepted && action(payload));
+};
+const logout = (action) => (payload) => {
+  describeFor("");
   return action(payload);
 };
-const plugin = { statePlugins: { auth: { wrapActions: { authorize: thenReload, logout: thenReload } } } };
-show({ url: "openapi.json" }, "");
+const plugin = { statePlugins: { auth: { wrapActions: { authorize, logout } } } };
+const ui = SwaggerUIBundle({ url: "openapi.json", dom_id: "#api", validatorUrl: null, plugins: [() => plugin] });
 </script>
 </html>
 "##;

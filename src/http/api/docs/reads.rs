@@ -159,11 +159,17 @@ fn select(docs: &ResourceDocs) -> Value {
     if !docs.embedded.is_empty() {
         let names = listed(docs.embedded.iter().map(|table| &table.resource.name));
         description += &format!(
-            " `resource(...)` embeds one of {names}, two levels deep at most. Where two foreign keys fit, \
+            " `resource(...)` embeds one of {names}, four levels deep at most. Where two foreign keys fit, \
              write `resource!column(...)`."
         );
     }
-    parameter("select", &description, json!({ "type": "string" }))
+    let some = Vec::from_iter(docs.resource.columns.iter().take(2).map(|column| spelled(column))).join(",");
+    let ways =
+        docs.embedded.iter().filter_map(|table| ways_to_embed(&docs.shape.table, table).into_iter().next());
+    let embeddings = ways.map(|way| format!("*,{}(*)", way.name));
+    let mut select = parameter("select", &description, json!({ "type": "string" }));
+    select["examples"] = examples::offered([some].into_iter().chain(embeddings));
+    select
 }
 
 /// Describes what a read does with `Accept: text/event-stream`.
@@ -189,28 +195,38 @@ fn add_stream(operation: &mut Value) {
     }
 }
 
-/// The filters, order and paging of a list of `table`. Those of an embedded list have a `prefix`.
+/// The filters, order and paging of a list of `table`. Those of an embedded list have a `prefix`, and no examples, as
+/// they need a `select` too.
 fn list_parameters(table: &Table, prefix: &str) -> Vec<Value> {
     let (resource, mut parameters) = (&table.resource, Vec::new());
-    let mut add = |name: &str, description: &str, schema| {
-        parameters.push(parameter(&format!("{prefix}{name}"), description, schema));
+    let mut add = |name: &str, description: &str, schema, example: Option<String>| {
+        let mut added = parameter(&format!("{prefix}{name}"), description, schema);
+        if example.is_some() && prefix.is_empty() {
+            added["examples"] = examples::offered(example);
+        }
+        parameters.push(added);
     };
     let text = || json!({ "type": "string" });
     let number = |most: u32| schema::id(&KeyKind::Integer { min: 0, max: most.into() });
 
     let filters = resource.filter.iter().filter(|name| !RESERVED.contains(&name.as_str()));
-    for field in filters.filter_map(|name| table.field(name)) {
+    let fields = Vec::from_iter(filters.filter_map(|name| table.field(name)));
+    for field in &fields {
         let operators = listed(field.kind.operators());
         let description = format!("`operator.value` or `not.operator.value`, with one of {operators}.");
-        add(&spelled(&field.name), &description, text());
+        add(&spelled(&field.name), &description, text(), Some(examples::filter(&field.kind).into()));
     }
     if !resource.filter.is_empty() {
+        let tests =
+            fields.iter().take(2).map(|it| format!("{}.{}", spelled(&it.name), examples::filter(&it.kind)));
+        let group = (!fields.is_empty()).then(|| format!("({})", Vec::from_iter(tests).join(",")));
         add(
             "or",
             "Filters of which one must hold: `(column.operator.value,...)`. Groups can be nested.",
             text(),
+            group.clone(),
         );
-        add("and", "Filters of which all must hold, written as for `or`.", text());
+        add("and", "Filters of which all must hold, written as for `or`.", text(), group);
     }
     if !resource.sort.is_empty() {
         let description = format!(
@@ -219,14 +235,15 @@ fn list_parameters(table: &Table, prefix: &str) -> Vec<Value> {
             listed(&resource.sort),
             if resource.key.is_empty() { "" } else { " The key always comes last." }
         );
-        add("order", &description, text());
+        add("order", &description, text(), Some(format!("{}.desc", spelled(&resource.sort[0]))));
     }
     add(
         "limit",
         &format!("The most rows to give; {} if absent.", resource.max_rows),
         number(resource.max_rows),
+        None,
     );
-    add("offset", "How many rows to skip.", number(MOST_OFFSET));
+    add("offset", "How many rows to skip.", number(MOST_OFFSET), None);
     parameters
 }
 

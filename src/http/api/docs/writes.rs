@@ -48,8 +48,7 @@ pub(super) fn describe(docs: &ResourceDocs, paths: &mut Value) {
         let (mut path, mut id, mut parameters) = (format!("/{name}"), Vec::new(), vec![idempotency_key()]);
         if method != Method::Post {
             (path, id) = (docs.row_path(), docs.id(None));
-            parameters
-                .extend(["If-Match", "If-None-Match"].map(|name| header(name, json!({ "type": "string" }))));
+            parameters.extend(preconditions(method));
         }
         let mut operation = docs.operation(verb, summary, [id, parameters.clone()].concat(), responses);
         if is_users(docs, method) {
@@ -78,7 +77,21 @@ pub(super) fn describe(docs: &ResourceDocs, paths: &mut Value) {
     }
 }
 
-/// A body that fits the schema `values`. It has the required columns, or else one that is not in the key.
+/// The example of a PUT only creates a row, as it would undo every change to one that is there.
+fn preconditions(method: Method) -> [Value; 2] {
+    let [if_match, mut if_none_match] =
+        ["If-Match", "If-None-Match"].map(|name| header(name, json!({ "type": "string" })));
+    if method == Method::Put {
+        if_none_match["example"] = "*".into();
+        if_none_match["description"] =
+            "With `*`, a row is only created. To replace one, clear this, and give its ETag as If-Match."
+                .into();
+    }
+    [if_match, if_none_match]
+}
+
+/// A body that fits the schema `values`. It has the required columns and the counters, or else one column that is not
+/// in the key.
 fn example_body(docs: &ResourceDocs, method: Method, values: &Value) -> Value {
     let is_key = |column: &Column| docs.resource.key.contains(&column.name);
     let is_settable = |column: &&Column| {
@@ -86,15 +99,22 @@ fn example_body(docs: &ResourceDocs, method: Method, values: &Value) -> Value {
         let is_filled = is_users(docs, method) && docs.resource.owner.as_ref() == Some(&column.name);
         described.is_object() && described["readOnly"].is_null() && !is_filled
     };
+    let is_counter = |column: &Column| docs.resource.counters.contains(&column.name);
     let settable = docs.shape.columns.iter().filter(is_settable);
-    let mut chosen: Vec<_> =
-        settable.clone().filter(|column| method != Method::Patch && column.is_required()).collect();
+    let mut chosen: Vec<_> = settable
+        .clone()
+        .filter(|column| method != Method::Patch && (column.is_required() || is_counter(column)))
+        .collect();
     if chosen.is_empty() {
         // Text is the least likely to break a foreign key or a check.
         let spare = settable.filter(|column| !is_key(column));
         chosen.extend(spare.min_by_key(|column| column.key_kind() != Some(KeyKind::Text)));
     }
-    let value = |column| if is_key(column) { examples::new_key(column) } else { examples::value(column) };
+    let value = |column| match column {
+        _ if is_key(column) => examples::new_key(column),
+        _ if is_counter(column) => examples::COUNTER.into(),
+        _ => examples::value(column),
+    };
     chosen.into_iter().map(|column| (column.name.clone(), value(column))).collect()
 }
 
