@@ -11,11 +11,23 @@ pub fn local_api(
     timeout: Duration,
 ) -> reqwest::Result<(String, reqwest::Client)> {
     let scheme = if server.tls_cert.is_some() { "https" } else { "http" };
-    let url = format!("{scheme}://{}", local_address(server.listen));
+    let url = format!("{scheme}://{}{}", local_address(server.listen), server.base_path);
     // The certificate is for the gateway's public name. Here its own address identifies it, as without TLS.
     let builder =
         reqwest::Client::builder().no_proxy().timeout(timeout).tls_danger_accept_invalid_certs(true);
     Ok((url, builder.build()?))
+}
+
+/// The same for the gateway at `url`. One that has no path of its own gets `server.base_path`.
+pub fn api_at(
+    url: &str,
+    server: &config::ServerSection,
+    timeout: Duration,
+) -> reqwest::Result<(String, reqwest::Client)> {
+    let url = url.trim_end_matches('/');
+    let has_path = url.split_once("://").is_some_and(|(_, rest)| rest.contains('/'));
+    let base_path = if has_path { "" } else { &server.base_path };
+    Ok((format!("{url}{base_path}"), client(url, timeout)?))
 }
 
 /// The address at which a listener of this machine is reached.

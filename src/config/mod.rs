@@ -62,6 +62,8 @@ pub struct Config {
 pub struct ServerSection {
     pub listen: SocketAddr,
     pub admin_listen: SocketAddr,
+    /// Empty, or a path with no slash at its end.
+    pub base_path: String,
     pub workers: Option<NonZeroUsize>,
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
@@ -86,6 +88,7 @@ pub struct DatabaseSection {
     pub url: SecretString,
     pub replicas: Secrets,
     pub pool_size: usize,
+    /// Unless it is given, a distant Postgres gets a multiple of it.
     pub query_pool_size: usize,
     pub write_pool_size: usize,
     #[serde(with = "humantime_serde")]
@@ -246,6 +249,7 @@ impl Default for ServerSection {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 8080).into(),
             admin_listen: (Ipv4Addr::LOCALHOST, 8081).into(),
+            base_path: String::new(),
             workers: None,
             tls_cert: None,
             tls_key: None,

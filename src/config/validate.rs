@@ -96,8 +96,21 @@ fn check_stores(config: &Config, faults: &mut ConfigFaults) {
     faults.require(cap, "feed.max_log_size must be from 64KiB to 16TiB");
 }
 
+/// Every client sends such a path as it is written, so it can be compared byte for byte.
+fn is_base_path(path: &str) -> bool {
+    let is_plain = |segment: &str| {
+        !["", ".", ".."].contains(&segment)
+            && segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte))
+    };
+    path.is_empty() || path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(is_plain))
+}
+
 fn check_clients(config: &Config, faults: &mut ConfigFaults) {
     let Config { server, auth, .. } = config;
+    faults.require(
+        is_base_path(&server.base_path),
+        "server.base_path must be like \"/rest/v1\": letters, digits and -._~ after each slash, and no slash at the end",
+    );
     faults.require(server.drain <= LONGEST_WAIT, "server.drain must be at most 24h");
     for (name, most) in [
         ("max_connections", server.max_connections),

@@ -81,6 +81,15 @@ enum Action {
 }
 
 impl<'a> Route<'a> {
+    /// The route of a `path` that a client has sent. Nothing is served outside `base_path`.
+    pub fn under(base_path: &str, registry: &'a Registry, method: &HttpMethod, path: &str) -> Self {
+        match path.strip_prefix(base_path) {
+            Some(path) => Self::parse(registry, method, path),
+            None => Self::Unserved(None, Unserved::Path),
+        }
+    }
+
+    /// `path` is without `server.base_path`.
     pub fn parse(registry: &'a Registry, method: &HttpMethod, path: &str) -> Self {
         let path = path.strip_prefix('/').unwrap_or_default();
         let (name, rest) = path.split_once('/').map_or((path, None), |(name, rest)| (name, Some(rest)));

@@ -66,7 +66,7 @@ impl ApiState {
     ) -> Self {
         // Each stream may take a connection, and ordinary reads need some too.
         let most_streams = config.server.max_streams.min(transport.most_connections * 3 / 4);
-        let queries = ParsedQueries::new(started.cache.local_size);
+        let queries = ParsedQueries::new(started.cache.local_size, &config.server.base_path);
         let max_lag_millis = started.feed.max_lag.as_millis() as u64;
         Self { config: config.clone(), registry, auth, layers, queries, most_streams, max_lag_millis }
     }
@@ -137,7 +137,12 @@ impl Service<Request<Incoming>> for ConnectionService {
             self.layers = state.layers.clone();
             self.stack = self.layers.around(Dispatch, self.peer);
         }
-        let route = Route::parse(&state.registry, request.method(), request.uri().path());
+        let route = Route::under(
+            &state.config.server.base_path,
+            &state.registry,
+            request.method(),
+            request.uri().path(),
+        );
         let meters = route.resource().map_or(&api.other_meters, |resource| &resource.meters);
         let mut observation =
             Observation::begin(&state.config, self.peer, &request, self.meters.switch_to(meters));

@@ -25,7 +25,7 @@ impl<'a> Gateway<'a> {
         users_token: Option<&'a str>,
     ) -> anyhow::Result<Self> {
         let (url, client) = match url {
-            Some(url) => (url.trim_end_matches('/').to_owned(), reach::client(&url, REQUEST_TIMEOUT)?),
+            Some(url) => reach::api_at(&url, &config.server, REQUEST_TIMEOUT)?,
             None => reach::local_api(&config.server, REQUEST_TIMEOUT)?,
         };
         Ok(Self { url, client, token: users_token.map(str::trim).or(reach::token(&config.auth)) })

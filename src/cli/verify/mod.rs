@@ -29,7 +29,7 @@ pub struct VerifyOptions {
     /// Resources, or single reads such as 'products?category=eq.7' [default: all resources]
     #[arg(value_name = "RESOURCE_OR_PATH")]
     targets: Vec<String>,
-    /// The gateway [default: server.listen]
+    /// The gateway. A URL with no path gets server.base_path [default: server.listen]
     #[arg(long)]
     url: Option<String>,
     /// Stop after this many rows of each resource

@@ -26,7 +26,13 @@ pub async fn explain(State(admin): State<Arc<Admin>>, mut head: Parts) -> Result
     let target = head.uri.path_and_query().and_then(|target| target.as_str().strip_prefix("/explain"));
     head.uri = target.and_then(|target| Uri::try_from(target).ok()).ok_or_else(Problem::no_route)?;
     let api = admin.api.state.load_full();
-    let Route::Read(resource, read) = Route::parse(&api.registry, &Method::GET, head.uri.path()) else {
+    // A path may have been copied from a client, or from the manual.
+    let route = match Route::under(&api.config.server.base_path, &api.registry, &Method::GET, head.uri.path())
+    {
+        read @ Route::Read(..) => read,
+        _ => Route::parse(&api.registry, &Method::GET, head.uri.path()),
+    };
+    let Route::Read(resource, read) = route else {
         return Err(Problem::no_route());
     };
     let (subject, has_role) =

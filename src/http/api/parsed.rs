@@ -39,7 +39,11 @@ impl Parsed {
 }
 
 /// A reload starts with an empty one.
-pub struct ParsedQueries(moka::sync::Cache<RequestText<Box<str>>, Arc<Parsed>>);
+pub struct ParsedQueries {
+    known: moka::sync::Cache<RequestText<Box<str>>, Arc<Parsed>>,
+    /// The links to next pages start with it.
+    base_path: String,
+}
 
 #[derive(PartialEq, Eq, Hash)]
 struct RequestText<T> {
@@ -69,13 +73,14 @@ impl Equivalent<RequestText<Box<str>>> for SoughtText<'_> {
 
 impl ParsedQueries {
     /// It takes an eighth as much memory as the local tier.
-    pub fn new(local_size: ByteSize) -> Self {
+    pub fn new(local_size: ByteSize, base_path: &str) -> Self {
         let weigh = |spelling: &RequestText<Box<str>>, parsed: &Arc<Parsed>| {
             ((1 + parsed.by_role.len()) * parsed.query.weight()
                 + 2 * spelling.text.len()
                 + spelling.posted.as_deref().map_or(0, str::len)) as u32
         };
-        Self(moka::sync::Cache::builder().max_capacity(local_size.as_u64() / 8).weigher(weigh).build())
+        let known = moka::sync::Cache::builder().max_capacity(local_size.as_u64() / 8).weigher(weigh).build();
+        Self { known, base_path: base_path.into() }
     }
 
     /// `table` is that of `resource`.
@@ -89,21 +94,22 @@ impl ParsedQueries {
         let (state, text, posted) = (resource.feed.state(), request.parameters, request.posted);
         let QueryRequest { form, is_counted, is_compatible, .. } = request;
         let kind = RequestKind { resource: resource.config.id, form, is_counted, is_compatible };
-        if let Some(known) = self.0.get(&SoughtText(RequestText { text, posted, kind }))
+        if let Some(known) = self.known.get(&SoughtText(RequestText { text, posted, kind }))
             && known.is_current(&state)
         {
             return Ok(known);
         }
         let find_table = |name: &str| Some(state.shape(registry.get(name)?.config.id)?.table.clone());
         let query = query::bind(request, table, &find_table)?;
+        let path = format!("{}/{}", self.base_path, resource.config.path());
         let parsed = Arc::new(Parsed {
             cache_control: cache_control(resource, &query.document),
             // A link cannot hold the body of a POST.
-            next: next_page(&resource.config.path(), text, &query.document).filter(|_| posted.is_none()),
+            next: next_page(&path, text, &query.document).filter(|_| posted.is_none()),
             by_role: table.roles.keys().map(|role| (role.clone(), RolePlan::of(&query, role))).collect(),
             query: Arc::new(query),
         });
-        self.0
+        self.known
             .insert(RequestText { text: text.into(), posted: posted.map(Into::into), kind }, parsed.clone());
         Ok(parsed)
     }
@@ -130,7 +136,7 @@ fn next_page(path: &str, parameters: &str, document: &Document) -> Option<Header
         return None;
     }
     let is_offset = |parameter: &Parameter| parameter.decoded().is_some_and(|(name, _)| name == "offset");
-    let link = format!("/{path}?{}", without(parameters, is_offset));
+    let link = format!("{path}?{}", without(parameters, is_offset));
     let link = utf8_percent_encode(&link, NOT_IN_A_LINK);
     format!("<{link}offset={}>; rel=\"next\"", root.offset + root.limit).try_into().ok()
 }

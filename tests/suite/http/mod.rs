@@ -1,5 +1,6 @@
 //! The protocol, the connections, and the proxies in between.
 
+mod base_path;
 mod http2;
 mod listener;
 mod memory;

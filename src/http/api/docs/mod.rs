@@ -87,7 +87,11 @@ pub async fn handle(state: Arc<ApiState>, page: Docs, head: Parts) -> Result<Res
 
 async fn document(state: &ApiState, head: &Parts) -> Result<Response, Problem> {
     let caller = Caller(state.auth.identify_if_any(&head.headers).await?);
-    let json = openapi::document(&state.registry, &caller).to_string().into_bytes();
+    let mut document = openapi::document(&state.registry, &caller);
+    if !state.config.server.base_path.is_empty() {
+        document["servers"] = serde_json::json!([{ "url": state.config.server.base_path }]);
+    }
+    let json = document.to_string().into_bytes();
     let share = BUDGET.try_reserve(json.capacity()).ok_or_else(Problem::out_of_memory)?;
     let headers =
         [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "private, no-store"), (VARY, "Authorization")];

@@ -73,7 +73,7 @@ async fn apply(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
-    let config = &resource.config;
+    let (config, base_path) = (&resource.config, &state.config.server.base_path);
     let idempotency_key = idempotency_key(&headers)?;
     let (method, id) = match &write {
         Write::Create => (Method::Post, None),
@@ -82,13 +82,14 @@ async fn apply(
             let (key, amount) = (shape.key.parse_escaped(id)?, request::amount(&headers, body).await?);
             let delta = if *direction == Direction::Increment { amount } else { -amount };
             let counted = resource.writer.counters.count(key, column, delta, idempotency_key).await;
-            return respond(config, column, counted.map(Written::Applied));
+            return respond(base_path, config, column, counted.map(Written::Applied));
         }
     };
     let Some(user) = user else {
         let key = id.map(|id| shape.key.parse_escaped(id)).transpose()?;
         let request = request::change(shape, &shape.target, method, key, &headers, body).await?;
         return respond(
+            base_path,
             config,
             "",
             resource.writer.write(shape.target.clone(), request, idempotency_key).await,
@@ -117,7 +118,7 @@ async fn apply(
     let request = request::change(shape, &target, method, key, &headers, body).await?;
     let written = resource.writer.write_as(author, target, request, idempotency_key).await;
     counter!(USER_WRITES, "resource" => config.name.clone(), "outcome" => outcome(&written)).increment(1);
-    respond(config, "", written)
+    respond(base_path, config, "", written)
 }
 
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<&[u8]>, Problem> {
@@ -141,6 +142,7 @@ fn outcome(written: &Result<Written, WriteError>) -> &'static str {
 
 /// `counter` is the column that a count changed.
 fn respond(
+    base_path: &str,
     resource: &ResourceConfig,
     counter: &str,
     written: Result<Written, WriteError>,
@@ -152,11 +154,13 @@ fn respond(
         (status, etag, [(CONTENT_TYPE, JSON)], BUDGET.force(row.capacity()).with(row.into_bytes()))
     };
     let location_of = |key: Option<Key>| {
-        key.map(|key| [(LOCATION, format!("/{}/{}", resource.name, key.in_url(resource.key.len())))])
+        key.map(|key| {
+            [(LOCATION, format!("{base_path}/{}/{}", resource.name, key.in_url(resource.key.len())))]
+        })
     };
     let mut response = match written? {
         Written::Queued { id } => {
-            let location = [(LOCATION, format!("/_writes/{id}"))];
+            let location = [(LOCATION, format!("{base_path}/_writes/{id}"))];
             (StatusCode::ACCEPTED, location, Json(json!({ "state": "queued" }))).into_response()
         }
         Written::Applied(Applied::Created { key, row }) => {
