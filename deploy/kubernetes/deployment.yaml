@@ -45,10 +45,12 @@ spec:
             requests: { cpu: 500m, memory: 512Mi }
             # The worst case for levee.toml: see Sizing in docs/operations.md.
             limits: { memory: 1280Mi }
+          # Not /readyz, or a pod that waits for Postgres would be killed.
           startupProbe:
-            httpGet: { path: /readyz, port: admin }
+            httpGet: { path: /livez, port: admin }
             periodSeconds: 1
-            failureThreshold: 120
+            failureThreshold: 30
+          # Not /freshz, or an outage of Postgres would leave the Service with no pod.
           readinessProbe:
             httpGet: { path: /readyz, port: admin }
             periodSeconds: 2

@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
+use serde_json::Value;
 
 use super::reach::{client, local_address};
 use crate::config::{Config, ResourceConfig};
@@ -37,8 +38,14 @@ pub async fn purge(config: &Config, name: &str, id: Option<&str>) -> anyhow::Res
 pub async fn ready(admin: SocketAddr) -> anyhow::Result<()> {
     let url = format!("http://{}", local_address(admin));
     let reply = client(&url, Duration::from_secs(2))?.get(format!("{url}/readyz")).send().await;
-    let status = reply.with_context(|| format!("no gateway answers at {url}"))?.status();
-    ensure!(status.is_success(), "the gateway at {url} is not ready");
+    let reply = reply.with_context(|| format!("no gateway answers at {url}"))?;
+    if !reply.status().is_success() {
+        let problem: Value = serde_json::from_slice(&reply.bytes().await?).unwrap_or_default();
+        bail!(
+            "the gateway at {url} is not ready: {}",
+            problem["detail"].as_str().unwrap_or("it gives no cause")
+        );
+    }
     println!("ready");
     Ok(())
 }

@@ -40,6 +40,10 @@ impl Given {
         self.0.get(name).map(ExposeSecret::expose_secret)
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     /// Whether any setting of `section` differs from `other`'s.
     pub fn differs_in(&self, other: &Self, section: &str) -> bool {
         self.differences(other).any(|name| is_within(name, section))

@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
+
 use super::Inspected;
 use crate::config::{Config, ResourceConfig};
 use crate::postgres::{Error, Fault, Install, Others, Postgres, Schema, SchemaState, Trigger};
@@ -85,12 +87,12 @@ pub async fn survey(
     resources: &[Arc<ResourceConfig>],
     is_installed: bool,
 ) -> Result<Vec<Inspected>, Error> {
-    let mut all = Vec::new();
-    for resource in resources {
-        let plan = Arc::new(postgres.catalog.inspect(resource, is_installed).await?);
-        all.push(Inspected { resource: resource.clone(), plan });
-    }
-    Ok(all)
+    let inspect = |resource: Arc<ResourceConfig>| async move {
+        let plan = Arc::new(postgres.catalog.inspect(&resource, is_installed).await?);
+        Ok(Inspected { resource, plan })
+    };
+    let inspections: Vec<_> = resources.iter().cloned().map(inspect).collect();
+    stream::iter(inspections).buffered(postgres.inspections_at_once()).try_collect().await
 }
 
 /// Each fault that `counts`, and each missing foreign key, with its resource's name.

@@ -61,7 +61,7 @@ pub struct Feed {
     dial_now: Notify,
     /// Changes when the catalog, the incarnation or the success of polls does.
     news: tokio::sync::watch::Sender<()>,
-    /// Resources take turns at each of these, as upkeep has only two connections.
+    /// Resources take turns at each of these, as upkeep may have only two connections.
     scanning: tokio::sync::Mutex<()>,
     inspecting: tokio::sync::Mutex<()>,
     repair_problem: LastFailure,

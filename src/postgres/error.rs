@@ -9,7 +9,10 @@ use sqlx::postgres::{PgDatabaseError, PgSeverity};
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
     #[error("the connection to Postgres failed: {0}")]
-    Connection(String),
+    Connection(ConnectionError),
+    /// A first connection has met an outage. It says where, and what to check.
+    #[error("{0}")]
+    Unreachable(String),
     #[error("Postgres did not answer within database.timeout")]
     Silent,
     #[error("every connection to Postgres stayed busy for database.timeout")]
@@ -27,6 +30,14 @@ pub enum Error {
     Unsuitable(String),
     #[error("{0}")]
     Sql(SqlError),
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct ConnectionError {
+    message: String,
+    /// A server has answered, and the login, the database or the certificate is wrong. Waiting would not mend that.
+    is_misconfigured: bool,
 }
 
 /// Postgres's DETAIL is left out: it can quote columns that are not served.
@@ -97,6 +108,10 @@ const CONFLICTS: &[&str] =
     &[UNIQUE_VIOLATION, FOREIGN_KEY_VIOLATION, RESTRICT_VIOLATION, EXCLUSION_VIOLATION];
 /// Invalid authorisation, and the codes by which a function asks PostgREST for a 401 or a 403.
 const RAISED_DENIALS: &[&str] = &["28", "PT401", "PT403"];
+/// A wrong start-up option, role, password or database, or no right to connect.
+const WRONG_LOGINS: &[&str] = &["22", "28", "3D", "42"];
+/// PgBouncer gives all its errors one code, so only these words tell a wrong login from an outage.
+const WRONG_LOGINS_AT_A_POOLER: &[&str] = &["authentication failed", "no such database", "no such user"];
 /// A lock timeout, a cancelled statement and a deadlock.
 const TIMEOUTS: &[&str] = &[LOCK_NOT_AVAILABLE, "57014", "40P01"];
 /// No such schema, table or function.
@@ -179,7 +194,12 @@ impl Error {
         let Some(reported) =
             error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>())
         else {
-            return Self::Connection(error.to_string());
+            let is_misconfigured = match &error {
+                // That is how TLS reports a certificate that it does not trust.
+                sqlx::Error::Io(error) => error.kind() == std::io::ErrorKind::InvalidData,
+                other => matches!(other, sqlx::Error::Tls(_) | sqlx::Error::Configuration(_)),
+            };
+            return Self::Connection(ConnectionError { message: error.to_string(), is_misconfigured });
         };
         let mut error = SqlError {
             code: reported.code().into(),
@@ -199,7 +219,9 @@ impl Error {
         }
         let ends_session = matches!(reported.severity(), PgSeverity::Fatal | PgSeverity::Panic);
         if ends_session || (error.is(&[CONNECTION_EXCEPTION]) && !error.is_raised()) {
-            Self::Connection(error.message)
+            let is_misconfigured = error.is(WRONG_LOGINS)
+                || WRONG_LOGINS_AT_A_POOLER.iter().any(|words| error.message.contains(words));
+            Self::Connection(ConnectionError { message: error.message, is_misconfigured })
         } else {
             Self::Sql(error)
         }
@@ -213,6 +235,14 @@ impl Error {
         match self {
             Self::Sql(error) => error.cause(),
             _ => ErrorCause::Server,
+        }
+    }
+
+    /// Postgres is down, out of reach, full or starting, so the same settings may work later.
+    pub fn is_outage(&self) -> bool {
+        match self {
+            Self::Connection(error) => !error.is_misconfigured,
+            other => matches!(other, Self::Unreachable(_) | Self::Silent | Self::Busy | Self::Moved),
         }
     }
 

@@ -5,6 +5,7 @@
 mod capture;
 mod catalog;
 mod connection;
+mod distance;
 mod error;
 mod lookups;
 mod plain;
@@ -19,6 +20,7 @@ mod value;
 mod write;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::capture::{
     Affected, Capture, ChangeLog, Changes, Cursor, Effect, Install, Installation, Installer, Interest,
@@ -33,6 +35,7 @@ pub use self::catalog::{
 };
 use self::connection::{Endpoint, Pool, purpose};
 pub use self::connection::{Incarnation, Trust};
+pub use self::distance::query_pool_size;
 pub use self::error::Error;
 pub use self::error::ErrorCause;
 pub use self::lookups::Followed;
@@ -50,9 +53,6 @@ pub use self::write::{
 use crate::admission::Shares;
 use crate::config::Config;
 
-/// One for a gate's scan, and one so that repairs need not wait for it.
-const UPKEEP_CONNECTIONS: usize = 2;
-
 /// One database, by the jobs that Levee has there.
 #[derive(Clone)]
 pub struct Postgres {
@@ -65,6 +65,8 @@ pub struct Postgres {
     pub installer: Arc<Installer>,
     /// A pooler may share this instance's server connections with others between transactions.
     pub is_pooled: bool,
+    /// As measured when it connected.
+    pub round_trip: Duration,
 }
 
 impl Postgres {
@@ -97,14 +99,20 @@ impl Postgres {
         }
         let primary = Arc::default();
         let reads = Pool::new(&main, &primary, purpose::READS, Shares::new(database.pool_size));
-        let queries =
-            Pool::new(&main, &primary, purpose::QUERIES, Shares::for_queries(database.query_pool_size));
+        let queries = Pool::new(
+            &main,
+            &primary,
+            purpose::QUERIES,
+            Shares::for_queries(query_pool_size(config, main.round_trip)),
+        );
         // Its work has a ticket of the pool for queries.
         let users = login.as_ref().map(|login| Pool::new(login, &primary, purpose::USERS, Shares::new(1)));
         let writes = Pool::new(&main, &primary, purpose::WRITES, Shares::new(database.write_pool_size));
         let polls = Pool::new(&direct, &primary, purpose::FEED, Shares::new(1));
-        let upkeep = Arc::new(Pool::new(&main, &primary, purpose::UPKEEP, Shares::new(UPKEEP_CONNECTIONS)));
-        let replica = |url| Replica::new(url, (&main, login.as_deref()), &primary, database).map(Arc::new);
+        // One for a gate's scan, and the others so that inspections and repairs need not wait for it.
+        let for_upkeep = Shares::new(1 + distance::factor(main.round_trip));
+        let upkeep = Arc::new(Pool::new(&main, &primary, purpose::UPKEEP, for_upkeep));
+        let replica = |url| Replica::new(url, (&main, login.as_deref()), &primary, config).map(Arc::new);
         Ok(Self {
             replicas: database.replicas.expose().map(replica).collect::<Result<_, _>>()?,
             reads: Arc::new(Reads::new(reads)),
@@ -121,7 +129,12 @@ impl Postgres {
             catalog: Arc::new(Catalog { upkeep: upkeep.clone(), login: users_login }),
             installer: Arc::new(Installer { upkeep, role: main.role.clone() }),
             is_pooled: main.is_pooled(),
+            round_trip: main.round_trip,
         })
+    }
+
+    pub fn inspections_at_once(&self) -> usize {
+        distance::factor(self.round_trip)
     }
 
     pub fn plain(&self) -> Plain<'_> {

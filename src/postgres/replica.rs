@@ -14,7 +14,7 @@ use super::connection::{Endpoint, Pool, Primary, purpose};
 use super::{Error, Incarnation, Queries, Reads};
 use crate::admission::Shares;
 use crate::breaker::Breaker;
-use crate::config::DatabaseSection;
+use crate::config::Config;
 
 /// A byte of the write-ahead log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -70,8 +70,9 @@ impl Replica {
         url: &str,
         (main, login): (&Endpoint, Option<&Endpoint>),
         primary: &Arc<Primary>,
-        database: &DatabaseSection,
+        config: &Config,
     ) -> Result<Self, Error> {
+        let database = &config.database;
         let endpoint = |login| main.of_replica(url, login, database.pooler).map(Arc::new);
         let (own, of_users) = (endpoint(None)?, login.map(|login| endpoint(Some(login))).transpose()?);
         let (name, reads) =
@@ -84,7 +85,7 @@ impl Replica {
                     &own,
                     primary,
                     purpose::QUERIES,
-                    Shares::for_queries(database.query_pool_size),
+                    Shares::for_queries(super::query_pool_size(config, own.round_trip)),
                 ),
                 users: of_users.map(|users| Pool::new(&users, primary, purpose::USERS, Shares::new(1))),
             },

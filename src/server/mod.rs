@@ -1,5 +1,6 @@
 //! Wires the parts together, owns the tasks that all resources share, and shuts down in order.
 
+mod connect;
 mod reload;
 
 use std::net::SocketAddr;
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use arc_swap::ArcSwap;
+use axum::Router;
 use futures_util::future::join_all;
 use metrics::{Gauge, gauge};
 use rustix::process::{Resource as Limit, Rlimit, getrlimit, setrlimit};
@@ -18,23 +20,22 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::connect::{Connected, wait_for_postgres};
 pub use self::reload::Reloader;
 use crate::admission::BUDGET;
-use crate::cache::Cache;
 use crate::config::{self, Config};
-use crate::feed::install::{self, Needs, Occasion};
-use crate::feed::{Feed, GateStatus};
-use crate::http::admin::Admin;
+use crate::feed::GateStatus;
+use crate::http::admin::{Admin, Starting};
 use crate::http::transport::{self, ListenerSettings};
 use crate::http::{Api, ApiState, Auth, Layers};
 use crate::live::Live;
-use crate::postgres::Postgres;
+use crate::postgres::{Postgres, query_pool_size};
 use crate::redis::Redis;
 use crate::registry::{CommonParts, Registry, Resource};
 use crate::tasks::{Supervisor, Tasks};
 use crate::telemetry::metrics::{CONNECTIONS, Exporter};
 use crate::write::durability::require_durable_queue;
-use crate::write::{Writer, keep_draining};
+use crate::write::keep_draining;
 
 /// Descriptors kept from clients, beside those of the Postgres pools, so that Levee can always reconnect.
 const SPARE_DESCRIPTORS: usize = 48;
@@ -58,36 +59,38 @@ pub struct Server {
 }
 
 impl Server {
-    /// Returns once the server is ready. It installs the process's metrics recorder, so a process has one.
+    /// Returns once the server is ready, however long Postgres is away.
+    ///
+    /// It installs the process's metrics recorder, so a process has one.
     pub async fn start(config: Config) -> anyhow::Result<Self> {
         let config = Arc::new(config);
-        let listener = listen("server.listen", config.server.listen)?;
         let admin_listener = listen("server.admin_listen", config.server.admin_listen)?;
-        let (address, admin_address) = (listener.local_addr()?, admin_listener.local_addr()?);
-        let transport =
-            Arc::new(ArcSwap::from_pointee(transport_settings(&config.server, &config.database)?));
-        if let Err(expiry) = transport.load().check_expiry() {
+        let admin_address = admin_listener.local_addr()?;
+        // Only tried for now. A balancer takes a refused connection elsewhere, and one in the backlog would hang.
+        drop(listen("server.listen", config.server.listen)?);
+        if let Err(expiry) =
+            ListenerSettings::new(&config.server, config.server.max_connections)?.check_expiry()
+        {
             tracing::warn!("{expiry}");
         }
         BUDGET.set_sizes(config.server.buffer_size, config.cache.local_size);
         let exporter = Exporter::install()?;
 
-        let prepare = async {
-            let postgres = Postgres::connect(&config).await?;
-            let inspected =
-                install::prepare(&postgres, Needs::of(&config), &config.resources, Occasion::Start).await?;
-            anyhow::Ok((postgres, inspected))
-        };
-        let (redis, (postgres, inspected)) = tokio::try_join!(connect_redis(&config.redis), prepare)?;
-        let shared = share(&config, &postgres, &redis);
-        let (supervisor, mut tasks) = (shared.supervisor.clone(), shared.supervisor.tasks());
-        let resources: Vec<_> =
-            inspected.into_iter().map(|inspected| Resource::start(&shared, inspected)).collect();
-        shared.feed.start(&mut tasks).await?;
-        require_durable_queue(&shared.writer, &config.resources).await?;
-
+        let supervisor = Supervisor::default();
+        let mut tasks = supervisor.tasks();
+        // These come first, so that a mistake in their settings ends a start that would wait for Postgres.
         let (auth, layers) =
             (Arc::new(Auth::start(&config.auth, &supervisor)?), Arc::new(Layers::new(&config, None)?));
+        let redis = connect_redis(&config.redis).await?;
+
+        let starting = Starting::new(&exporter);
+        tasks.spawn(serve_admin(admin_listener, starting.router()));
+        let Connected { postgres, shared, resources } =
+            wait_for_postgres(&config, &redis, &supervisor, &mut tasks, &starting).await?;
+        require_durable_queue(&shared.writer, &config.resources).await?;
+
+        let transport = transport_settings(&config.server, &config, &postgres)?;
+        let transport = Arc::new(ArcSwap::from_pointee(transport));
         let state = ApiState::new(
             &config,
             &config,
@@ -96,7 +99,8 @@ impl Server {
             auth,
             layers,
         );
-        let live = Arc::new(Live::new(shared.feed.clone(), config.database.query_pool_size));
+        let query_pool_size = query_pool_size(&config, postgres.round_trip);
+        let live = Arc::new(Live::new(shared.feed.clone(), query_pool_size));
         tasks.spawn(live.clone().keep_waking());
         let api = Arc::new(Api::new(state, shared.writer.clone(), live));
         let admin = Arc::new(Admin::new(&config, &api, &shared, &postgres, &redis, &exporter));
@@ -105,12 +109,9 @@ impl Server {
         tasks.spawn(exporter.upkeep());
         tasks.spawn(api.clone().keep_tidy());
 
-        let (router, admin_settings) =
-            (admin.router(), Arc::new(ArcSwap::from_pointee(ListenerSettings::admin())));
-        let never = CancellationToken::new();
-        tasks.spawn(transport::serve(admin_listener, admin_settings, Gauge::noop(), never, move |_| {
-            router.clone()
-        }));
+        let listener = listen("server.listen", config.server.listen)?;
+        let address = listener.local_addr()?;
+        starting.hand_over(&admin);
         let (served, stop) = (api.clone(), CancellationToken::new());
         let service_for = move |peer| served.service(peer);
         let listening = tokio::spawn(transport::serve(
@@ -123,7 +124,14 @@ impl Server {
 
         warm_up(&resources).await;
         admin.is_ready.store(true, Relaxed);
-        tracing::info!(listen = %address, admin_listen = %admin_address, version = env!("CARGO_PKG_VERSION"), "ready");
+        tracing::info!(
+            listen = %address,
+            admin_listen = %admin_address,
+            version = env!("CARGO_PKG_VERSION"),
+            round_trip_ms = postgres.round_trip.as_millis() as u64,
+            query_pool_size,
+            "ready"
+        );
         let reloader = Arc::new(Reloader { admin: admin.clone(), shared, postgres, transport });
         Ok(Self { address, admin_address, reloader, admin, stop, listening, supervisor, tasks })
     }
@@ -178,14 +186,15 @@ fn listen(setting: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
 /// Raises the limit on descriptors as far as is allowed, and keeps clients within it.
 fn transport_settings(
     server: &config::ServerSection,
-    database: &config::DatabaseSection,
+    started: &Config,
+    postgres: &Postgres,
 ) -> anyhow::Result<ListenerSettings> {
+    let (database, for_queries) = (&started.database, query_pool_size(started, postgres.round_trip));
     let maximum = getrlimit(Limit::Nofile).maximum;
     let _ = setrlimit(Limit::Nofile, Rlimit { current: maximum, maximum });
     let descriptors = getrlimit(Limit::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
     let spare = SPARE_DESCRIPTORS
-        + DESCRIPTORS_PER_CONNECTION
-            * (database.pool_size + 2 * database.query_pool_size + database.write_pool_size);
+        + DESCRIPTORS_PER_CONNECTION * (database.pool_size + 2 * for_queries + database.write_pool_size);
     let for_clients = descriptors.saturating_sub(spare).max(descriptors / 4);
     ListenerSettings::new(server, server.max_connections.min(for_clients))
 }
@@ -195,14 +204,10 @@ async fn connect_redis(settings: &config::RedisSection) -> anyhow::Result<Option
     Ok(Some(Arc::new(Redis::connect(url, settings.timeout).await?)))
 }
 
-fn share(config: &Arc<Config>, postgres: &Postgres, redis: &Option<Arc<Redis>>) -> CommonParts {
-    let feed = Arc::new(Feed::new(config, postgres.clone()));
-    CommonParts {
-        cache: Arc::new(Cache::new(config, feed.clone(), postgres, redis.clone())),
-        writer: Arc::new(Writer::new(config.clone(), feed.clone(), postgres.clone(), redis.clone())),
-        supervisor: Supervisor::default(),
-        feed,
-    }
+async fn serve_admin(listener: TcpListener, router: Router) {
+    let (settings, never) =
+        (Arc::new(ArcSwap::from_pointee(ListenerSettings::admin())), CancellationToken::new());
+    transport::serve(listener, settings, Gauge::noop(), never, move |_| router.clone()).await;
 }
 
 fn spawn_upkeep(tasks: &mut Tasks, shared: &CommonParts, postgres: &Postgres, redis: &Option<Arc<Redis>>) {

@@ -55,7 +55,7 @@ impl Reloader {
     async fn apply(&self, config: Arc<Config>) -> anyhow::Result<()> {
         config.overrides.iter().for_each(|notice| tracing::warn!("{notice}"));
         let (started, before) = (&self.admin.started, self.admin.api.state.load_full());
-        let transport = transport_settings(&config.server, &started.database)?;
+        let transport = transport_settings(&config.server, started, &self.postgres)?;
         transport.check_expiry()?;
         let is_limit_same = !config.given.differs_in(&before.config.given, "rate_limit");
         let layers = Arc::new(Layers::new(&config, is_limit_same.then_some(&before.layers))?);

@@ -167,7 +167,7 @@ impl Stage {
         *self.primary_url.write() = url;
     }
 
-    /// Tries until it works, as a supervisor would: a gateway does not start while Postgres is down.
+    /// Tries until it works, as a supervisor would: a start ends if it meets a standby or a read-only server.
     pub fn start(&self, index: usize) {
         static STARTED: AtomicUsize = AtomicUsize::new(0);
         let gateway = &self.gateways[index];

@@ -5,6 +5,7 @@ mod explain;
 mod health;
 mod page;
 mod shapes;
+mod starting;
 mod status;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use metrics::gauge;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+pub use self::starting::Starting;
 use super::Api;
 use super::access::Requester;
 use super::problem::Problem;
@@ -32,6 +34,7 @@ use crate::registry::CommonParts;
 use crate::telemetry::figures::Figures;
 use crate::telemetry::metrics::{CONFIG_HASH, Exporter, MAX_STREAMS, RELOAD_FAILED};
 
+const LIVE: &str = "live\n";
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// All that the admin listener reports on.
@@ -81,10 +84,11 @@ impl Admin {
         }
     }
 
-    pub fn router(self: &Arc<Self>) -> Router {
+    fn router(self: &Arc<Self>) -> Router {
         page::router()
-            .route("/livez", get(async || "live\n"))
+            .route("/livez", get(async || LIVE))
             .route("/readyz", get(ready))
+            .route("/freshz", get(fresh))
             .route("/metrics", get(metrics))
             .route("/status", get(async |State(admin): State<Arc<Self>>| Json(status::report(&admin).await)))
             .route("/figures", get(figures))
@@ -102,6 +106,16 @@ async fn ready(State(admin): State<Arc<Admin>>) -> Result<&'static str, Problem>
         return Ok("ready\n");
     }
     Err(Problem::unavailable("not_ready", "this instance is starting or stopping"))
+}
+
+/// For a balancer that prefers the instances which can vouch. In an outage of Postgres none can.
+async fn fresh(State(admin): State<Arc<Admin>>) -> Result<&'static str, Problem> {
+    ready(State(admin.clone())).await?;
+    // After an outage the polls may work again before the breaker lets loads through.
+    match admin.feed.problem().or_else(|| admin.postgres.breaker.cause()) {
+        Some(cause) => Err(Problem::unavailable("not_fresh", format!("this instance cannot vouch: {cause}"))),
+        None => Ok("fresh\n"),
+    }
 }
 
 async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {

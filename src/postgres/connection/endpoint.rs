@@ -6,7 +6,7 @@
 //! started the session.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use secrecy::{ExposeSecret, SecretString};
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row};
@@ -22,6 +22,8 @@ use crate::postgres::Error;
 const OLDEST_VERSION: i32 = 130_000;
 /// The first connection may have to wake a server that scales to zero.
 const FIRST_PATIENCE: Duration = Duration::from_secs(5);
+/// The round trip is the quickest of this many, so that a busy moment is not taken for distance.
+const TIMINGS: usize = 5;
 
 const PROOF: &[(&str, &str)] = &[("jit", "off")];
 const SESSION: &str = "SELECT current_setting('transaction_read_only') = 'off', source = 'client' \
@@ -42,6 +44,7 @@ pub struct Endpoint {
     pub role: String,
     /// Equal for two URLs of one database.
     pub identity: String,
+    pub round_trip: Duration,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,6 +77,7 @@ impl Endpoint {
             kept: DatabaseSettings::default(),
             role: String::new(),
             identity: String::new(),
+            round_trip: Duration::MAX,
         };
         let patience = database.timeout.max(FIRST_PATIENCE);
         match timeout(2 * patience, endpoint.greet(patience)).await.unwrap_or(Err(Error::Silent)) {
@@ -81,7 +85,8 @@ impl Endpoint {
             Err(error @ Error::Unsuitable(_)) => Err(error),
             Err(error) => {
                 let hosts: Vec<_> = endpoint.hosts.iter().map(Host::to_string).collect();
-                Err(Error::Unsuitable(format!(
+                let kind = if error.is_outage() { Error::Unreachable } else { Error::Unsuitable };
+                Err(kind(format!(
                     "cannot use Postgres at {}: {error}. Check that it is running, and the host, port, \
                      database, user and password in {setting}",
                     hosts.join(", ")
@@ -108,6 +113,8 @@ impl Endpoint {
             kept: kept.clone(),
             role: role.clone(),
             identity: String::new(),
+            // It may be down now, so it is taken to be as far away as the primary.
+            round_trip: self.round_trip,
         })
     }
 
@@ -117,7 +124,8 @@ impl Endpoint {
     }
 
     async fn greet(&mut self, patience: Duration) -> Result<(), Error> {
-        let Opened { mut conn, sharing, .. } = self.open(UPKEEP.application_name, patience).await?;
+        let Opened { mut conn, sharing, other_failure, .. } =
+            self.open(UPKEEP.application_name, patience).await?;
         let facts = format!(
             "SELECT current_setting('server_version_num')::int, pg_is_in_recovery(), current_user::text, \
              concat(extract(epoch FROM pg_postmaster_start_time()), current_database()), {}",
@@ -125,14 +133,21 @@ impl Endpoint {
         );
         let facts = conn.fetch_one(AssertSqlSafe(facts)).await?;
         self.kept = DatabaseSettings::parse(facts.try_get(4)?)?;
+        for _ in 0..TIMINGS {
+            let sent = Instant::now();
+            // Not a ping, which a pooler may answer itself.
+            conn.execute("SELECT 1").await?;
+            self.round_trip = self.round_trip.min(sent.elapsed());
+        }
         conn.close().await?;
         if facts.try_get::<i32, _>(0)? < OLDEST_VERSION {
             return Err(Error::Unsuitable("Levee needs Postgres 13 or later".into()));
         }
         if facts.try_get(1)? {
-            return Err(Error::Unsuitable(
-                "this Postgres is a standby: give Levee the primary's address".into(),
-            ));
+            // The host that has failed may be the primary.
+            return Err(other_failure.unwrap_or_else(|| {
+                Error::Unsuitable("this Postgres is a standby: give Levee the primary's address".into())
+            }));
         }
         if sharing == Sharing::Shared {
             // Each further try for proof would only leave a complaint in the pooler's log.

@@ -8,9 +8,10 @@ use std::time::Duration;
 pub const TOKEN: &str = "a-token-for-tests-0123456789abcdef";
 
 /// Timeouts and the rate limit are far above their defaults, so that a busy machine trips none by accident.
-/// A test that is about one of them sets it.
+/// A test that is about one of them sets it. The pool has a size, or a busy machine could pass for a distant Postgres.
 const BASE: &str = "
     database.timeout = '20s'
+    database.query_pool_size = 6
     feed.max_lag = '5s'
     rate_limit.per_second = 1000000
     rate_limit.burst = 1000000

@@ -6,6 +6,7 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use ::levee::sandbox::Port;
 use parking_lot::{Condvar, Mutex};
@@ -36,6 +37,7 @@ struct State {
     links: Vec<Link>,
     closed: bool,
     drops_start_up_settings: bool,
+    delay: Duration,
 }
 
 enum Fault {
@@ -51,6 +53,9 @@ struct Link {
     sockets: Vec<TcpStream>,
     silent: bool,
     holding: bool,
+    /// The client has spoken last.
+    awaits_reply: bool,
+    round_trips: usize,
 }
 
 impl Relay {
@@ -136,6 +141,18 @@ impl Relay {
         self.change(|state| state.drops_start_up_settings = true);
     }
 
+    /// From now on, each round trip takes this much longer.
+    #[allow(dead_code, reason = "the chaos run does not use it")]
+    pub fn delay(&self, delay: Duration) {
+        self.change(|state| state.delay = delay);
+    }
+
+    /// How often a client has begun to speak, on all connections so far.
+    #[allow(dead_code, reason = "the chaos run does not use it")]
+    pub fn round_trips(&self, who: &str) -> usize {
+        self.shared.state.lock().links_of(who).map(|link| link.round_trips).sum()
+    }
+
     /// How many connections are open.
     pub fn connections(&self, who: &str) -> usize {
         self.shared.state.lock().links_of(who).filter(|link| !link.sockets.is_empty()).count()
@@ -181,7 +198,10 @@ impl Shared {
             self.changed.wait_while(&mut state, |state| state.blocks(id, is_reply));
             let bytes = &buffer[..length];
             let shortened = without_settings(bytes).filter(|_| state.drops_start_up_settings && !is_reply);
+            let delay =
+                if length > 0 && state.links[id].turns(is_reply) { state.delay } else { Duration::ZERO };
             drop(state);
+            thread::sleep(delay);
             if length == 0 || to.write_all(shortened.as_deref().unwrap_or(bytes)).is_err() {
                 self.state.lock().links[id].close();
                 self.changed.notify_all();
@@ -231,6 +251,14 @@ impl State {
 }
 
 impl Link {
+    /// Notes who has spoken, and says whether that begins a round trip.
+    fn turns(&mut self, is_reply: bool) -> bool {
+        let begins = !is_reply && !self.awaits_reply;
+        self.awaits_reply = !is_reply;
+        self.round_trips += usize::from(begins);
+        begins
+    }
+
     fn close(&mut self) {
         self.holding = false;
         for socket in self.sockets.drain(..) {

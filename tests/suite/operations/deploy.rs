@@ -85,3 +85,44 @@ fn a_rolling_restart_behind_haproxy_fails_no_request() {
     });
     assert_eq!(world.number("SELECT stock FROM products WHERE id = 1"), increments.into_inner());
 }
+
+#[test]
+fn haproxy_prefers_the_gateways_that_can_vouch_and_uses_all_when_none_can() {
+    let world = World::new();
+    let (gateways, relays): (Vec<_>, Vec<_>) = (0..3).map(|_| world.relayed_levee("")).unzip();
+    gateways.iter().for_each(|gateway| gateway.await_cached("/products/1"));
+    let (home, port) = (Home::new("haproxy").unwrap(), Port::reserve().unwrap());
+    let _haproxy = haproxy(&home, &port, &gateways);
+    // One connection throughout, as the choice must be made for each request.
+    let mut client = Client::connect(port.address()).unwrap();
+    let served = || gateways.iter().map(|gateway| gateway.metric("levee_requests_total")).collect::<Vec<_>>();
+    let mut await_only = |used: [bool; 3], path: &str, is_marked: bool| {
+        eventually(&format!("the gateways in use are {used:?}"), || {
+            let before = served();
+            let Ok(replies) = (0..12).map(|_| client.try_send(path)).collect::<Result<Vec<_>, _>>() else {
+                // On a busy machine every check can be late, and HAProxy closes the connection with its 503.
+                client = Client::connect(port.address()).unwrap();
+                return false;
+            };
+            served().iter().zip(before).map(|(after, before)| *after > before).eq(used)
+                && replies.iter().all(|reply| reply.status == 200 && reply.stale().is_some() == is_marked)
+        });
+    };
+    let cut_off = |n: usize| {
+        relays[n].refuse(ALL);
+        gateways[n].await_degraded("feed", true);
+        assert_eq!(gateways[n].admin("/freshz").problem(503), "not_fresh");
+        gateways[n].admin("/readyz").is(200);
+    };
+    await_only([true; 3], "/products/1", false);
+
+    cut_off(0);
+    await_only([false, true, true], "/products/2", false);
+    cut_off(1);
+    cut_off(2);
+    await_only([true; 3], "/products/1", true);
+
+    relays[0].restore();
+    await_only([true, false, false], "/products/3", false);
+    gateways[0].admin("/freshz").is(200);
+}

@@ -51,6 +51,7 @@ fn sigterm_lets_a_request_in_flight_finish_and_exits_cleanly() {
     levee.signal(Signal::TERM);
     let readiness = || Client::connect(levee.admin_address()).and_then(|mut admin| admin.try_send("/readyz"));
     eventually("it is no longer ready", || !readiness().is_ok_and(|reply| reply.status == 200));
+    assert_eq!(levee.admin("/freshz").problem(503), "not_ready");
     assert!(idle.is_closed_by_server());
     relay.restore();
 
@@ -91,15 +92,6 @@ fn a_config_that_does_not_fit_the_database_names_what_is_missing() {
     let serve = |toml| Levee::spawn(world.config().without("resources.products").with(toml), &[]).fails();
     assert!(serve("resources.users.table = 'people'").contains("people"));
     assert!(serve("resources.users.columns = ['id', 'nickname']").contains("nickname"));
-}
-
-#[test]
-fn an_unreachable_postgres_is_a_message_with_its_address_and_no_password() {
-    let nowhere = Port::reserve().unwrap();
-    let config = Config::new(&format!("postgres://app:hush-hush@{}/app", nowhere.address()));
-    let message = Levee::spawn(config.without("database.timeout"), &[]).fails();
-    assert!(message.contains(&nowhere.to_string()) && message.contains("database.url"), "{message}");
-    assert!(!message.contains("hush-hush"), "{message}");
 }
 
 #[test]

@@ -3,10 +3,12 @@
 use std::io::{self, PipeReader, PipeWriter, Write};
 use std::thread;
 
-use levee::sandbox::Port;
 use rustix::fs::{OFlags, fcntl_setfl};
 
 use crate::harness::*;
+
+/// It ends a start once the log is set up, and before anything is dialled.
+const UNUSABLE_URL: &str = "postgres://app@127.0.0.1/shop?sslmode=wrong";
 
 /// Starts a gateway whose standard output and error are a pipe that is full, and is never read.
 fn unheard(config: Config) -> (Levee, PipeReader) {
@@ -45,8 +47,7 @@ fn when_nobody_reads_the_log_lines_are_dropped_and_counted_and_all_else_goes_on(
 
 #[test]
 fn a_start_that_fails_ends_even_if_nobody_reads_why() {
-    let nowhere = Port::reserve().unwrap();
-    let (mut levee, _pipe) = unheard(Config::new(&format!("postgres://app@{}/shop", nowhere.address())));
+    let (mut levee, _pipe) = unheard(Config::new(UNUSABLE_URL));
     assert_eq!(levee.await_exit().code(), Some(1));
 }
 
@@ -65,9 +66,8 @@ fn lines_that_wait_at_the_exit_are_still_written() {
 
 #[test]
 fn the_lines_before_a_failed_start_come_before_its_cause() {
-    let nowhere = Port::reserve().unwrap();
-    let config = Config::new(&format!("postgres://app@{}/shop", nowhere.address()));
+    let config = Config::new(UNUSABLE_URL);
     let log = Levee::spawn(config, &[("LEVEE_FEED__MAX_LAG", "6s")]).fails();
     let (warning, cause) = log.split_once("error: ").unwrap();
-    assert!(warning.contains("overrides feed.max_lag") && cause.contains(&nowhere.to_string()), "{log}");
+    assert!(warning.contains("overrides feed.max_lag") && cause.contains("sslmode"), "{log}");
 }

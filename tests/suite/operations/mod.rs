@@ -1,7 +1,9 @@
 //! Starting, reloading, deploying and monitoring.
 
 pub mod deploy;
+mod distance;
 mod lifecycle;
 mod logging;
 mod monitoring;
 mod reload;
+mod waiting;

@@ -63,7 +63,8 @@ impl Tls {
                 Ok(Box::new(self.connector.connect(name, socket).await?))
             }
             b'N' if !requires_tls(mode) => Ok(Box::new(socket)),
-            _ => Err(io::Error::other("server does not support TLS")),
+            b'N' => Err(io::Error::new(io::ErrorKind::InvalidData, "server does not support TLS")),
+            _ => Err(io::Error::other("the server answered the request for TLS with an error")),
         }
     }
 }
