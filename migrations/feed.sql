@@ -61,7 +61,11 @@ END $$;
 CREATE OR REPLACE FUNCTION levee.server() RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF pg_is_in_recovery() THEN
-        RETURN pg_catalog.json_build_object('standby', extract(epoch FROM pg_postmaster_start_time())::text);
+        -- While this stays the same, the standby has neither gone back nor turned to another history.
+        RETURN pg_catalog.json_build_object('standby', (
+            SELECT concat_ws('.', extract(epoch FROM pg_postmaster_start_time()), pid, received_tli)
+            FROM pg_catalog.pg_stat_get_wal_receiver()
+        ));
     END IF;
     RETURN pg_catalog.json_build_object(
         'is_writable', CASE

@@ -35,7 +35,7 @@ use self::retry::LastFailure;
 pub use self::state::{FeedState, Inspected};
 pub use self::watch::{GateStatus, Watch};
 use crate::config::{self, Config, ResourceConfig};
-use crate::model::{Key, Position, ResourceId};
+use crate::model::{Key, ResourceId};
 use crate::postgres::{self, Changes, Error, Postgres};
 use crate::tasks::Tasks;
 
@@ -73,7 +73,7 @@ impl Feed {
     pub fn new(config: &Config, postgres: Postgres) -> Self {
         Self {
             history: History::default(),
-            replicas: postgres.replicas.iter().map(ReplicaWatch::new).collect(),
+            replicas: postgres.replicas.iter().map(|replica| ReplicaWatch::new(replica, config)).collect(),
             settings: config.feed.clone(),
             needs: Needs::of(config),
             postgres,
@@ -144,13 +144,13 @@ impl Feed {
         arrival <= state.proven_at + self.settings.max_lag
     }
 
-    /// Any one replica that has reached `position`, in the history that `state` follows.
-    pub fn replica_at(&self, state: &FeedState, position: Position) -> Option<(&ReplicaWatch, Progress)> {
+    /// Any one replica that `is_far_enough` in the history that `state` follows.
+    pub fn choose_replica(&self, state: &FeedState, is_far_enough: impl Fn(&Progress) -> bool) -> Option<(&ReplicaWatch, Progress)> {
         let usable = self
             .replicas
             .iter()
-            .filter_map(|watch| Some((watch, watch.progress(state, self.max_lag()).ok()?)));
-        fastrand::choice(Vec::from_iter(usable.filter(|(_, progress)| progress.reached >= position)))
+            .filter_map(|watch| Some((watch, watch.progress(state).ok()?)));
+        fastrand::choice(Vec::from_iter(usable.filter(|(_, progress)| is_far_enough(progress))))
     }
 
     /// Waits until every commit made so far is known, with its effect on the catalog of `resources`, and

@@ -17,6 +17,7 @@ use metrics::{Counter, counter, gauge};
 use tokio::time::sleep;
 
 use super::{Feed, FeedState};
+use crate::config::Config;
 use crate::model::Position;
 use crate::postgres::{Incarnation, Lineage, Replayed, Replica, Unfit, WalPosition};
 use crate::telemetry::metrics as names;
@@ -31,6 +32,8 @@ pub struct ReplicaWatch {
     pub replica: Arc<Replica>,
     /// Or why it is not used.
     progress: ArcSwap<Result<Progress, String>>,
+    /// A replica that has been silent for this long is not used, which leaves the primary time to answer.
+    patience: Duration,
     loads: AtomicU64,
     answered: Counter,
     passed_on: Counter,
@@ -43,6 +46,8 @@ pub struct Progress {
     /// A load that any other server answers is not believed.
     pub server: Incarnation,
     pub reached: Position,
+    /// It had reached this before any plan that its connections keep was made. A plan outlasts some changes to the catalog.
+    pub planned_from: Position,
     asked_at: Instant,
 }
 
@@ -55,15 +60,17 @@ struct Course {
     awaited: VecDeque<(Position, WalPosition)>,
     /// The last that it has reached.
     reached: Option<(Position, WalPosition)>,
+    planned_from: Option<Position>,
 }
 
 impl ReplicaWatch {
-    pub(super) fn new(replica: &Arc<Replica>) -> Self {
+    pub(super) fn new(replica: &Arc<Replica>, config: &Config) -> Self {
         let loads =
             |outcome| counter!(names::REPLICA_LOADS, "replica" => replica.name.clone(), "outcome" => outcome);
         Self {
             replica: replica.clone(),
             progress: ArcSwap::from_pointee(Err("it has not been asked yet".into())),
+            patience: config.database.timeout / 3,
             loads: AtomicU64::new(0),
             answered: loads("answered"),
             passed_on: loads("passed_on"),
@@ -71,16 +78,22 @@ impl ReplicaWatch {
     }
 
     /// How far it is in the history that `state` follows, or why it is not used.
-    pub fn progress(&self, state: &FeedState, max_lag: Duration) -> Result<Progress, String> {
+    pub fn progress(&self, state: &FeedState) -> Result<Progress, String> {
         let progress = Result::clone(&self.progress.load())?;
         if Some(&progress.incarnation) != state.incarnation() {
             return Err(Unfit::Unmarked.to_string());
         }
-        // A standby that has crashed since may be further back.
-        if progress.asked_at.elapsed() > max_lag / 2 {
+        if progress.asked_at.elapsed() > self.patience {
             return Err("it has not answered in time".into());
         }
         Ok(progress)
+    }
+
+    /// Completes once it is no longer used.
+    pub async fn lost(&self, feed: &Feed) {
+        while self.progress(&feed.state()).is_ok() {
+            sleep(self.patience / 8).await;
+        }
     }
 
     /// Counts the keys and queries that it has `answered`, and those that were `passed_on` to the primary after all.
@@ -114,7 +127,7 @@ impl ReplicaWatch {
 
     /// It is short while a replica that is in use has a poll to reach.
     async fn pause(&self, feed: &Feed) {
-        let until = Instant::now() + IDLE_INTERVAL.min(feed.max_lag() / 8);
+        let until = Instant::now() + IDLE_INTERVAL.min(self.patience / 4);
         let is_behind =
             || self.progress.load().as_ref().as_ref().is_ok_and(|it| it.reached < feed.state().position());
         loop {
@@ -139,6 +152,7 @@ impl ReplicaWatch {
                     marked_at: Instant::now(),
                     awaited: VecDeque::new(),
                     reached: None,
+                    planned_from: None,
                 }
             }
         };
@@ -146,17 +160,24 @@ impl ReplicaWatch {
         let asked_at = Instant::now();
         let replayed = self.replica.replayed(&now.primary).await;
         let reached = replayed.as_ref().ok().and_then(|replayed| now.advance(replayed.position));
+        if let Some(reached) = reached
+            && now.planned_from.is_none_or(|earlier| feed.state().has_floor_within(earlier, reached))
+        {
+            self.replica.forget_statements();
+            now.planned_from = Some(reached);
+        }
+        let planned_from = now.planned_from.unwrap_or_default();
         // A restore, or a gateway that was behind, may have overwritten the primary's mark.
         let marks_again = matches!(replayed, Err(Unfit::Unmarked)) && now.marked_at.elapsed() > MARK_INTERVAL;
         *course = Some(now).filter(|_| !marks_again);
         let Replayed { server, .. } = replayed.map_err(|unfit| unfit.to_string())?;
         let reached =
             reached.ok_or("it has not yet replayed all that the primary had when this gateway met it")?;
-        Ok(Progress { incarnation: incarnation.clone(), server, reached, asked_at })
+        Ok(Progress { incarnation: incarnation.clone(), server, reached, planned_from, asked_at })
     }
 
     pub(super) fn report(&self, feed: &Feed) {
-        let is_used = self.progress(&feed.state(), feed.max_lag()).is_ok();
+        let is_used = self.progress(&feed.state()).is_ok();
         gauge!(names::REPLICA_USED, "replica" => self.replica.name.clone()).set(u8::from(is_used));
     }
 }

@@ -85,7 +85,7 @@ async fn await_replica(watch: &Watch) {
     let position = feed.state().position();
     while !feed.replicas.is_empty()
         && began.elapsed() < feed.max_lag()
-        && feed.replica_at(&feed.state(), position).is_none()
+        && feed.choose_replica(&feed.state(), |it| it.reached >= position).is_none()
     {
         sleep(CHECK_INTERVAL).await;
     }
@@ -99,7 +99,7 @@ async fn page(
     after: Option<&str>,
 ) -> Result<(Vec<String>, Trust), Error> {
     let state = watch.feed.kept_state();
-    if let Some((replica, progress)) = watch.feed.replica_at(&state, stamp.position)
+    if let Some((replica, progress)) = watch.feed.choose_replica(&state, |it| it.reached >= stamp.position)
         && let Ok(page @ (_, Trust::Current)) =
             scan.on(&replica.replica).page(after, Some(&progress.server)).await
     {

@@ -175,6 +175,11 @@ impl FeedState {
         Some(need)
     }
 
+    /// Whether the floor of any resource lies after `earlier`, and no later than `latest`.
+    pub(super) fn has_floor_within(&self, earlier: Position, latest: Position) -> bool {
+        self.resources.values().any(|known| earlier < known.floor && known.floor <= latest)
+    }
+
     /// Whether a tag can be refused that no poll has marked.
     pub fn holds_any(&self) -> bool {
         !self.held.is_empty()

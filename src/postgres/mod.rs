@@ -112,7 +112,7 @@ impl Postgres {
         // One for a gate's scan, and the others so that inspections and repairs need not wait for it.
         let for_upkeep = Shares::new(1 + distance::factor(main.round_trip));
         let upkeep = Arc::new(Pool::new(&main, &primary, purpose::UPKEEP, for_upkeep));
-        let replica = |url| Replica::new(url, (&main, login.as_deref()), &primary, config).map(Arc::new);
+        let replica = |url| Replica::new(url, &main, &primary, config).map(Arc::new);
         Ok(Self {
             replicas: database.replicas.expose().map(replica).collect::<Result<_, _>>()?,
             reads: Arc::new(Reads::new(reads)),

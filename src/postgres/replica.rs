@@ -1,17 +1,19 @@
 //! A standby that loads may go to, and what must be known of it first.
 //!
 //! A position in the WAL means something only within one history. So a replica is believed only if it is in recovery,
-//! in the same cluster and database, and has replayed a mark that the current incarnation wrote.
+//! in the same cluster and database, receives the primary's timeline, and has replayed a mark that the current incarnation wrote.
 
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use metrics::Gauge;
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 use sqlx::types::Json;
 
-use super::connection::{Endpoint, Pool, Primary, purpose};
-use super::{Error, Incarnation, Queries, Reads};
+use super::connection::purpose::{self, Purpose};
+use super::connection::{Endpoint, Pool, Primary};
+use super::{Error, Incarnation, Queries, Reads, query_pool_size};
 use crate::admission::Shares;
 use crate::breaker::Breaker;
 use crate::config::Config;
@@ -26,6 +28,9 @@ pub struct Replica {
     pub reads: Reads,
     pub queries: Queries,
     probes: Pool,
+    /// Its connections forget their plans when a change has reached it, which is later than the primary's do.
+    own: Arc<Primary>,
+    primary: Arc<Primary>,
 }
 
 /// What a server says of the history that it has. It is a row of `sql/lineage.sql`.
@@ -34,8 +39,9 @@ pub struct Lineage {
     /// The cluster's identifier, and the database's.
     database: String,
     role: String,
-    /// A standby may name an earlier one than it is on.
-    timeline: u32,
+    /// `None` for a standby that receives no WAL.
+    timeline: Option<u32>,
+    may_see_timeline: bool,
     mark: Option<i64>,
     standby: Option<Replayed>,
 }
@@ -58,40 +64,50 @@ pub enum Unfit {
     OtherDatabase,
     #[error("its address logs in as {0}, and database.url as another role")]
     OtherRole(String),
-    #[error("it follows a later timeline than the primary")]
-    LaterTimeline,
+    #[error("Levee may not see its timeline. On the primary, run: GRANT pg_read_all_stats TO {0:?};")]
+    HiddenTimeline(String),
+    #[error("it is not receiving WAL")]
+    NotReceiving,
+    #[error("it is on another timeline, as it follows a former primary or a promoted standby")]
+    OtherTimeline,
     #[error("it has not replayed the primary's current history, as it lags far or follows a former primary")]
     Unmarked,
 }
 
 impl Replica {
-    /// `login` is the endpoint of `policies.url`.
-    pub(super) fn new(
-        url: &str,
-        (main, login): (&Endpoint, Option<&Endpoint>),
-        primary: &Arc<Primary>,
-        config: &Config,
-    ) -> Result<Self, Error> {
-        let database = &config.database;
+    /// `main` is the primary's endpoint.
+    pub(super) fn new(url: &str, main: &Endpoint, primary: &Arc<Primary>, config: &Config) -> Result<Self, Error> {
+        let (database, own) = (&config.database, Arc::<Primary>::default());
         let endpoint = |login| main.of_replica(url, login, database.pooler).map(Arc::new);
-        let (own, of_users) = (endpoint(None)?, login.map(|login| endpoint(Some(login))).transpose()?);
-        let (name, reads) =
-            (own.name(), Pool::new(&own, primary, purpose::READS, Shares::new(database.pool_size)));
+        let login = config.policies.url.as_ref().map(ExposeSecret::expose_secret);
+        let (server, as_user) = (endpoint(None)?, login.map(|login| endpoint(Some(login))).transpose()?);
+        let pool = |endpoint, purpose: Purpose, places| Pool::new(endpoint, &own, purpose.on_replica(), places);
         Ok(Self {
-            // Its probes say whether it is used, so nothing asks this breaker.
-            reads: Reads { pool: reads, breaker: Breaker::new(format!("replica {name}"), Gauge::noop()) },
-            queries: Queries {
-                pool: Pool::new(
-                    &own,
-                    primary,
-                    purpose::QUERIES,
-                    Shares::for_queries(super::query_pool_size(config, own.round_trip)),
-                ),
-                users: of_users.map(|users| Pool::new(&users, primary, purpose::USERS, Shares::new(1))),
+            name: server.name(),
+            reads: Reads {
+                pool: pool(&server, purpose::READS, Shares::new(database.pool_size)),
+                // Its probes say whether it is used, so nothing asks this.
+                breaker: Breaker::new(format!("replica {}", server.name()), Gauge::noop()),
             },
-            probes: Pool::new(&own, primary, purpose::PROBES, Shares::new(1)),
-            name,
+            queries: Queries {
+                pool: pool(&server, purpose::QUERIES, Shares::for_queries(query_pool_size(config, main.round_trip))),
+                users: as_user.as_ref().map(|users| pool(users, purpose::USERS, Shares::new(1))),
+            },
+            probes: pool(&server, purpose::PROBES, Shares::new(1)),
+            primary: primary.clone(),
+            own,
         })
+    }
+
+    /// Has its connections take the primary's settings, and prepare their statements anew.
+    pub fn forget_statements(&self) {
+        self.own.renew_environment(self.primary.environment().followed.clone());
+    }
+
+    /// Tries the login of `policies.url`, if there is one.
+    pub async fn try_users_login(&self) -> Result<(), Error> {
+        let Some(users) = &self.queries.users else { return Ok(()) };
+        users.statement(|_| async { Ok(()) }.boxed()).await
     }
 
     /// How far it has replayed the history of the `primary`.
@@ -102,8 +118,12 @@ impl Replica {
             Err(Unfit::OtherDatabase)
         } else if own.role != primary.role {
             Err(Unfit::OtherRole(own.role))
-        } else if own.timeline > primary.timeline {
-            Err(Unfit::LaterTimeline)
+        } else if !own.may_see_timeline {
+            Err(Unfit::HiddenTimeline(own.role))
+        } else if own.timeline.is_none() {
+            Err(Unfit::NotReceiving)
+        } else if own.timeline != primary.timeline {
+            Err(Unfit::OtherTimeline)
         } else if own.mark != primary.mark {
             Err(Unfit::Unmarked)
         } else {

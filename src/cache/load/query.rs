@@ -82,7 +82,7 @@ async fn try_replica(
     let replica =
         ChosenReplica::for_subject(batch, &load.subject).filter(|replica| replica.may_answer(load))?;
     let (queries, followed) = (&replica.watch.replica.queries, replica.followed());
-    let found = replica.in_time(async {
+    let found = replica.unless_lost(async {
         let ticket = queries.admit(batch.loader.charge(query, load.client), shapes).await.ok()?;
         batch.has_memory().await.then_some(())?;
         batch.loader.meters.queries.increment(1);

@@ -8,8 +8,6 @@
 
 use std::time::Instant;
 
-use tokio::time::timeout;
-
 use super::Load;
 use super::batch::Batch;
 use crate::cache::Subject;
@@ -35,7 +33,7 @@ impl<'a> ChosenReplica<'a> {
             return None;
         }
         let floor = state.least_need(subject.resources(batch.resource))?.position;
-        feed.replica_at(state, floor).map(|(watch, progress)| Self { watch, progress, batch })
+        feed.choose_replica(state, |it| it.planned_from >= floor).map(|(watch, progress)| Self { watch, progress, batch })
     }
 
     /// Whether nothing that is known so far keeps it from answering `load`.
@@ -60,9 +58,13 @@ impl<'a> ChosenReplica<'a> {
         Followed { incarnation: Some(&self.progress.server), ..self.batch.followed() }
     }
 
-    /// The result of `work`, unless that would leave the primary too little time.
-    pub async fn in_time<T>(&self, work: impl Future<Output = Option<T>>) -> Option<T> {
-        timeout(self.batch.loader.cache.timeout / 3, work).await.ok().flatten()
+    /// The result of `work`, unless the replica falls silent first. Slow work would be as slow on the primary.
+    pub async fn unless_lost<T>(&self, work: impl Future<Output = Option<T>>) -> Option<T> {
+        tokio::select! {
+            biased;
+            found = work => found,
+            () = self.watch.lost(&self.batch.loader.cache.feed) => None,
+        }
     }
 }
 

@@ -60,7 +60,7 @@ async fn try_replica(batch: &Batch<'_>, shape: &Shape, loads: Vec<Load>) -> Vec<
         return left;
     }
     let (reads, followed, sent_at) = (&replica.watch.replica.reads, replica.followed(), Instant::now());
-    let found = replica.in_time(async {
+    let found = replica.unless_lost(async {
         let keys: Vec<_> = asked.iter().map(|load| load.key().as_str()).collect();
         let loaded = reads.load(shape, &keys, followed.incarnation).await.ok()?;
         let watched = watch(reads, shape, &asked, followed).await.ok()?;

@@ -158,8 +158,11 @@ async fn check_replicas(postgres: &Postgres, findings: &mut CheckFindings) -> Re
     for replica in &postgres.replicas {
         let name = &replica.name;
         match replica.replayed(&postgres.lineage().await?).await {
-            Ok(_) => ok(format!("the replica {name} follows the primary")),
-            Err(unfit @ (Unfit::Unreachable(_) | Unfit::Unmarked)) => {
+            Ok(_) => match replica.try_users_login().await {
+                Ok(()) => ok(format!("the replica {name} follows the primary")),
+                Err(error) => findings.fault(format!("database.replicas: the login of policies.url fails on {name}: {error}")),
+            },
+            Err(unfit @ (Unfit::Unreachable(_) | Unfit::NotReceiving | Unfit::Unmarked)) => {
                 note(format!("the replica {name} is not used at present: {unfit}"))
             }
             Err(unfit) => findings.fault(format!("database.replicas: {name} cannot be used: {unfit}")),

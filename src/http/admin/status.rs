@@ -63,7 +63,7 @@ pub async fn report(admin: &Admin) -> Value {
 }
 
 fn replica(feed: &Feed, watch: &ReplicaWatch) -> Value {
-    let reason = watch.progress(&feed.state(), feed.max_lag()).err();
+    let reason = watch.progress(&feed.state()).err();
     json!({ "name": watch.replica.name, "is_used": reason.is_none(), "reason": reason, "loads": watch.loads() })
 }
 

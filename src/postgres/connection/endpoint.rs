@@ -95,15 +95,13 @@ impl Endpoint {
         }
     }
 
-    /// For a replica of this database, which need not be up. With a `login`, it logs in as that does.
-    pub fn of_replica(&self, url: &str, login: Option<&Self>, pooler: Pooler) -> Result<Self, Error> {
+    /// For a replica of this database, which need not be up. With a `login`, it logs in as that address does.
+    pub fn of_replica(&self, url: &str, login: Option<&str>, pooler: Pooler) -> Result<Self, Error> {
         let unusable = |fault| Error::Unsuitable(format!("database.replicas is not usable: {fault}"));
-        let [mut host] = <[Host; 1]>::try_from(address::parse(url).map_err(unusable)?)
+        let hosts = login.map_or_else(|| address::parse(url), |login| address::parse_with_login(url, login));
+        let [host] = <[Host; 1]>::try_from(hosts.map_err(unusable)?)
             .map_err(|_| unusable("give each host an address of its own".into()))?;
-        if let Some(login) = login {
-            host = host.with_login_of(&login.hosts[0]);
-        }
-        let Self { timeout, kept, role, .. } = login.unwrap_or(self);
+        let Self { timeout, kept, role, .. } = self;
         Ok(Self {
             hosts: vec![host],
             pooler,

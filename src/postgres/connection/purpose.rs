@@ -36,6 +36,8 @@ pub struct Purpose {
     settings: &'static [&'static str],
     /// Its `plan_cache_mode`, for a statement that does not ask for a plan of its own.
     plans: &'static str,
+    /// Its `lock_timeout`, for a read that is not impatient.
+    lock_wait: &'static str,
     /// How many times `database.timeout` one use may take.
     patience: u32,
 }
@@ -73,6 +75,7 @@ pub const READS: Purpose = Purpose {
     work: WorkKind::Reading,
     settings: &["row_security = off"],
     plans: "force_generic_plan",
+    lock_wait: "DEFAULT",
     patience: 1,
 };
 
@@ -87,6 +90,7 @@ pub const WRITES: Purpose = Purpose {
     work: WorkKind::Writing,
     settings: &[],
     plans: "DEFAULT",
+    lock_wait: "DEFAULT",
     patience: 2,
 };
 
@@ -101,10 +105,16 @@ pub const UPKEEP: Purpose = Purpose {
     work: WorkKind::Upkeep,
     settings: &["row_security = off", "lock_timeout = '300ms'"],
     plans: "DEFAULT",
+    lock_wait: "DEFAULT",
     patience: 5,
 };
 
 impl Purpose {
+    /// A replica that lags holds its locks for as long, while the primary may be free.
+    pub fn on_replica(self) -> Self {
+        Self { lock_wait: BRIEF_WAIT, ..self }
+    }
+
     pub fn is_writing(self) -> bool {
         self.work == WorkKind::Writing
     }
@@ -140,7 +150,7 @@ impl Purpose {
         if self.work == WorkKind::Reading {
             sql += &format!(
                 "SET {scope} lock_timeout = {};",
-                if tuning.is_impatient { BRIEF_WAIT } else { "DEFAULT" }
+                if tuning.is_impatient { BRIEF_WAIT } else { self.lock_wait }
             );
         }
         sql

@@ -2,6 +2,7 @@
 
 pub mod deploy;
 mod distance;
+mod fleet;
 mod lifecycle;
 mod logging;
 mod monitoring;

@@ -130,7 +130,7 @@ fn users_read_on_a_replica_and_lose_at_once_what_it_would_still_show_them() {
 }
 
 #[test]
-fn a_replica_that_is_slow_or_lost_costs_no_error() {
+fn a_replica_that_hangs_or_is_lost_costs_no_error() {
     let world = World::new();
     let mut replica = world.postgres.replica().unwrap();
     let relay = Relay::to(replica.port());
@@ -138,15 +138,10 @@ fn a_replica_that_is_slow_or_lost_costs_no_error() {
     let levee = Levee::start(config.with("database.timeout = '6s'"));
     await_use(&levee, 900);
 
-    relay.hold_replies_with("levee-read", "product 1");
-    let passed_on =
-        format!("levee_replica_loads_total{{replica=\"127.0.0.1:{}\",outcome=\"passed_on\"}}", relay.port());
-    let (before, mut id) = (levee.metric(&passed_on), 100);
-    eventually("a load is passed on", || {
-        id += 1;
-        assert_product(&levee, id);
-        levee.metric(&passed_on) > before
-    });
+    relay.partition(ALL);
+    (100..110).for_each(|id| assert_product(&levee, id));
+    await_reason(&levee, "not answered");
+    relay.cut(ALL);
     relay.restore();
 
     await_use(&levee, 700);
@@ -158,6 +153,45 @@ fn a_replica_that_is_slow_or_lost_costs_no_error() {
     });
     replica.start_again().unwrap();
     await_use(&levee, 600);
+}
+
+#[test]
+fn a_lock_that_a_lagging_replica_still_holds_delays_no_read() {
+    let (world, replica, levee) = replicated_shop(World::new());
+    let mut session = world.lock("users");
+    world.sql("UPDATE makers SET name = 'flushes the lock' WHERE id = 4");
+    let locks = "SELECT count(*) FROM pg_locks WHERE relation = 'users'::regclass AND mode = 'AccessExclusiveLock'";
+    eventually("the replica holds the lock", || replica.psql(locks).unwrap() == "1");
+    pause(&replica);
+    session.run("COMMIT");
+    (1..10).for_each(|id| drop(levee.get(format!("/users/{id}")).is(200)));
+    assert_eq!(replica.psql(locks).unwrap(), "1");
+}
+
+#[test]
+fn a_standby_of_a_promoted_standby_is_not_believed() {
+    let world = World::new();
+    let middle = world.postgres.replica().unwrap();
+    let last = middle.replica().unwrap();
+    let levee = Levee::start(with_replica(world.config(), &last.url()));
+    await_use(&levee, 900);
+    middle.promote().unwrap();
+    middle.psql("CREATE TABLE filler AS SELECT generate_series(1, 100000)").unwrap();
+    eventually("it follows the fork", || last.psql("SELECT count(*) FROM filler").is_ok());
+    world.sql("UPDATE products SET name = 'new'");
+    (1..40).for_each(|id| assert_eq!(levee.strict(format!("/products/{id}")).name(), "new"));
+    await_reason(&levee, "another timeline");
+}
+
+#[test]
+fn a_role_that_is_no_superuser_is_told_the_one_right_that_it_needs() {
+    let world = World::new();
+    let url = world.application_url();
+    let replica = world.postgres.replica().unwrap();
+    let levee = Levee::start(with_replica(world.config().set("database.url", url), &replica.url_for("app", "postgres")));
+    await_reason(&levee, "GRANT pg_read_all_stats TO \"app\"");
+    world.sql("GRANT pg_read_all_stats TO app");
+    await_use(&levee, 900);
 }
 
 #[test]

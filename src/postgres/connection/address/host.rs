@@ -75,15 +75,6 @@ impl Host {
         Ok(Self { place, options, shared })
     }
 
-    /// The same server, with the name and the password that `other` logs in with.
-    pub fn with_login_of(&self, other: &Self) -> Self {
-        let mut options = other.options.clone().host(&self.place.host).port(self.place.port);
-        if let Some(ip) = self.place.ip {
-            options = options.hostaddr(ip);
-        }
-        Self { options, ..self.clone() }
-    }
-
     pub async fn connect(&self, startup: Startup) -> Result<PgConnection, Error> {
         // As in libpq, a Unix socket has no TLS.
         let mode = if self.place.is_unix_socket() { PgSslMode::Disable } else { self.shared.tls.mode };

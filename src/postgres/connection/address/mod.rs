@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use self::host::HostOptions;
 pub use self::host::{Host, Startup};
-use self::parameters::Parameters;
+use self::parameters::{Pairs, Parameters};
 use self::socket::ServerAddress;
 use crate::postgres::Error;
 
@@ -24,7 +24,18 @@ type BadAddress = String;
 /// The hosts of a URL or a `key=value` string, in the order given. There is at least one. It also reads the `PG*`
 /// variables, and the files that they or the address name.
 pub fn parse(text: &str) -> Result<Vec<Host>, BadAddress> {
-    let parameters = Parameters::new(syntax::parse(text)?, |name| std::env::var(name).ok())?;
+    hosts_of(syntax::parse(text)?)
+}
+
+/// The same with the user and the password of the address `login`.
+pub fn parse_with_login(text: &str, login: &str) -> Result<Vec<Host>, BadAddress> {
+    let is_of_login = |(name, _): &(String, String)| name == "user" || name == "password";
+    let own = syntax::parse(text)?.into_iter().filter(|pair| !is_of_login(pair));
+    hosts_of(own.chain(syntax::parse(login)?.into_iter().filter(is_of_login)).collect())
+}
+
+fn hosts_of(pairs: Pairs) -> Result<Vec<Host>, BadAddress> {
+    let parameters = Parameters::new(pairs, |name| std::env::var(name).ok())?;
     let places = ServerAddress::list(&parameters)?;
     let shared = Arc::new(HostOptions::new(&parameters)?);
     places.into_iter().map(|place| Host::new(place, &parameters, shared.clone())).collect()
