@@ -145,11 +145,12 @@ impl Feed {
     }
 
     /// Any one replica that `is_far_enough` in the history that `state` follows.
-    pub fn choose_replica(&self, state: &FeedState, is_far_enough: impl Fn(&Progress) -> bool) -> Option<(&ReplicaWatch, Progress)> {
-        let usable = self
-            .replicas
-            .iter()
-            .filter_map(|watch| Some((watch, watch.progress(state).ok()?)));
+    pub fn choose_replica(
+        &self,
+        state: &FeedState,
+        is_far_enough: impl Fn(&Progress) -> bool,
+    ) -> Option<(&ReplicaWatch, Progress)> {
+        let usable = self.replicas.iter().filter_map(|watch| Some((watch, watch.progress(state).ok()?)));
         fastrand::choice(Vec::from_iter(usable.filter(|(_, progress)| is_far_enough(progress))))
     }
 

@@ -76,12 +76,18 @@ pub enum Unfit {
 
 impl Replica {
     /// `main` is the primary's endpoint.
-    pub(super) fn new(url: &str, main: &Endpoint, primary: &Arc<Primary>, config: &Config) -> Result<Self, Error> {
+    pub(super) fn new(
+        url: &str,
+        main: &Endpoint,
+        primary: &Arc<Primary>,
+        config: &Config,
+    ) -> Result<Self, Error> {
         let (database, own) = (&config.database, Arc::<Primary>::default());
         let endpoint = |login| main.of_replica(url, login, database.pooler).map(Arc::new);
         let login = config.policies.url.as_ref().map(ExposeSecret::expose_secret);
         let (server, as_user) = (endpoint(None)?, login.map(|login| endpoint(Some(login))).transpose()?);
-        let pool = |endpoint, purpose: Purpose, places| Pool::new(endpoint, &own, purpose.on_replica(), places);
+        let pool =
+            |endpoint, purpose: Purpose, places| Pool::new(endpoint, &own, purpose.on_replica(), places);
         Ok(Self {
             name: server.name(),
             reads: Reads {
@@ -90,7 +96,11 @@ impl Replica {
                 breaker: Breaker::new(format!("replica {}", server.name()), Gauge::noop()),
             },
             queries: Queries {
-                pool: pool(&server, purpose::QUERIES, Shares::for_queries(query_pool_size(config, main.round_trip))),
+                pool: pool(
+                    &server,
+                    purpose::QUERIES,
+                    Shares::for_queries(query_pool_size(config, main.round_trip)),
+                ),
                 users: as_user.as_ref().map(|users| pool(users, purpose::USERS, Shares::new(1))),
             },
             probes: pool(&server, purpose::PROBES, Shares::new(1)),

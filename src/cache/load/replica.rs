@@ -33,7 +33,11 @@ impl<'a> ChosenReplica<'a> {
             return None;
         }
         let floor = state.least_need(subject.resources(batch.resource))?.position;
-        feed.choose_replica(state, |it| it.planned_from >= floor).map(|(watch, progress)| Self { watch, progress, batch })
+        feed.choose_replica(state, |it| it.planned_from >= floor).map(|(watch, progress)| Self {
+            watch,
+            progress,
+            batch,
+        })
     }
 
     /// Whether nothing that is known so far keeps it from answering `load`.

@@ -160,7 +160,8 @@ async fn check_replicas(postgres: &Postgres, findings: &mut CheckFindings) -> Re
         match replica.replayed(&postgres.lineage().await?).await {
             Ok(_) => match replica.try_users_login().await {
                 Ok(()) => ok(format!("the replica {name} follows the primary")),
-                Err(error) => findings.fault(format!("database.replicas: the login of policies.url fails on {name}: {error}")),
+                Err(error) => findings
+                    .fault(format!("database.replicas: the login of policies.url fails on {name}: {error}")),
             },
             Err(unfit @ (Unfit::Unreachable(_) | Unfit::NotReceiving | Unfit::Unmarked)) => {
                 note(format!("the replica {name} is not used at present: {unfit}"))

@@ -26,15 +26,22 @@ struct Traffic {
 impl Traffic {
     /// Reads product 1, or a list that is not cached yet.
     fn send(&self, round: u64) {
-        let is_cold = round % 3 == 0;
-        let path = if is_cold { format!("/products?id=in.(1,{})", round + 2000) } else { "/products?id=eq.1".into() };
+        let is_cold = round.is_multiple_of(3);
+        let path = if is_cold {
+            format!("/products?id=in.(1,{})", round + 2000)
+        } else {
+            "/products?id=eq.1".into()
+        };
         let sent = Instant::now();
         let reply = Client::connect(self.address).and_then(|mut client| client.try_send(&path));
         thread::sleep(Duration::from_millis(5));
         match reply {
             Ok(reply) if reply.status == 200 && reply.stale().is_none() => {
                 let due = self.commits.lock().iter().filter(|commit| **commit + BOUND < sent).count();
-                assert!(reply.json()[0]["stock"].as_u64().unwrap() >= due as u64, "unmarked and old: {reply:?}");
+                assert!(
+                    reply.json()[0]["stock"].as_u64().unwrap() >= due as u64,
+                    "unmarked and old: {reply:?}"
+                );
                 self.successes.fetch_add(1, SeqCst);
             }
             other => assert!(self.whole_since.lock().is_none_or(|since| sent < since), "{path}: {other:?}"),
@@ -78,7 +85,10 @@ fn a_fleet_fails_requests_only_without_a_primary_or_until_a_probe_has_noticed() 
     let mut world = World::with_redis();
     world.sql("UPDATE products SET stock = 0 WHERE id = 1");
     let mut replica = world.postgres.replica().unwrap();
-    let settings = format!("feed.max_lag = '2s'\ndatabase.replicas = ['{}']\nresources.products.filter = ['id']", replica.url());
+    let settings = format!(
+        "feed.max_lag = '2s'\ndatabase.replicas = ['{}']\nresources.products.filter = ['id']",
+        replica.url()
+    );
     let (mut gateways, relays): (Vec<_>, Vec<_>) = (0..3).map(|_| world.relayed_levee(&settings)).unzip();
     let (home, port) = (Home::new("haproxy").unwrap(), Port::reserve().unwrap());
     let _haproxy = haproxy(&home, &port, &gateways);

@@ -160,7 +160,8 @@ fn a_lock_that_a_lagging_replica_still_holds_delays_no_read() {
     let (world, replica, levee) = replicated_shop(World::new());
     let mut session = world.lock("users");
     world.sql("UPDATE makers SET name = 'flushes the lock' WHERE id = 4");
-    let locks = "SELECT count(*) FROM pg_locks WHERE relation = 'users'::regclass AND mode = 'AccessExclusiveLock'";
+    let locks =
+        "SELECT count(*) FROM pg_locks WHERE relation = 'users'::regclass AND mode = 'AccessExclusiveLock'";
     eventually("the replica holds the lock", || replica.psql(locks).unwrap() == "1");
     pause(&replica);
     session.run("COMMIT");
@@ -188,7 +189,10 @@ fn a_role_that_is_no_superuser_is_told_the_one_right_that_it_needs() {
     let world = World::new();
     let url = world.application_url();
     let replica = world.postgres.replica().unwrap();
-    let levee = Levee::start(with_replica(world.config().set("database.url", url), &replica.url_for("app", "postgres")));
+    let levee = Levee::start(with_replica(
+        world.config().set("database.url", url),
+        &replica.url_for("app", "postgres"),
+    ));
     await_reason(&levee, "GRANT pg_read_all_stats TO \"app\"");
     world.sql("GRANT pg_read_all_stats TO app");
     await_use(&levee, 900);
