@@ -171,7 +171,7 @@ fn a_lock_that_a_lagging_replica_still_holds_delays_no_read() {
 
 #[test]
 fn a_standby_of_a_promoted_standby_is_not_believed() {
-    let world = World::new();
+    let world = World::with_settings(&[("full_page_writes", "on")]);
     let middle = world.postgres.replica().unwrap();
     let last = middle.replica().unwrap();
     let levee = Levee::start(with_replica(world.config(), &last.url()));
