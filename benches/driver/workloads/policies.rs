@@ -86,7 +86,7 @@ pub fn reads(lab: &mut Lab) -> Result<Report> {
     let mut report = Report::new(vec![
         against(&entries[0], RATE, AtLeast(10.0)).headline(),
         against(&entries[0], POSTGRES_CPU, AtMost(0.1)),
-        against(&entries[1], FIRST_READS, AtLeast(1.0 / 1.5)),
+        against(&entries[1], FIRST_READS, AtLeast(0.67)),
     ]);
     let postgres = lab.postgres.pid().context("Postgres is not running")?;
     for entry in lab.in_rounds(&entries) {

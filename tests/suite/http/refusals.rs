@@ -173,10 +173,10 @@ fn a_null_test_of_an_embedding_is_not_taken_for_a_test_of_its_column() {
          resources.makers.filter = ['name']",
     );
     let filtered = "/items?select=id,maker_id(name)&maker_id.name=eq.maker+1";
-    for test in ["maker_id=not.is.null", "maker_id=is.null", "or=(maker_id.is.null,maker_id.eq.2)"] {
-        assert_refused(&levee.get(format!("{filtered}&{test}")), &["maker_id", "embed", "alias"]);
-    }
-    assert_refused(&levee.get("/items?select=id,makers(name)&makers=not.is.null"), &["makers", "embed"]);
+    let with = |test: &str| ids(&levee.get(format!("{filtered}&{test}")));
+    assert_eq!(with("maker_id=not.is.null"), [1, 2, 3, 4]);
+    assert_eq!(with("maker_id=is.null"), Vec::from_iter(5..=12));
+    assert_eq!(with("or=(maker_id.not.is.null,maker_id.eq.2)"), Vec::from_iter(1..=8));
     // Here the embedding is null exactly where its column is, or the test names only the column.
     assert_eq!(ids(&levee.get("/items?select=id,maker_id(name)&maker_id=not.is.null")).len(), 12);
     let aliased = "/items?select=id,maker:maker_id(name)&maker.name=eq.maker+1&maker_id=not.is.null";
