@@ -60,6 +60,7 @@ async fn try_replica(batch: &Batch<'_>, shape: &Shape, loads: Vec<Load>) -> Vec<
         return left;
     }
     let (reads, followed, sent_at) = (&replica.watch.replica.reads, replica.followed(), Instant::now());
+    batch.loader.meters.queries.increment(1);
     let found = replica.unless_lost(async {
         let keys: Vec<_> = asked.iter().map(|load| load.key().as_str()).collect();
         let loaded = reads.load(shape, &keys, followed.incarnation).await.ok()?;
@@ -110,7 +111,6 @@ async fn watch(
 
 /// For a statement that was sent for these `loads`, of which there is at least one.
 fn note_time(batch: &Batch<'_>, loads: &[Load], sent_at: Instant) {
-    batch.loader.meters.queries.increment(1);
     batch.loader.queue.lock().pace.learn_time(loads.len(), sent_at.elapsed());
     batch.loader.cache.shapes.note_time(batch.resource, &loads[0].subject, sent_at.elapsed());
 }
@@ -148,6 +148,7 @@ async fn send(batch: &Batch<'_>, shape: &Shape, loads: &[Load]) -> Result<Loaded
         return Err(RowsError::All(Failure::Postgres));
     }
     let keys: Vec<_> = loads.iter().map(|load| load.key().as_str()).collect();
+    loader.meters.queries.increment(1);
     let sent = Instant::now();
     let loaded = loader.cache.postgres.load(shape, &keys, batch.state.incarnation()).await;
     note_time(batch, loads, sent);
